@@ -1,0 +1,1 @@
+"""A disk-caching autotuner for Triton GPU kernels."""

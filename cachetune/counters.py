@@ -1,0 +1,56 @@
+"""This process's counters."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import os
+import threading
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """A snapshot of what cachetune has done in this process."""
+
+    searches: int = 0
+    """Searches that timed configs."""
+    configs_timed: int = 0
+    compiles: int = 0
+    """Binaries built for this process, by it or by its workers."""
+    store_hits: int = 0
+    """Winners adopted from the store or from a `.best_config` file."""
+    binary_hits: int = 0
+    """Binaries read from the store."""
+    stand_ins: int = 0
+    """Times that a config was chosen without a search."""
+    direct_launches: int = 0
+    """Launches that the C dispatcher sent straight to the driver."""
+    fallback_launches: int = 0
+    """Launches by any other path. Tuning trials count as neither kind."""
+    compile_seconds: float = 0.0
+    """Time that searches spent waiting for binaries."""
+    timing_seconds: float = 0.0
+    """Time that searches spent on trials."""
+
+
+_totals: dict[str, float] = collections.defaultdict(int)
+_lock = threading.Lock()
+
+
+def add(name: str, amount: float = 1) -> None:
+    with _lock:
+        _totals[name] += amount
+
+
+def totals() -> dict[str, float]:
+    with _lock:
+        return dict(_totals)
+
+
+def _start_afresh() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _totals.clear()
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,72 @@
+"""Keys: named parts, kept by name so that a miss can be explained, and their digest."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+
+VALUE_PREFIX = "key."
+"""Starts the names of those parts of a winner's key that hold the call's key values."""
+
+
+def digest_of(value: object) -> str:
+    """SHA-256 hex digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Key:
+    """Identifies a winner or a binary.
+
+    Both have the parts `kernel` (the function's name), `source`, `toolchain` and `environment`.
+    A winner adds `gpu`, `dtypes`, `options` and one `key.<name>` per key value. A binary adds
+    `target`, `signature`, `constants`, `attributes` and `options`.
+    """
+
+    parts: Mapping[str, str]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest_of(dict(self.parts))
+
+    @functools.cached_property
+    def family(self) -> str:
+        """The digest shared by keys that differ in their key values alone."""
+        return digest_of({name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)})
+
+    @property
+    def kernel(self) -> str:
+        return self.parts["kernel"]
+
+    @property
+    def values(self) -> dict[str, str]:
+        """The key values as text, by argument name."""
+        return {
+            name.removeprefix(VALUE_PREFIX): text
+            for name, text in self.parts.items()
+            if name.startswith(VALUE_PREFIX)
+        }
+
+    def differences(self, other: Key) -> list[str]:
+        """Names of the parts in which two keys differ."""
+        return sorted(name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name))
+
+    def distance(self, other: Key) -> float:
+        """How far apart two keys' values are: summed doublings, or infinity if a non-size differs."""
+        total = 0.0
+        for name in self.differences(other):
+            ours, theirs = self.parts.get(name, ""), other.parts.get(name, "")
+            if not (name.startswith(VALUE_PREFIX) and ours.isdecimal() and theirs.isdecimal()):
+                return math.inf
+            total += abs(math.log2(int(ours) + 1) - math.log2(int(theirs) + 1))
+        return total
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)

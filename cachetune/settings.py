@@ -1,0 +1,164 @@
+"""Process-wide settings: `configure()` wins over `CACHETUNE_<NAME>`, which wins over the default."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def _default_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cachetune"
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """One consistent view of every setting. docs/settings.md describes them."""
+
+    dir: Path = dataclasses.field(default_factory=_default_dir)
+    mode: str = "tune"
+    backend: str = "auto"
+    jobs: int | None = None
+    log: str = "info"
+    max_autotune: bool = False
+    autotune_pointwise: bool = True
+    verify: bool = False
+    isolate: bool = False
+    full_sweep: bool = False
+    compile_timeout: float = 300.0
+    trial_timeout: float = 30.0
+    lock_timeout: float = 900.0
+    max_size: int = 10 * 2**30
+    group_shared: bool = False
+    mounts: tuple[Path, ...] = ()
+    remote: str | None = dataclasses.field(default=None, repr=False)  # may hold a password
+    remote_read_only: bool = False
+    remote_timeout: float = 5.0
+
+
+def _choice(*allowed: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if (text := str(value).strip().lower()) not in allowed:
+            raise ValueError("one of " + ", ".join(allowed))
+        return text
+
+    return parse
+
+
+def _flag(value: Any) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("true or false")
+    return text in ("1", "true", "yes", "on")
+
+
+def _count(value: Any) -> int:
+    if not re.fullmatch(r"[0-9]+", str(value).strip()) or int(value) < 1:
+        raise ValueError("a whole number, 1 or more")
+    return int(value)
+
+
+def _seconds(value: Any) -> float:
+    try:
+        seconds = float(value)
+    except (TypeError, ValueError):
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("a positive number of seconds")
+    return seconds
+
+
+def parse_size(value: Any) -> int:
+    """Bytes from a number, or from text such as `500M` or `2 GiB` (powers of 1024)."""
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
+    if match is None:
+        raise ValueError("a size such as 500M or 2GiB")
+    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, (str, os.PathLike)) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise ValueError("a path")
+    return Path(os.path.abspath(os.path.expanduser(value)))
+
+
+def _paths(value: Any) -> tuple[Path, ...]:
+    if isinstance(value, str):
+        value = [part for part in value.split(os.pathsep) if part]
+    return tuple(map(_path, value if isinstance(value, (list, tuple)) else [value]))
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "dir": _path,
+    "mode": _choice("tune", "background", "frozen", "strict"),
+    "backend": _choice("auto", "gpu", "interpreter"),
+    "jobs": _count,
+    "log": _choice("error", "warning", "info", "debug"),
+    "max_autotune": _flag,
+    "autotune_pointwise": _flag,
+    "verify": _flag,
+    "isolate": _flag,
+    "full_sweep": _flag,
+    "compile_timeout": _seconds,
+    "trial_timeout": _seconds,
+    "lock_timeout": _seconds,
+    "max_size": parse_size,
+    "group_shared": _flag,
+    "mounts": _paths,
+    "remote": str,
+    "remote_read_only": _flag,
+    "remote_timeout": _seconds,
+}
+
+# The value is replaced on every change, never edited, so that tuners can watch it by identity.
+state: dict[str, dict[str, Any]] = {"configured": {}}
+
+
+def _parse(name: str, value: Any, spelled: str) -> Any:
+    try:
+        return _PARSERS[name](value)
+    except ValueError as wanted:
+        raise ValueError(f"{spelled} must be {wanted}, not {value!r}") from None
+
+
+def current() -> Settings:
+    """The settings now in force. This reads the environment, so keep it off warm launches."""
+    values = dict(state["configured"])
+    for name in _PARSERS.keys() - values.keys():
+        variable = f"CACHETUNE_{name.upper()}"
+        if text := os.environ.get(variable):
+            values[name] = _parse(name, text, variable)
+    return Settings(**values)
+
+
+def _apply(changes: dict[str, Any]) -> None:
+    merged = {**state["configured"], **changes}
+    state["configured"] = {name: value for name, value in merged.items() if value is not None}
+
+
+class _Undo:
+    def __init__(self, previous: dict[str, Any]) -> None:
+        self._previous = previous
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        _apply(self._previous)
+
+
+def configure(**settings: Any) -> _Undo:
+    """Change settings for the whole process, or for a block when used as a context manager.
+
+    `None` gives a setting back to the environment or its default.
+    """
+    if unknown := sorted(settings.keys() - _PARSERS.keys()):
+        raise TypeError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(_PARSERS)}")
+    changes = {name: None if value is None else _parse(name, value, name) for name, value in settings.items()}
+    undo = _Undo({name: state["configured"].get(name) for name in changes})
+    _apply(changes)
+    return undo
