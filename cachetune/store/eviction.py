@@ -1,0 +1,80 @@
+"""Keeps the local store under its size cap, and clears away what killed processes left."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+from cachetune.store import entries, files
+from cachetune.store.folder import BLOCK, BY_KERNEL, LOCKS, SCRATCH, Folder, blocks
+
+CAPPED = (entries.TUNINGS, entries.BINARIES, entries.STAGES)
+REFILL = 0.8
+"""A full store is cut to this share of its cap, so that scans are rare."""
+LITTER_SECONDS = 3600.0
+LOCK_NAME = "eviction"
+
+
+class _Item(NamedTuple):
+    """A winner, or a binary with its stages. Items sort in the order in which they are evicted."""
+
+    is_winner: bool
+    used: float
+    sizes: dict[str, int]
+
+
+def _items(folder: Folder) -> list[_Item]:
+    found: dict[str, _Item] = {}
+    for kind in CAPPED:
+        for name in folder.names(kind):
+            with contextlib.suppress(OSError):
+                status = os.lstat(folder.path(name))
+                item = _Item(kind == entries.TUNINGS, status.st_mtime, {})
+                found.setdefault(name.partition("/")[2], item).sizes[name] = blocks(status.st_size)
+    return sorted(found.values(), key=lambda item: item[:2])
+
+
+def evict(folder: Folder, cap: int, refill: float = REFILL) -> list[int]:
+    """Count the store again and, if it is over `cap` bytes, cut it. Returns each removed entry's blocks."""
+    folder.set_usage(0)  # Writes during the scan count on from here.
+    items = _items(folder)
+    total = sum(sum(item.sizes.values()) for item in items)
+    removed = []
+    if total * BLOCK > cap:
+        for item in items:
+            # Winners cost a search each, so they do not go merely to make spare room while binaries did.
+            if total * BLOCK <= (cap if item.is_winner and not items[0].is_winner else cap * refill):
+                break
+            removed += [size for name, size in item.sizes.items() if folder.remove(name)]
+            total -= sum(item.sizes.values())  # What cannot be removed is not ours to count.
+    folder.set_usage(total + (folder.add_usage(0) or 0))
+    return removed
+
+
+def sweep(folder: Folder) -> None:
+    """Remove old temporary and lock files, markers of binaries that are gone, and empty folders."""
+    old = time.time() - LITTER_SECONDS
+    for name in [*files.walk(folder.root, SCRATCH), *files.walk(folder.root, LOCKS)]:
+        with contextlib.suppress(OSError):
+            if os.lstat(folder.path(name)).st_mtime < old:
+                files.remove(folder.path(name))
+    for marker in files.walk(folder.root, BY_KERNEL):
+        if not os.path.exists(folder.path(entries.digest_name(entries.BINARIES, os.path.basename(marker)))):
+            files.remove(folder.path(marker))
+    for top in (entries.TUNINGS, BY_KERNEL):
+        for parent, children, _ in os.walk(folder.path(top), topdown=False):
+            for child in children:
+                with contextlib.suppress(OSError):
+                    os.rmdir(os.path.join(parent, child))
+
+
+def account(folder: Folder, added: int, cap: int) -> None:
+    """Count a write of `added` blocks, and evict if it took the store over `cap` bytes."""
+    total = folder.add_usage(added)
+    if total is not None and total * BLOCK <= cap:
+        return
+    with folder.lock(LOCK_NAME, wait=0) as held:
+        if held and evict(folder, cap):
+            sweep(folder)

@@ -1,0 +1,133 @@
+"""A folder of entries: the local store, or a mounted one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cachetune import notices
+from cachetune.store import entries, files
+from cachetune.store.locks import Lease, Lock
+
+BLOCK = 4096
+"""Sizes are counted in whole blocks of this many bytes."""
+BY_KERNEL = "by-kernel"
+"""Holds an empty file per binary, under its kernel's id."""
+SCRATCH = "tmp"
+LOCKS = "locks"
+
+
+def blocks(size: int) -> int:
+    return -(-size // BLOCK)
+
+
+class Folder:
+    """Entries as files. Methods raise `OSError`, and nothing is created before the first write."""
+
+    def __init__(self, directory: Path, group_shared: bool = False) -> None:
+        self.label = str(directory)
+        self.root = os.path.join(directory, entries.LAYOUT)
+        self._group_shared = group_shared
+        self._mode = 0o660 if group_shared else 0o600
+
+    def path(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def read(self, name: str) -> bytes | None:
+        return files.read(self.path(name), entries.MAX_ENTRY_BYTES)
+
+    def names(self, folder: str) -> Iterator[str]:
+        return filter(entries.is_name, files.walk(self.root, folder))
+
+    def binary_names(self, kernel: str) -> Iterator[str]:
+        for marker in files.walk(self.root, f"{BY_KERNEL}/{entries.kernel_id(kernel)}"):
+            if entries.is_digest(digest := os.path.basename(marker)):
+                yield entries.digest_name(entries.BINARIES, digest)
+
+    def touch(self, name: str) -> None:
+        """Note a use, for eviction."""
+        with contextlib.suppress(OSError):
+            os.utime(self.path(name))
+
+    def write(self, name: str, data: bytes, kernel: str) -> int:
+        """Store an entry unless one of a newer format has its name. Returns the blocks that it added."""
+        old = b""
+        with contextlib.suppress(OSError):
+            old = self.read(name) or b""
+        if entries.is_newer(old):
+            return 0
+        try:
+            self._place(name, data, kernel)
+        except FileNotFoundError:  # A prune took away a folder while it was empty.
+            self._place(name, data, kernel)
+        return max(0, blocks(len(data)) - blocks(len(old)))
+
+    def _place(self, name: str, data: bytes, kernel: str) -> None:
+        kind, path, scratch = entries.kind_of(name), self.path(name), self.path(SCRATCH)
+        self._make_folder(scratch)
+        self._make_folder(os.path.dirname(path))
+        if kind == entries.BINARIES:
+            markers = self.path(f"{BY_KERNEL}/{entries.kernel_id(kernel)}")
+            self._make_folder(markers)
+            with contextlib.suppress(FileExistsError):
+                os.close(files.create(f"{markers}/{os.path.basename(name)}", os.O_WRONLY, self._mode))
+        # A winner is worth a flush. Anything else that a power cut tears is a miss that is cheap to redo.
+        with files.replacing(path, mode=self._mode, scratch=scratch, sync=kind == entries.TUNINGS) as file:
+            file.write(data)
+
+    def remove(self, name: str) -> bool:
+        """Delete an entry unless it has a newer format, and say whether it went."""
+        with contextlib.suppress(OSError):
+            if entries.is_newer(self.read(name) or b""):
+                return False
+        return files.remove(self.path(name))
+
+    def _make_folder(self, path: str) -> None:
+        if os.path.isdir(path):
+            return
+        if path == self.label:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        else:
+            self._make_folder(os.path.dirname(path))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o770 if self._group_shared else 0o700)
+            if self._group_shared:
+                with contextlib.suppress(OSError):  # Some file systems have no modes.
+                    os.chmod(path, 0o2770)
+
+    def lock(self, name: str, wait: float, lease: Lease | None = None) -> Lock:
+        try:
+            self._make_folder(self.path(LOCKS))
+        except OSError as error:
+            self.warn_unwritable(error)
+        return Lock(self.path(f"{LOCKS}/{name}"), wait, self._mode, self.warn_unwritable, lease)
+
+    def warn_unwritable(self, error: BaseException) -> None:
+        message = f"cannot write to the store {self.label} ({files.reason(error)}); results are not saved"
+        notices.once(("unwritable", self.label), notices.printable(message))
+
+    # The length of the file `usage` is the store's size in blocks. Appending needs no lock and no scan,
+    # and the file has no content that could be damaged.
+
+    def add_usage(self, added: int) -> int | None:
+        """Count more blocks and return the total, or None where the count was lost and must be redone."""
+        try:
+            descriptor = self._open_usage()
+        except FileNotFoundError:
+            return None
+        try:
+            os.write(descriptor, bytes(added))
+            return os.fstat(descriptor).st_size
+        finally:
+            os.close(descriptor)
+
+    def set_usage(self, total: int) -> None:
+        with contextlib.suppress(FileExistsError):
+            os.close(files.create(self.path("usage"), os.O_WRONLY, self._mode))
+        with open(self._open_usage(), "ab") as file:
+            file.truncate(total)
+
+    def _open_usage(self) -> int:
+        return os.open(self.path("usage"), os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -1,0 +1,211 @@
+"""The store as the engine sees it: the local folder, then the mounts, then the remote."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from cachetune import notices
+from cachetune.keys import Key
+from cachetune.records import Binary, Incidents, Miss, Tuning, unpack_stages
+from cachetune.settings import Settings, current
+from cachetune.store import entries, eviction, files, misses
+from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
+from cachetune.store.folder import Folder
+from cachetune.store.locks import Lock
+
+if TYPE_CHECKING:
+    from cachetune.store.remote import Remote
+
+MAX_COMPARED = 512
+"""The most keys that one layer offers to a search for the nearest."""
+MAX_RELATED = 32
+
+
+class Readable(Protocol):
+    label: str
+
+    def read(self, name: str) -> bytes | None: ...
+
+
+class Layer(Readable, Protocol):
+    """A folder or a bundle."""
+
+    def names(self, folder: str) -> Iterator[str]: ...
+    def binary_names(self, kernel: str) -> Iterator[str]: ...
+
+
+def _mount(path: Path) -> Layer:
+    if os.path.isfile(path):
+        from cachetune.store.bundle import MountedBundle
+
+        return MountedBundle(path)
+    folder = Folder(path)
+    if not os.path.isdir(folder.root):
+        notices.once(("mount", path), notices.printable(f"the mount {path} is neither a store nor a bundle"))
+    return folder
+
+
+def _warn_unreadable(source: Readable, name: str, error: Exception) -> None:
+    newer = isinstance(error, entries.NewerFormat)
+    what = "an entry of a newer cachetune" if newer else "a damaged or unreadable entry"
+    message = f"ignoring {what} in {source.label}: {name} ({files.reason(error)})"
+    notices.once(("unreadable", source.label, newer), notices.printable(message))
+
+
+def _load(source: Readable, name: str, decode: Callable[[str, bytes], Any] = entries.decode) -> Any:
+    try:
+        data = source.read(name)
+        return None if data is None else decode(name, data)
+    except (OSError, entries.Damaged, entries.NewerFormat) as error:
+        _warn_unreadable(source, name, error)
+        return None
+
+
+class Store:
+    """No method raises for damage or I/O trouble: a read is then a miss, and either gives one warning."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.local = Folder(settings.dir, settings.group_shared)
+        self.max_size = settings.max_size
+        self._mounts = [_mount(path) for path in settings.mounts]
+        self._remote: Remote | None = None
+        if settings.remote:
+            from cachetune.store import remote
+
+            self._remote = remote.Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
+
+    def get_tuning(self, key: Key, *, fresh: bool = False) -> Tuning | None:
+        """With `fresh`, for use under the key's lock, the remote is asked first."""
+        name = entries.name_for(TUNINGS, key)
+        if not fresh or self._remote is None:
+            return self._get(name)
+        ours, theirs = self._get_here(name), _load(self._remote, name)
+        # A remote that takes no writes never learns of a later search on this machine.
+        if theirs is None or (ours and not self._remote.writable and ours.created > theirs.created):
+            return ours
+        if theirs != ours:
+            self._put(theirs)
+        return theirs
+
+    def put_tuning(self, tuning: Tuning) -> None:
+        self._put(tuning, share=True)
+
+    def related_tunings(self, key: Key) -> list[Tuning]:
+        """Tunings of the key's family, nearest first, its own included. The remote is not asked."""
+        family = os.path.dirname(entries.name_for(TUNINGS, key))
+        found = self._keys(lambda layer: layer.names(family))
+        nearest = sorted(found, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
+        tunings = (_load(found[other], entries.name_for(TUNINGS, other)) for other in nearest)
+        return [tuning for tuning in tunings if tuning is not None]
+
+    def get_binary(self, key: Key) -> Binary | None:
+        return self._get(entries.name_for(BINARIES, key))
+
+    def has_binary(self, key: Key) -> bool:
+        """Whether `get_binary` would find it intact."""
+        return self.get_binary(key) is not None
+
+    def binary_by_digest(self, digest: str) -> Binary | None:
+        return self._get(entries.digest_name(BINARIES, digest)) if entries.is_digest(digest) else None
+
+    def put_binary(self, binary: Binary, stages: bytes) -> None:
+        """`stages` comes from `pack_stages`, or is empty."""
+        if stages:
+            self._put(entries.Stages(binary.key, stages), share=True)
+        self._put(binary, share=True)
+
+    def get_stages(self, digest: str) -> dict[str, str] | None:
+        name = entries.digest_name(STAGES, digest)
+        stages = self._get(name) if entries.is_digest(digest) else None
+        try:
+            return None if stages is None else unpack_stages(stages.packed)
+        except ValueError as error:
+            _warn_unreadable(self.local, name, error)
+            return None
+
+    def get_incidents(self, key: Key) -> Incidents | None:
+        return _load(self.local, entries.name_for(INCIDENTS, key))
+
+    def put_incidents(self, incidents: Incidents) -> None:
+        self._put(incidents)
+
+    def drop_incidents(self, key: Key) -> None:
+        self.local.remove(entries.name_for(INCIDENTS, key))
+
+    def note_miss(self, key: Key, reason: str) -> None:
+        """Keep this as the latest miss of the key's kernel."""
+        self._put(Miss(key, reason, time.time()))
+
+    def explain_miss(self, key: Key) -> str:
+        """Which parts of a winner's or a binary's key differ from the nearest entry of its kernel."""
+        if "signature" in key.parts:
+            return misses.explain(key, self._keys(lambda layer: layer.binary_names(key.kernel)), "binary")
+        family = os.path.dirname(entries.name_for(TUNINGS, key))
+
+        def family_first(layer: Layer) -> Iterator[str]:
+            yield from layer.names(family)
+            yield from (name for name in layer.names(os.path.dirname(family)) if not name.startswith(family))
+
+        return misses.explain(key, self._keys(family_first), "winner")
+
+    def lock(self, key: Key, wait: float) -> Lock:
+        """`with store.lock(key, wait=seconds) as held:` makes this the one place that works on the key."""
+        return self.local.lock(key.digest, wait, self._remote.lease(key.digest) if self._remote else None)
+
+    def _keys(self, names: Callable[[Layer], Iterable[str]]) -> dict[Key, Layer]:
+        found: dict[Key, Layer] = {}
+        for layer in [self.local, *self._mounts]:
+            for name in itertools.islice(names(layer), MAX_COMPARED):
+                if (key := _load(layer, name, entries.decode_key)) is not None:
+                    found.setdefault(key, layer)
+        return found
+
+    def _get_here(self, name: str) -> Any:
+        if (record := _load(self.local, name)) is not None:
+            self.local.touch(name)
+            return record
+        return next(filter(None, (_load(mount, name) for mount in self._mounts)), None)
+
+    def _get(self, name: str) -> Any:
+        record = self._get_here(name)
+        if record is None and self._remote is not None and (record := _load(self._remote, name)) is not None:
+            self._put(record)
+        return record
+
+    def _put(self, record: entries.Record, share: bool = False) -> None:
+        name, kernel = entries.name_of(record), record.key.kernel
+        try:
+            data = entries.encode(record)
+        except (TypeError, ValueError, RecursionError) as error:
+            notices.once(
+                ("unstorable", kernel), notices.printable(f"cannot store a result of {kernel}: {error}")
+            )
+            return
+        try:
+            added = self.local.write(name, data, kernel)
+            if added and entries.kind_of(name) in eviction.CAPPED:
+                eviction.account(self.local, added, self.max_size)
+        except OSError as error:
+            self.local.warn_unwritable(error)
+        if share and self._remote is not None:
+            self._remote.write(name, data)
+
+
+_RELEVANT = ("dir", "max_size", "group_shared", "mounts", "remote", "remote_read_only", "remote_timeout")
+
+
+@functools.lru_cache(maxsize=16)
+def _store_for(*values: Any) -> Store:
+    return Store(Settings(**dict(zip(_RELEVANT, values, strict=True))))
+
+
+def open_store(settings: Settings | None = None) -> Store:
+    """The store for these settings, or for the current ones. It stays usable after a fork."""
+    settings = settings or current()
+    return _store_for(*(getattr(settings, name) for name in _RELEVANT))

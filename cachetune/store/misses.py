@@ -1,0 +1,41 @@
+"""Puts into words how a key differs from the nearest stored one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from cachetune import notices
+from cachetune.keys import Key
+
+_SHOWN = 60
+
+
+def _shown(text: str | None, start: int) -> str:
+    if text is None:
+        return "absent"
+    return ("..." if start else "") + text[start : start + _SHOWN] + ("..." if text[start + _SHOWN :] else "")
+
+
+def _difference(part: str, ours: str | None, theirs: str | None) -> str:
+    """Long values are cut down to the place where they part."""
+    pairs = zip(ours or "", theirs or "", strict=False)
+    shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(ours or ""), len(theirs or "")))
+    start = shared - _SHOWN // 2 if shared > _SHOWN - 10 else 0
+    return f"{part} (now {_shown(ours, start)}, stored {_shown(theirs, start)})"
+
+
+def explain(key: Key, stored: Iterable[Key], noun: str) -> str:
+    """`noun` is what the keys stand for: `winner` or `binary`."""
+    nearest = min(
+        stored,
+        key=lambda other: (len(key.differences(other)), key.distance(other), other.digest),
+        default=None,
+    )
+    if nearest is None:
+        return notices.printable(f"no {noun} is stored for {key.kernel}")
+    if nearest == key:
+        return f"a {noun} is stored for this very key"
+    parts = (
+        _difference(part, key.parts.get(part), nearest.parts.get(part)) for part in key.differences(nearest)
+    )
+    return notices.printable(f"the nearest stored {noun} differs in {', '.join(parts)}")
