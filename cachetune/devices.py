@@ -162,6 +162,23 @@ DEFAULT_FACTS = facts_for(_target(90))
 """Stands in where there is no GPU: an H100."""
 
 
+def _scaled(typical: DeviceFacts, sm_count: int, clock: float) -> DeviceFacts:
+    speed = sm_count * clock / (typical.sm_count * typical.clock)
+    return dataclasses.replace(
+        typical,
+        sm_count=sm_count,
+        clock=clock,
+        tensor_flops=typical.tensor_flops * speed,
+        fp32_flops=typical.fp32_flops * speed,
+    )
+
+
+def facts_from_summary(arch: int | str, sm_count: int) -> DeviceFacts:
+    """A typical device of this capability or `gfx` name, with this many SMs."""
+    typical = facts_for(_target(arch))
+    return _scaled(typical, sm_count, typical.clock)
+
+
 def facts_from_properties(properties: Any, *, hip: bool = False) -> DeviceFacts:
     """Facts from `torch.cuda.get_device_properties`. The table fills in what a torch release omits."""
     if hip:
@@ -180,22 +197,17 @@ def facts_from_properties(properties: Any, *, hip: bool = False) -> DeviceFacts:
 
     sms = read("multi_processor_count") or typical.sm_count
     clock = read("clock_rate") * 1e3 or typical.clock
-    relative_speed = sms * clock / (typical.sm_count * typical.clock)
     # The memory clock is in kHz and moves data on both edges; the bus width is in bits.
     bandwidth = 2 * read("memory_clock_rate") * 1e3 * read("memory_bus_width") / 8
-    return DeviceFacts(
+    return dataclasses.replace(
+        _scaled(typical, sms, clock),
         name=properties.name,
-        target=target,
-        sm_count=sms,
         shared_per_block=read("shared_memory_per_block_optin") or typical.shared_per_block,
         shared_per_sm=read("shared_memory_per_multiprocessor") or typical.shared_per_sm,
         registers_per_sm=read("regs_per_multiprocessor") or typical.registers_per_sm,
         threads_per_sm=read("max_threads_per_multi_processor") or typical.threads_per_sm,
         l2_bytes=read("L2_cache_size") or typical.l2_bytes,
         bandwidth=bandwidth or typical.bandwidth,
-        clock=clock,
-        tensor_flops=typical.tensor_flops * relative_speed,
-        fp32_flops=typical.fp32_flops * relative_speed,
     )
 
 
