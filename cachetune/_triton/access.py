@@ -1,0 +1,201 @@
+"""Finds, in a kernel's IR, which arguments' memory it may read and write.
+
+Each value is labelled with the pointer arguments that it may derive from. An operation that is
+not known here counts as reading and writing whatever reaches it.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from cachetune.records import Access
+
+_LOADED = "<loaded>"
+_FOREIGN = "<foreign>"
+
+_READS = re.compile(r"tt\.(load|descriptor_load|descriptor_gather)$|.*global_to_local$|.*\.buffer_load|.*tma_gather$")
+_STORES = re.compile(r"tt\.(store|descriptor_store|descriptor_scatter)$")
+_ATOMICS = re.compile(r"tt\.(atomic_rmw|atomic_cas|descriptor_reduce)$")
+_HARMLESS = re.compile(
+    r"(arith|math|ub|scf|cf|proton)\.|ttg\.(convert_layout|warp_)|gluon\.set_auto_layout$|"
+    r"tt\.(addptr|advance|splat|unsplat|broadcast|expand_dims|reshape|trans|bitcast|cat|join|split|gather|"
+    r"ptr_to_int|int_to_ptr|make_tensor_ptr|make_tensor_descriptor|call|return|print|assert|reduce|scan)"
+)
+_OPAQUE = ("tt.elementwise_inline_asm", "tt.extern_elementwise")
+_ASM_WRITES = re.compile(r"\b(st|atom|red|cp|multimem|\w+_(store|atomic)\w*)[.\s]")
+
+
+@dataclasses.dataclass
+class _Operation:
+    name: str
+    operands: list[int]
+    results: list[int]
+    region: int | None
+    regions: list[int]
+    symbol: str | None
+
+
+def _is_pointer(kind: str) -> bool:
+    return "ptr<" in kind or "tensordesc" in kind
+
+
+class _Graph:
+    """A module's operations as plain numbers."""
+
+    def __init__(self, module: Any) -> None:
+        self.operations: list[_Operation] = []
+        self.blocks: dict[int, dict[int, list[int]]] = collections.defaultdict(dict)
+        self.by_region: dict[int | None, list[_Operation]] = collections.defaultdict(list)
+        self.values: dict[int, Any] = {}
+        module.walk(self._add)
+        self.functions = {op.symbol: op.regions[0] for op in self.operations if op.name == "tt.func"}
+
+    def _ids(self, values: Iterable[Any]) -> list[int]:
+        found = [(value.id(), value) for value in values]
+        self.values.update(found)
+        return [number for number, _ in found]
+
+    def _add(self, op: Any) -> None:
+        name, block, region = op.get_name(), op.get_block(), None
+        if block is not None and name != "builtin.module":
+            region = block.get_parent().id()
+            if block.id() not in self.blocks[region]:
+                arguments = map(block.get_argument, range(block.get_num_arguments()))
+                self.blocks[region][block.id()] = self._ids(arguments)
+        if name == "tt.call":
+            symbol = op.get_flat_symbol_ref_attr("callee")
+        else:
+            attribute = {"tt.func": "sym_name", "tt.elementwise_inline_asm": "asm_string"}.get(name)
+            symbol = attribute and op.get_str_attr(attribute)
+        operands = self._ids(map(op.get_operand, range(op.get_num_operands())))
+        results = self._ids(map(op.get_result, range(op.get_num_results())))
+        regions = [op.get_region(index).id() for index in range(op.get_num_regions())]
+        self.operations.append(_Operation(name, operands, results, region, regions, symbol))
+        self.by_region[region].append(self.operations[-1])
+
+    def is_pointer(self, value: int) -> bool:
+        return _is_pointer(str(self.values[value].get_type()))
+
+    def arguments(self, region: int) -> list[int]:
+        return next(iter(self.blocks[region].values()), [])
+
+    def _returned(self, region: int, terminator: str) -> Iterator[list[int]]:
+        return (op.operands for op in self.by_region[region] if op.name == terminator)
+
+    def _matched(self, op: _Operation) -> Iterator[tuple[Sequence[int], Sequence[int]]]:
+        """For calls and control flow: lists of values that flow into each other position by position."""
+        if op.name == "tt.call":
+            callee = self.functions[op.symbol]
+            yield op.operands, self.arguments(callee)
+            yield from ((values, op.results) for values in self._returned(callee, "tt.return"))
+        elif op.name == "scf.for":
+            for values in (op.operands[3:], *self._returned(op.regions[0], "scf.yield")):
+                yield values, self.arguments(op.regions[0])[1:]
+                yield values, op.results
+        elif op.name == "scf.if":
+            for region in op.regions:
+                yield from ((values, op.results) for values in self._returned(region, "scf.yield"))
+        else:
+            before, after = op.regions
+            for values in (op.operands, *self._returned(after, "scf.yield")):
+                yield values, self.arguments(before)
+            for values in self._returned(before, "scf.condition"):
+                yield values[1:], self.arguments(after)
+                yield values[1:], op.results
+
+    def _nested_arguments(self, op: _Operation) -> Iterator[int]:
+        for region in op.regions:
+            yield from (value for block in self.blocks[region].values() for value in block)
+            for inner in self.by_region[region]:
+                yield from self._nested_arguments(inner)
+
+    def flows(self, op: _Operation) -> Iterator[tuple[int, int]]:
+        if op.name in ("tt.call", "scf.for", "scf.if", "scf.while"):
+            for sources, targets in self._matched(op):
+                yield from zip(sources, targets, strict=True)
+            if op.name == "scf.for":
+                yield from ((bound, self.arguments(op.regions[0])[0]) for bound in op.operands[:3])
+        elif op.name.startswith("cf.") and op.region is not None:
+            later = list(self.blocks[op.region].values())[1:]
+            yield from ((source, target) for source in op.operands for block in later for target in block)
+        elif op.name != "tt.func" and not _fetches(op):
+            ends = [value for region in op.regions for last in self.by_region[region][-1:] for value in last.operands]
+            targets = [*op.results, *self._nested_arguments(op)]
+            yield from ((source, target) for source in (*op.operands, *ends) for target in targets)
+
+
+def _fetches(op: _Operation) -> bool:
+    return bool(_READS.match(op.name) or _ATOMICS.match(op.name))
+
+
+def _pointer_owners(name: str, kind: Any) -> Iterator[str]:
+    if isinstance(kind, tuple):
+        for item in kind:
+            yield from _pointer_owners(name, item)
+    elif kind.startswith(("*", "tensordesc")):
+        yield name
+
+
+def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
+    edges: dict[int, list[int]] = collections.defaultdict(list)
+    labels: dict[int, set[str]] = collections.defaultdict(set)
+
+    def spread(start: int, label: str) -> None:
+        pending = [start]
+        while pending:
+            if label not in labels[value := pending.pop()]:
+                labels[value].add(label)
+                pending += edges[value]
+
+    for op in graph.operations:
+        for source, target in graph.flows(op):
+            edges[source].append(target)
+    for value, name in seeds.items():
+        spread(value, name)
+    for op in graph.operations:
+        if _fetches(op) or op.name == "ttg.local_load":
+            for result in op.results:
+                spread(result, _FOREIGN if graph.is_pointer(result) else _LOADED)
+    for op in graph.operations:
+        if op.name == "tt.int_to_ptr" and (not (found := labels[op.operands[0]]) or _LOADED in found):
+            spread(op.results[0], _FOREIGN)
+    return labels
+
+
+def everything(signature: Mapping[str, Any]) -> Access:
+    """What to assume when the IR cannot be read."""
+    names = tuple(name for name, kind in signature.items() if any(_pointer_owners(name, kind)))
+    return Access(names, names)
+
+
+def analyse(module: Any, signature: Mapping[str, Any]) -> Access:
+    """`module` is the front end's output for a kernel of this signature."""
+    graph = _Graph(module)
+    entry = graph.arguments(graph.functions[module.get_entry_func_name()])
+    owners = [owner for name, kind in signature.items() for owner in _pointer_owners(name, kind)]
+    try:
+        labels = _label(graph, dict(zip(filter(graph.is_pointer, entry), owners, strict=True)))
+    except (ValueError, KeyError):
+        return everything(signature)
+    reads: set[str] = set()
+    writes: set[str] = set()
+    for op in graph.operations:
+        if _HARMLESS.match(op.name) or not op.operands:
+            continue
+        addresses = op.operands[:1] if _STORES.match(op.name) or _ATOMICS.match(op.name) else op.operands
+        reached = {label for value in addresses for label in labels[value]} - {_LOADED}
+        if op.name in _OPAQUE and not reached and _ASM_WRITES.search(op.symbol or ""):
+            reached = {_FOREIGN}
+        if not _STORES.match(op.name):
+            reads |= reached
+        if not _READS.match(op.name):
+            writes |= reached
+    return Access(
+        tuple(name for name in signature if name in reads),
+        tuple(name for name in signature if name in writes),
+        indirect=_FOREIGN in writes,
+    )

@@ -1,0 +1,128 @@
+"""Runs Triton's front end in this process, where the kernel's Python objects live."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import os
+import re
+import threading
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import triton.language.target_info as target_info
+from triton._C.libtriton import ir
+
+from cachetune._triton import access
+from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune.keys import Key, digest_of
+from cachetune.records import Access, ConfigFailure
+
+_REMEMBERED = 64
+_LOCATION = re.compile(r'^#loc.*$|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:[:\d]+|\([^()]*\))?)\)', re.MULTILINE)
+
+
+@dataclasses.dataclass(frozen=True)
+class FrontEnd:
+    text: str
+    gluon: bool
+    access: Access
+
+
+class _Language:
+    """The interpreter patches `triton.language` for the whole process, so it takes turns with compiles."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.RLock()
+
+
+language = _Language()
+os.register_at_fork(after_in_child=language.reset)
+
+# By what is known before the front end runs: its results, each with the options that it read.
+_results: collections.OrderedDict[str, list[tuple[dict[str, Any], FrontEnd]]] = collections.OrderedDict()
+
+
+class _WatchedOptions:
+    def __init__(self, options: Any) -> None:
+        self._options = options
+        self.read: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        self.read[name] = value = getattr(self._options, name)
+        return value
+
+
+@contextlib.contextmanager
+def aimed_at(target: Any) -> Iterator[None]:
+    """Make `tl.target_info` answer this thread with `target`, whichever GPU is present."""
+    real, thread = target_info.driver, threading.get_ident()
+    ours = types.SimpleNamespace(get_current_target=lambda: target)
+
+    class Driver:
+        @property
+        def active(self) -> Any:
+            return ours if threading.get_ident() == thread else real.active
+
+    target_info.driver = Driver()
+    try:
+        yield
+    finally:
+        target_info.driver = real
+
+
+def reason_for(error: BaseException) -> str:
+    """A compile error in a few lines: where it is, and its root cause."""
+    root = error
+    while root.__cause__ is not None:
+        root = root.__cause__
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    shown = "\n".join(lines if len(lines) <= 8 else [lines[0], *lines[-5:]])
+    cause = "" if str(root).strip() in str(error) else f"\n{type(root).__name__}: {str(root).strip()[-500:]}"
+    return f"{type(error).__name__}: {shown}{cause}"[:2000]
+
+
+def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
+    backend = compiler_backend(variant.target)
+    context = ir.context()
+    context.disable_multithreading()  # a pool of threads would not survive the caller's forks
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    options = _WatchedOptions(variant.options)
+    try:
+        with aimed_at(backend.target):
+            builders = backend.get_codegen_implementation(options)
+            module = variant.source().make_ir(backend.target, options, builders, backend.get_module_map(), context)
+    except Exception as error:
+        raise ConfigFailure("front_end", reason_for(error)) from error
+    found = access.analyse(module, variant.signature)
+    return options.read, FrontEnd(str(module), variant.kernel.jit.is_gluon(), found)
+
+
+def lower(variant: Variant) -> FrontEnd:
+    """The front end's result, shared by variants that differ only in options that it does not read."""
+    inputs = digest_of({**variant.key_parts, "options": None})
+    with language.lock:
+        if not variant.resolved:
+            return _lower(variant)[1]
+        for read, result in _results.get(inputs, ()):
+            if all(getattr(variant.options, name) == value for name, value in read.items()):
+                return result
+        read, result = _lower(variant)
+        _results.setdefault(inputs, []).append((read, result))
+        if len(_results) > _REMEMBERED:
+            _results.popitem(last=False)
+        return result
+
+
+def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:
+    """The variant's key, and the front end's result if the key needed it."""
+    if variant.resolved:
+        return Key(variant.key_parts), None
+    result = lower(variant)
+    return Key({**variant.key_parts, "ir": digest_of(_LOCATION.sub("", result.text).split())}), result

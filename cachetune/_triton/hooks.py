@@ -1,0 +1,84 @@
+"""The state of Triton's process-wide hooks and switches."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from triton import knobs
+
+from cachetune._triton import toolchain
+from cachetune.guards import Guard, watch, watch_length
+
+_LAUNCH_HOOKS = ("launch_enter_hook", "launch_exit_hook")
+
+
+def is_set(hook: Any) -> bool:
+    """Whether a hook slot, which holds a chain, a function or `None`, would call anything."""
+    return bool(getattr(hook, "calls", hook))
+
+
+def launch_hooks_active() -> bool:
+    return any(is_set(getattr(knobs.runtime, name)) for name in _LAUNCH_HOOKS)
+
+
+def launch_guards(jit: Any) -> list[Guard]:
+    """These hold until someone adds or removes a hook, or flips a switch that `JITFunction.run` reads."""
+    guards = [watch(knobs.runtime, "debug"), watch_length(jit.pre_run_hooks)]
+    for name in _LAUNCH_HOOKS:
+        guards.append(watch(knobs.runtime, name))
+        if hasattr(hook := getattr(knobs.runtime, name), "calls"):
+            guards.append(watch_length(hook.calls))
+    optional = [
+        (knobs.runtime, "add_stages_inspection_hook"),
+        (knobs.compilation, "instrumentation_mode"),
+        (knobs.compilation, "fpsan_homomorphic_casts"),
+    ]
+    return guards + [watch(group, name) for group, name in optional if hasattr(group, name)]
+
+
+def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """`options` with what `JITFunction.run` adds to every call."""
+    added = {"debug": bool(options.get("debug", jit.debug) or knobs.runtime.debug)}
+    for name in ("instrumentation_mode", "fpsan_homomorphic_casts"):
+        if value := getattr(knobs.compilation, name, None):
+            added[name] = value
+    return {**options, **added}
+
+
+def _proton_flag(name: str) -> bool:
+    module = sys.modules.get("triton.profiler.flags")
+    return bool(getattr(getattr(module, "flags", module), name, False))
+
+
+def instrumented() -> bool:
+    """Whether compiles in this process now get extra passes, as under Proton's instrumentation."""
+    return bool(getattr(knobs.compilation, "instrumentation_mode", "")) or _proton_flag("instrumentation_on")
+
+
+def profiling() -> bool:
+    """Whether Proton is active."""
+    return instrumented() or _proton_flag("profiling_on")
+
+
+def needs_own_compiler() -> bool:
+    """Whether a compile must go through `triton.compile` in this process, and stay out of the store."""
+    switches = knobs.compilation
+    return bool(
+        not toolchain.is_known()
+        or instrumented()
+        or getattr(knobs.runtime, "add_stages_inspection_hook", None)
+        or switches.override
+        or switches.dump_ir
+        or switches.always_compile
+        or switches.use_ir_loc
+    )
+
+
+def prints_autotuning() -> bool:
+    return bool(knobs.autotuning.print)
+
+
+def interprets() -> bool:
+    """Whether `TRITON_INTERPRET` is set."""
+    return bool(knobs.runtime.interpret)

@@ -1,0 +1,224 @@
+"""A jitted function with its heuristics layers, and the variants that calls make of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from triton._utils import type_canonicalisation_dict
+from triton.backends.compiler import GPUTarget
+from triton.compiler import make_backend
+from triton.runtime.autotuner import Heuristics
+from triton.runtime.jit import JITFunction, create_function_from_signature, mangle_type
+
+from cachetune import guards
+from cachetune._triton import hooks, toolchain
+from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
+from cachetune.records import ConfigFailure, Target
+
+Specialization = list[tuple[Any, Any]]
+"""Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
+
+REQUIRED = inspect.Parameter.empty
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    name: str
+    constexpr: bool
+    default: Any
+    """`REQUIRED` if there is none."""
+
+
+@functools.cache
+def compiler_backend(target: Target) -> Any:
+    return make_backend(GPUTarget(target.backend, target.arch, target.warp_size))
+
+
+@functools.cache
+def option_names() -> frozenset[str]:
+    """The compile options of both vendors' backends."""
+    targets = (Target("cuda", 90), Target("hip", "gfx942", 64))
+    return frozenset(name for target in targets for name in vars(compiler_backend(target).parse_options({})))
+
+
+def pointer_type(dtype: Any) -> str:
+    """Triton's spelling of a pointer to a torch or Triton dtype, such as `*fp32`."""
+    name = str(dtype).rpartition(".")[2]
+    return "*" + type_canonicalisation_dict.get(name, name)
+
+
+def is_supported(function: Any) -> bool:
+    """Whether `function` is a jitted function, under any number of `triton.heuristics`."""
+    while type(function) is Heuristics:
+        function = function.fn
+    return isinstance(function, JITFunction) or is_interpreted(function)
+
+
+class Kernel:
+    """What a tuner wraps."""
+
+    def __init__(self, function: Any) -> None:
+        if not is_supported(function):
+            raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
+        self.heuristics: list[Mapping[str, Callable[[dict[str, Any]], Any]]] = []
+        while type(function) is Heuristics:
+            self.heuristics.append(function.values)
+            function = function.fn
+        self.compilable = not is_interpreted(function)
+        self.jit = function if self.compilable else JITFunction(function.fn, **function.kwargs)
+        self.name: str = self.jit.__name__
+        self.parameters = {p.name: Parameter(p.name, p.is_constexpr, p.default) for p in self.jit.params}
+        self.defaults = {p.name: p.default for p in self.parameters.values() if p.default is not REQUIRED}
+        self.derived = frozenset(name for layer in self.heuristics for name in layer)
+        self._binders: dict[Target, Callable[..., Any]] = {}
+        self._fingerprint: Fingerprint | None = None
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        """Taken on first use, when the callees exist, and again after a global changes."""
+        if self._fingerprint is None or not guards.hold(self._fingerprint.guards):
+            self._fingerprint = fingerprint(self.jit)
+        return self._fingerprint
+
+    def key_parts(self) -> dict[str, str]:
+        """The parts that winners' and binaries' keys share."""
+        return {
+            "kernel": self.name,
+            "source": self.fingerprint.digest,
+            "toolchain": toolchain.toolchain(),
+            "environment": toolchain.environment(),
+        }
+
+    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
+        """Ask Triton's own binder. A tensor can be anything with `dtype` and `data_ptr()`."""
+        if target not in self._binders:
+            backend = compiler_backend(target)
+            self._binders[target] = create_function_from_signature(self.jit.signature, self.jit.params, backend)
+        try:
+            return list(self._binders[target](*values.values())[1])
+        except (TypeError, OverflowError, KeyError) as error:
+            raise TypeError(f"{self.name}: {self._culprit(values)} cannot be passed to a kernel: {error}") from None
+
+    def _culprit(self, values: Mapping[str, Any]) -> str:
+        for name, value in values.items():
+            try:
+                if not self.parameters[name].constexpr:
+                    mangle_type(value)
+            except (TypeError, OverflowError, KeyError):
+                return f"argument {name!r} ({type(value).__name__})"
+        return "an argument"
+
+    def variant(
+        self, target: Target, specialization: Specialization, values: Mapping[str, Any], options: Mapping[str, Any]
+    ) -> Variant:
+        """`values` holds every parameter in order. Raises `ConfigFailure` for options that Triton refuses."""
+        given = hooks.injected_options(self.jit, dict(options))
+        try:
+            parsed, signature, constants, attributes = self.jit._pack_args(
+                compiler_backend(target), given, values, specialization, given
+            )
+        except (AssertionError, ValueError, KeyError, TypeError) as error:
+            raise ConfigFailure("compile", f"bad compile option: {error}") from error
+        # Triton's releases differ in which empty entries they list, and none of those changes code.
+        attributes = {
+            path: found for path, found in sorted(attributes.items()) if found and path not in constants
+        }
+        return Variant(self, target, signature, constants, attributes, parsed)
+
+
+def _token(value: Any) -> Hashable:
+    if value is None or type(value) in (int, str):
+        return value
+    text = describe(value)
+    return (text, _Same(value)) if UNRESOLVED in text else (text,)
+
+
+class _Same:
+    """Compares a value that has no text as a dict would, or by identity if it cannot be hashed."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        try:
+            hash(value)
+            self._key = id(value) if hasattr(value, "data_ptr") else value
+        except TypeError:
+            self._key = id(value)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and bool(self._key == other._key)
+
+
+def memory_key(items: Sequence[tuple[Any, Any]]) -> Hashable:
+    """A key for this process alone, from labelled values such as a specialization."""
+    return tuple([(label, _token(value)) for label, value in items])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Variant:
+    """Everything that one compile needs."""
+
+    kernel: Kernel
+    target: Target
+    signature: Mapping[str, Any]
+    constants: Mapping[tuple[int, ...], Any]
+    attributes: Mapping[tuple[int, ...], Any]
+    options: Any
+    """The backend's options object, complete with defaults."""
+
+    def _named(self, by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
+        names = list(self.signature)
+        return {names[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
+
+    @property
+    def named_constants(self) -> dict[str, Any]:
+        return self._named(self.constants)
+
+    @property
+    def named_attributes(self) -> dict[str, Any]:
+        return self._named(self.attributes)
+
+    def _portable_options(self) -> dict[str, Any]:
+        options = dict(sorted(vars(self.options).items()))
+        libraries = dict(options.get("extern_libs") or ())
+        options["extern_libs"] = [(name, toolchain.library_identity(libraries[name])) for name in sorted(libraries)]
+        if override := options.get("ir_override"):
+            options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))
+        return options
+
+    @functools.cached_property
+    def key_parts(self) -> dict[str, str]:
+        def listed(items: Mapping[str, Any]) -> str:
+            return ", ".join(f"{name}={describe(value)}" for name, value in items.items())
+
+        return {
+            **self.kernel.key_parts(),
+            "target": self.target.name,
+            "signature": ", ".join(f"{name}: {kind}" for name, kind in self.signature.items()),
+            "constants": listed(self.named_constants),
+            "attributes": listed(self.named_attributes),
+            "options": listed(self._portable_options()),
+        }
+
+    @property
+    def resolved(self) -> bool:
+        """Whether `key_parts` pins the code down."""
+        return self.kernel.fingerprint.complete and UNRESOLVED not in self.key_parts["constants"]
+
+    def source(self) -> Any:
+        """Triton's `ASTSource`."""
+        if self.kernel.jit.is_gluon():
+            from triton.experimental.gluon._runtime import GluonASTSource as Source
+        else:
+            from triton.compiler import ASTSource as Source  # type: ignore[no-redef]
+        return Source(self.kernel.jit, dict(self.signature), dict(self.constants), dict(self.attributes))
+
+
+# The native binder imports the Gluon modules on its first call. That belongs with the other imports.
+mangle_type(0)

@@ -1,0 +1,127 @@
+"""Runs a backend's stages on the front end's text. This is all that a compile worker does."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import triton
+from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+from triton.backends.compiler import GPUTarget, Language
+from triton.compiler import make_backend
+from triton.compiler.compiler import parse
+
+from cachetune.records import Failure, Target, pack_stages
+
+_KNOB_GROUPS = ("compilation", "language", "nvidia", "amd")
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    text: str
+    gluon: bool
+    target: Target
+    options: Mapping[str, Any]
+    digest: str
+    shared_limit: int | None
+    environment: Mapping[str, str]
+    knobs: Mapping[str, Mapping[str, Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    metadata: dict[str, Any]
+    code: bytes
+    stages: bytes
+    failure: Failure | None = None
+
+
+def changed_knobs() -> dict[str, dict[str, Any]]:
+    """The knobs that this process has set, for a worker to copy."""
+    return {
+        group: {
+            name: value
+            for name, value in vars(getattr(knobs, group)).items()
+            if isinstance(value, (bool, int, str))
+        }
+        for group in _KNOB_GROUPS
+    }
+
+
+def adopt_environment(job: Job) -> None:
+    """Make this process's variables and knobs those of the process that made `job`."""
+    if os.environ != job.environment:
+        os.environ.clear()
+        os.environ.update(job.environment)
+    for group, values in job.knobs.items():
+        state = vars(getattr(knobs, group))
+        state.clear()
+        state.update(values)
+
+
+def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(dict(metadata), default=vars)))
+
+
+def too_much_shared(needed: int, limit: int) -> Failure:
+    return Failure("resources", f"needs {needed} bytes of shared memory, and the limit is {limit}")
+
+
+def _twin_digest(job: Job, ttgir: str) -> str:
+    rest = sorted((name, repr(value)) for name, value in job.options.items() if name != "num_stages")
+    return hashlib.sha256(repr((ttgir, rest, job.target, job.environment, job.knobs)).encode()).hexdigest()
+
+
+def _read(text: str, context: Any) -> Any:
+    with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        return parse(file.name, "ttir", context)
+
+
+def run(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
+    """Compile `job`, or stop with `None` if `has_twin` says that another job has the same TTGIR.
+
+    On NVIDIA nothing after the TTGIR reads `num_stages`, so such twins have the same binary.
+    """
+    target = GPUTarget(job.target.backend, job.target.arch, job.target.warp_size)
+    backend = make_backend(target)
+    options = backend.parse_options(dict(job.options))
+    context = ir.context()
+    context.disable_multithreading()  # the pool already has a process per core
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    metadata = {"hash": job.digest, "target": target, **vars(options), **get_cache_invalidating_env_vars()}
+    metadata["triton_version"] = triton.__version__
+    steps: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
+    backend.add_stages(steps, options, Language.GLUON if job.gluon else Language.TRITON)
+    module, texts = _read(job.text, context), {"source": job.text}
+    for stage, step in steps.items():
+        module = step(module, metadata)
+        if (override := metadata.get("ir_override")) and override.endswith(f".{stage}"):
+            module = parse(override, stage, context)
+        if not isinstance(module, bytes):
+            texts[stage] = str(module)
+        if stage == "ttgir" and job.target.backend == "cuda" and has_twin(_twin_digest(job, texts[stage])):
+            return None
+        if stage == "llir" and job.shared_limit is not None and metadata["shared"] > job.shared_limit:
+            failure = too_much_shared(metadata["shared"], job.shared_limit)
+            return Output(plain_metadata(metadata), b"", pack_stages(texts), failure)
+    return Output(plain_metadata(metadata), module, pack_stages(texts))
+
+
+def warm_up(target: Target) -> None:
+    """Do once, before workers are forked, what each would otherwise do on its first job."""
+    make_backend(GPUTarget(target.backend, target.arch, target.warp_size)).parse_options({})
+    if target.backend == "cuda":
+        from triton.backends.nvidia import compiler
+
+        # Finding ptxas and its version runs it.
+        finder = compiler.get_ptxas
+        finder(target.arch) if finder.__code__.co_argcount else finder()

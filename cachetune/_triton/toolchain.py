@@ -1,0 +1,94 @@
+"""Identifies the compiler, cheaply and in the same way on every machine that has it."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import triton
+from triton import knobs
+
+from cachetune.keys import digest_of
+
+ROOT = Path(triton.__file__).parent
+VERSION = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])
+NEWEST_KNOWN = (3, 9)
+_TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_PTXAS-BLACKWELL_PATH")
+
+
+def is_known() -> bool:
+    """Whether this release's private interfaces are among those that cachetune is tested against."""
+    return VERSION <= NEWEST_KNOWN
+
+
+@functools.lru_cache(maxsize=256)
+def _content_digest(path: str, size: int, modified: int) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(2**20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def file_digest(path: str | os.PathLike[str]) -> str:
+    """A digest of the file's content, remembered by size and modification time."""
+    try:
+        status = os.stat(path)
+        return _content_digest(os.fspath(path), status.st_size, status.st_mtime_ns)
+    except OSError:
+        return "unreadable"
+
+
+def library_identity(path: str) -> str:
+    """An extern library by content, or by name if it is part of Triton."""
+    return os.path.relpath(path, ROOT) if Path(path).is_relative_to(ROOT) else file_digest(path)
+
+
+def _wheel_files() -> list[tuple[str, str]]:
+    """Hashes from the wheel's RECORD, without the files that differ between Python versions."""
+    for folder in sorted(os.listdir(ROOT.parent)):
+        if "triton" in folder and folder.endswith(".dist-info") and f"-{triton.__version__}" in folder:
+            try:
+                rows = csv.reader((ROOT.parent / folder / "RECORD").read_text().splitlines())
+            except OSError:
+                continue
+            files = [(row[0], row[1]) for row in rows if len(row) > 1 and row[0].startswith("triton/")]
+            if files:
+                return sorted(file for file in files if not file[0].endswith((".so", ".pyc")))
+    return []
+
+
+def _source_files() -> list[tuple[str, str]]:
+    """A build from source has no RECORD: its library goes by size and modification time."""
+    sources = [(str(path.relative_to(ROOT)), file_digest(path)) for path in sorted(ROOT.rglob("*.py"))]
+    libraries = [path.stat() for path in sorted(ROOT.glob("_C/libtriton*"))]
+    return sources + [(str(status.st_size), str(status.st_mtime_ns)) for status in libraries]
+
+
+@functools.cache
+def toolchain() -> str:
+    return f"triton {triton.__version__} {digest_of(_wheel_files() or _source_files())[:16]}"
+
+
+def compile_variables() -> dict[str, str]:
+    """The environment variables that change generated code, as Triton lists them."""
+    from triton._C.libtriton import get_cache_invalidating_env_vars
+
+    return dict(get_cache_invalidating_env_vars())
+
+
+def environment() -> str:
+    """Everything outside a kernel and its options that changes its code."""
+    variables = compile_variables()
+    for name in _TOOL_VARIABLES:
+        if path := os.environ.get(name):
+            variables[name] = library_identity(path)
+    # A knob can be set without its variable.
+    for name in ("fp32_default", "default_fp_fusion"):
+        if name in vars(knobs.language):
+            variables[name] = str(getattr(knobs.language, name))
+    return " ".join(f"{name}={value}" for name, value in sorted(variables.items()))

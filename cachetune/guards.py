@@ -1,0 +1,37 @@
+"""Guards: facts that a remembered launch depends on, cheap enough to check on every call.
+
+The C dispatcher reads the same tuples.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Guard(NamedTuple):
+    """A dict's item or an object's attribute is `expected`, or a list's length equals it."""
+
+    owner: Any
+    name: Any
+    expected: Any
+
+
+def _read(owner: Any, name: Any) -> Any:
+    return owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
+
+
+def watch(owner: Any, name: Any) -> Guard:
+    """Holds while this item or attribute is the same object. A missing one counts as `None`."""
+    return Guard(owner, name, _read(owner, name))
+
+
+def watch_length(items: list[Any]) -> Guard:
+    return Guard(items, None, len(items))
+
+
+def hold(guards: Iterable[Guard]) -> bool:
+    return all(
+        len(owner) == expected if isinstance(owner, list) else _read(owner, name) is expected
+        for owner, name, expected in guards
+    )
