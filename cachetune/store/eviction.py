@@ -15,6 +15,7 @@ REFILL = 0.8
 """A full store is cut to this share of its cap, so that scans are rare."""
 LITTER_SECONDS = 3600.0
 LOCK_NAME = "eviction"
+TRIM_WAIT_SECONDS = 60.0
 
 
 class _Item(NamedTuple):
@@ -78,3 +79,11 @@ def account(folder: Folder, added: int, cap: int) -> None:
     with folder.lock(LOCK_NAME, wait=0) as held:
         if held and evict(folder, cap):
             sweep(folder)
+
+
+def trim(folder: Folder, cap: int) -> list[int]:
+    """Evict down to `cap` bytes and no further. Returns each removed entry's blocks."""
+    with folder.lock(LOCK_NAME, wait=TRIM_WAIT_SECONDS):  # Going on without it can only evict too much.
+        removed = evict(folder, cap, refill=1.0)
+        sweep(folder)
+    return removed

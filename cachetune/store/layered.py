@@ -58,7 +58,8 @@ def _warn_unreadable(source: Readable, name: str, error: Exception) -> None:
     notices.once(("unreadable", source.label, newer), notices.printable(message))
 
 
-def _load(source: Readable, name: str, decode: Callable[[str, bytes], Any] = entries.decode) -> Any:
+def load(source: Readable, name: str, decode: Callable[[str, bytes], Any] = entries.decode) -> Any:
+    """An entry's record, or None. One that is there and cannot be used gives a warning."""
     try:
         data = source.read(name)
         return None if data is None else decode(name, data)
@@ -73,21 +74,21 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.local = Folder(settings.dir, settings.group_shared)
         self.max_size = settings.max_size
-        self._mounts = [_mount(path) for path in settings.mounts]
-        self._remote: Remote | None = None
+        self.mounts = [_mount(path) for path in settings.mounts]
+        self.remote: Remote | None = None
         if settings.remote:
             from cachetune.store import remote
 
-            self._remote = remote.Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
+            self.remote = remote.Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
 
     def get_tuning(self, key: Key, *, fresh: bool = False) -> Tuning | None:
         """With `fresh`, for use under the key's lock, the remote is asked first."""
         name = entries.name_for(TUNINGS, key)
-        if not fresh or self._remote is None:
+        if not fresh or self.remote is None:
             return self._get(name)
-        ours, theirs = self._get_here(name), _load(self._remote, name)
+        ours, theirs = self._get_here(name), load(self.remote, name)
         # A remote that takes no writes never learns of a later search on this machine.
-        if theirs is None or (ours and not self._remote.writable and ours.created > theirs.created):
+        if theirs is None or (ours and not self.remote.writable and ours.created > theirs.created):
             return ours
         if theirs != ours:
             self._put(theirs)
@@ -101,7 +102,7 @@ class Store:
         family = os.path.dirname(entries.name_for(TUNINGS, key))
         found = self._keys(lambda layer: layer.names(family))
         nearest = sorted(found, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
-        tunings = (_load(found[other], entries.name_for(TUNINGS, other)) for other in nearest)
+        tunings = (load(found[other], entries.name_for(TUNINGS, other)) for other in nearest)
         return [tuning for tuning in tunings if tuning is not None]
 
     def get_binary(self, key: Key) -> Binary | None:
@@ -130,7 +131,7 @@ class Store:
             return None
 
     def get_incidents(self, key: Key) -> Incidents | None:
-        return _load(self.local, entries.name_for(INCIDENTS, key))
+        return load(self.local, entries.name_for(INCIDENTS, key))
 
     def put_incidents(self, incidents: Incidents) -> None:
         self._put(incidents)
@@ -156,25 +157,25 @@ class Store:
 
     def lock(self, key: Key, wait: float) -> Lock:
         """`with store.lock(key, wait=seconds) as held:` makes this the one place that works on the key."""
-        return self.local.lock(key.digest, wait, self._remote.lease(key.digest) if self._remote else None)
+        return self.local.lock(key.digest, wait, self.remote.lease(key.digest) if self.remote else None)
 
     def _keys(self, names: Callable[[Layer], Iterable[str]]) -> dict[Key, Layer]:
         found: dict[Key, Layer] = {}
-        for layer in [self.local, *self._mounts]:
+        for layer in [self.local, *self.mounts]:
             for name in itertools.islice(names(layer), MAX_COMPARED):
-                if (key := _load(layer, name, entries.decode_key)) is not None:
+                if (key := load(layer, name, entries.decode_key)) is not None:
                     found.setdefault(key, layer)
         return found
 
     def _get_here(self, name: str) -> Any:
-        if (record := _load(self.local, name)) is not None:
+        if (record := load(self.local, name)) is not None:
             self.local.touch(name)
             return record
-        return next(filter(None, (_load(mount, name) for mount in self._mounts)), None)
+        return next(filter(None, (load(mount, name) for mount in self.mounts)), None)
 
     def _get(self, name: str) -> Any:
         record = self._get_here(name)
-        if record is None and self._remote is not None and (record := _load(self._remote, name)) is not None:
+        if record is None and self.remote is not None and (record := load(self.remote, name)) is not None:
             self._put(record)
         return record
 
@@ -193,8 +194,8 @@ class Store:
                 eviction.account(self.local, added, self.max_size)
         except OSError as error:
             self.local.warn_unwritable(error)
-        if share and self._remote is not None:
-            self._remote.write(name, data)
+        if share and self.remote is not None:
+            self.remote.write(name, data)
 
 
 _RELEVANT = ("dir", "max_size", "group_shared", "mounts", "remote", "remote_read_only", "remote_timeout")

@@ -1,0 +1,201 @@
+"""What the command line does to a store: list, verify, prune, export, import and check the remote."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+from cachetune import notices
+from cachetune.errors import CachetuneError
+from cachetune.records import Binary, Incidents, Miss, Tuning
+from cachetune.store import bundle, entries, eviction, files
+from cachetune.store.bundle import BundleError
+from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
+from cachetune.store.folder import BLOCK, Folder, blocks
+from cachetune.store.layered import Layer, Store, load
+from cachetune.store.transfer import Transferred, export_bundle, import_bundle, matches
+
+__all__ = [
+    "BundleError",
+    "Listed",
+    "Problem",
+    "Pruned",
+    "RemoteStatus",
+    "Transferred",
+    "Verified",
+    "export_bundle",
+    "import_bundle",
+    "latest_misses",
+    "list_entries",
+    "prune",
+    "remote_status",
+    "size",
+    "verify",
+]
+
+_KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)
+
+
+@dataclasses.dataclass(frozen=True)
+class Listed:
+    record: Tuning | Binary | Incidents
+    location: str
+    """The folder or bundle that holds it."""
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    location: str
+    name: str
+    """The entry's path within `location`. Empty where the whole of it cannot be read."""
+    reason: str
+    removed: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Verified:
+    intact: int
+    newer: int
+    """Entries of a later release, which are neither judged nor removed."""
+    problems: tuple[Problem, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Pruned:
+    entries: int
+    size: int
+    """Bytes freed, in whole blocks."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RemoteStatus:
+    url: str
+    """Without its secrets."""
+    read_only: bool
+    problem: str | None
+    """None where a read was answered."""
+
+
+def _names(layer: Layer, kinds: Collection[str]) -> Iterator[str]:
+    return (name for kind in kinds for name in sorted(layer.names(kind)))
+
+
+def _sized(name: str, data: bytes) -> tuple[Any, int]:
+    return entries.decode(name, data), len(data)
+
+
+def list_entries(store: Store, kernels: Collection[str] = ()) -> Iterator[Listed]:
+    """Winners, binaries and incidents of the local store and the mounts, each once. This is not a use.
+
+    `kernels` are shell patterns, here and below.
+    """
+    seen = set()
+    for layer in [store.local, *store.mounts]:
+        for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS)):
+            if name not in seen and (found := load(layer, name, _sized)) and matches(found[0].key, kernels):
+                seen.add(name)
+                yield Listed(found[0], layer.label, found[1])
+
+
+def latest_misses(store: Store, kernels: Collection[str] = ()) -> list[Miss]:
+    """Each kernel's latest miss, newest first."""
+    found = filter(None, (load(store.local, name) for name in store.local.names(MISSES)))
+    return sorted((miss for miss in found if matches(miss.key, kernels)), key=lambda miss: -miss.created)
+
+
+def _blocks(folder: Folder, name: str) -> int:
+    with contextlib.suppress(OSError):
+        return blocks(os.lstat(folder.path(name)).st_size)
+    return 0
+
+
+def size(store: Store) -> int:
+    """The local store's bytes, as its cap counts them."""
+    return BLOCK * sum(_blocks(store.local, name) for name in _names(store.local, eviction.CAPPED))
+
+
+def _why_unusable(store: Store, layer: Layer) -> str | None:
+    try:
+        if isinstance(layer, Folder):
+            os.listdir(layer.root)
+        else:
+            bundle.Reader(Path(layer.label)).close()
+    except OSError as error:
+        unused = layer is store.local and isinstance(error, FileNotFoundError)
+        return None if unused else files.reason(error)
+    return None
+
+
+def verify(store: Store, *, repair: bool = False) -> Verified:
+    """Check every entry of the local store and the mounts. `repair` removes the damaged local ones."""
+    intact = newer = 0
+    problems = []
+    for layer in [store.local, *store.mounts]:
+        if reason := _why_unusable(store, layer):
+            problems.append(Problem(layer.label, "", reason))
+            continue
+        for name in _names(layer, _KINDS):
+            try:
+                if (data := layer.read(name)) is not None:
+                    entries.decode(name, data)
+                    intact += 1
+            except entries.NewerFormat:
+                newer += 1
+            except (OSError, entries.Damaged) as error:
+                removed = repair and layer is store.local and store.local.remove(name)
+                problems.append(Problem(layer.label, name, files.reason(error), removed))
+    return Verified(intact, newer, tuple(problems))
+
+
+def _doomed(folder: Folder, name: str, kernels: Collection[str], older_than: float | None) -> bool:
+    if older_than is not None:
+        dated = name.replace(STAGES, BINARIES)  # Stages are as old as their binary's last use.
+        with contextlib.suppress(OSError):
+            if time.time() - os.lstat(folder.path(dated)).st_mtime < older_than:
+                return False
+    if not kernels:
+        return True
+    key = load(folder, name, entries.decode_key)
+    return key is not None and matches(key, kernels)
+
+
+def prune(
+    store: Store,
+    *,
+    max_size: int | None = None,
+    older_than: float | None = None,
+    kernels: Collection[str] = (),
+) -> Pruned:
+    """Remove local entries, and what killed processes left. Raises `CachetuneError` where it cannot write.
+
+    First go the entries that fit both `kernels` and `older_than` (seconds since their last use), if either
+    is given. Then the least recently used go until the store fits `max_size`, by default its cap.
+    """
+    folder, removed = store.local, []
+    if not os.path.lexists(folder.root):
+        return Pruned(0, 0)
+    try:
+        folder.add_usage(0)  # Raises in a store that is read-only.
+        if kernels or older_than is not None:
+            for name in _names(folder, _KINDS):
+                taken = _blocks(folder, name)
+                if _doomed(folder, name, kernels, older_than) and folder.remove(name):
+                    removed.append(taken)
+        removed += eviction.trim(folder, store.max_size if max_size is None else max_size)
+    except OSError as error:
+        raise CachetuneError(
+            notices.printable(f"cannot prune {folder.label}: {files.reason(error)}")
+        ) from None
+    return Pruned(len(removed), BLOCK * sum(removed))
+
+
+def remote_status(store: Store) -> RemoteStatus | None:
+    """None where no remote is set. Costs one read."""
+    remote = store.remote
+    return None if remote is None else RemoteStatus(remote.label, remote.read_only, remote.probe())

@@ -1,0 +1,173 @@
+"""A shared store behind a URL. Every request has a deadline, and a failure ends its use in this process."""
+
+from __future__ import annotations
+
+import os
+import queue
+import re
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from cachetune import notices
+from cachetune.store import entries
+from cachetune.store.locks import Lease
+
+REDIS_SCHEMES = ("redis", "rediss", "unix", "valkey", "valkeys")
+_READ, _WRITE, _LEASE = "read", "write", "lease"
+
+
+class Client(Protocol):
+    """Making one imports its library and sends nothing. Its methods may raise anything, or hang."""
+
+    def get(self, name: str) -> bytes | None: ...
+    def put(self, name: str, data: bytes) -> None: ...
+    def lease(self, name: str) -> Lease | None: ...
+
+
+def _scheme(url: str) -> str:
+    match = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)(://|::)", url)
+    return match[1].lower() if match else ""
+
+
+def redact(url: str) -> str:
+    """The URL without user, password, query and fragment, even where these were not escaped."""
+    if not (scheme := _scheme(url)):
+        return "(not a URL)"
+    credentials, _, rest = url.partition("://")[2].rpartition("@")
+    if "?" in credentials or "#" in credentials:  # The @ may be inside a secret in the query.
+        return f"{scheme}://..."
+    return notices.printable(f"{scheme}://{re.split('[?#;]', rest)[0]}")
+
+
+class _Problem(Exception):
+    """Has a message that is free of secrets, which a library's may not be."""
+
+
+class _NoAnswer(_Problem):
+    pass
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, _Problem):
+        return str(error)
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno)
+    return type(error).__name__
+
+
+def _make_client(url: str, timeout: float) -> Client:
+    if not (scheme := _scheme(url)):
+        raise _Problem("it needs a scheme, such as redis:// or s3://")
+    try:
+        if scheme in REDIS_SCHEMES:
+            from cachetune.store.redis_client import RedisClient
+
+            return RedisClient(url, timeout)
+        from cachetune.store.fsspec_client import FsspecClient
+
+        return FsspecClient(url, scheme)
+    except ImportError:
+        needed = (
+            "cachetune[redis]" if scheme in REDIS_SCHEMES else f"cachetune[fsspec] and its {scheme} driver"
+        )
+        raise _Problem(f"it needs {needed}") from None
+    except ValueError:
+        raise _Problem("its scheme is unknown or its URL is malformed") from None
+
+
+def _within(seconds: float, request: Callable[[], Any]) -> Any:
+    """Libraries' own timeouts leave out name look-ups, retries and answers that trickle in."""
+    outcomes: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
+
+    def work() -> None:
+        try:
+            outcomes.put((request(), None))
+        except Exception as error:
+            outcomes.put((None, error))
+
+    threading.Thread(target=work, name="cachetune-remote", daemon=True).start()
+    try:
+        answer, error = outcomes.get(timeout=min(seconds, threading.TIMEOUT_MAX))
+    except queue.Empty:
+        raise _NoAnswer(f"no answer in {seconds:g} s") from None
+    if error is not None:
+        raise error
+    return answer
+
+
+class Remote:
+    """No method raises."""
+
+    def __init__(self, url: str, timeout: float, read_only: bool) -> None:
+        self.label = redact(url)
+        self.read_only = read_only
+        self._url, self._timeout = url, timeout
+        self._abilities = {_READ} if read_only else {_READ, _WRITE, _LEASE}
+        self._clients: dict[int, Client] = {}  # By process: connections do not survive a fork.
+        self._newer: set[str] = set()
+
+    @property
+    def writable(self) -> bool:
+        return _WRITE in self._abilities
+
+    def _client(self) -> Client:
+        pid = os.getpid()
+        return self._clients.get(pid) or self._clients.setdefault(pid, _make_client(self._url, self._timeout))
+
+    def _ask(self, ability: str, request: Callable[[Client], Any]) -> Any:
+        """The answer, or None where there is none."""
+        if ability not in self._abilities:
+            return None
+        try:
+            client = self._client()
+            return _within(self._timeout, lambda: request(client))
+        except Exception as error:
+            # One that only refuses writes or leases, as with read-only credentials, is still worth reading.
+            gone = ability == _READ or isinstance(error, _NoAnswer)
+            self._abilities = set() if gone else self._abilities - {ability}
+            message = f"a {ability} failed on the remote {self.label} ({_describe(error)})"
+            notices.once(
+                ("remote", self._url), f"{message}; going on without {'it' if gone else ability + 's'}"
+            )
+            return None
+
+    def read(self, name: str) -> bytes | None:
+        data = self._ask(_READ, lambda client: client.get(f"{entries.LAYOUT}/{name}"))
+        if data is not None and entries.is_newer(data):
+            self._newer.add(name)
+        return data
+
+    def write(self, name: str, data: bytes) -> None:
+        if name not in self._newer:
+            self._ask(_WRITE, lambda client: client.put(f"{entries.LAYOUT}/{name}", data))
+
+    def lease(self, digest: str) -> Lease | None:
+        """None where this remote offers no leases."""
+        lease = self._ask(_LEASE, lambda client: client.lease(f"{entries.LAYOUT}/leases/{digest}"))
+        return None if lease is None else _BoundedLease(self, lease)
+
+    def probe(self) -> str | None:
+        """Try one read, and return what went wrong, if anything did."""
+        try:
+            client = self._client()
+            _within(self._timeout, lambda: client.get(f"{entries.LAYOUT}/probe"))
+        except Exception as error:
+            return _describe(error)
+        return None
+
+
+class _BoundedLease:
+    """Counts as taken where the remote fails, so that work goes on."""
+
+    def __init__(self, remote: Remote, lease: Lease) -> None:
+        self._remote, self._lease = remote, lease
+
+    def take(self) -> bool:
+        return self._remote._ask(_LEASE, lambda _: self._lease.take()) is not False
+
+    def renew(self) -> None:
+        self._remote._ask(_LEASE, lambda _: self._lease.renew())
+
+    def release(self) -> None:
+        self._remote._ask(_LEASE, lambda _: self._lease.release())

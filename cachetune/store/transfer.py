@@ -1,0 +1,156 @@
+"""Export of the local store to a bundle, and import from one."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import fnmatch
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from cachetune import notices
+from cachetune.keys import Key
+from cachetune.records import Tuning
+from cachetune.store import bundle, entries, eviction, files
+from cachetune.store.bundle import BundleError
+from cachetune.store.entries import BINARIES, STAGES, TUNINGS
+from cachetune.store.folder import Folder
+from cachetune.store.layered import Store, load
+
+
+@dataclasses.dataclass(frozen=True)
+class Transferred:
+    """How many entries were written. `unchanged` counts those that an import found in the store already."""
+
+    tunings: int = 0
+    binaries: int = 0
+    stages: int = 0
+    unchanged: int = 0
+
+
+def matches(key: Key, kernels: Collection[str]) -> bool:
+    """Whether the key's kernel fits one of these shell patterns. With none, all do."""
+    return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
+
+
+def _select(
+    folder: Folder, kernels: Collection[str], targets: Collection[str], winners_only: bool
+) -> list[str]:
+    """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
+    binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
+    for name in folder.names(BINARIES):
+        if (binary := load(folder, name)) and matches(binary.key, kernels):
+            parts = binary.key.parts
+            fits = not targets or parts.get("target") in targets
+            binaries[binary.key.digest] = (parts.get("source", ""), binary.config, fits)
+    names: list[str] = []
+    winning_configs: set[tuple[str, str]] = set()
+    winning_digests: set[str | None] = set()
+    for name in folder.names(TUNINGS):
+        if not (tuning := load(folder, name)) or not matches(tuning.key, kernels):
+            continue
+        # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
+        fitting = [binaries[trial.binary][2] for trial in tuning.trials if trial.binary in binaries]
+        if any(fitting) or not fitting:
+            names.append(name)
+            winners = {tuning.winner, *tuning.decisions.values()}
+            winning_configs.update((tuning.key.parts.get("source", ""), config) for config in winners)
+            winning_digests.update(trial.binary for trial in tuning.trials if trial.config in winners)
+    for digest, (source, config, fits) in binaries.items():
+        if fits and not winners_only:
+            names += [entries.digest_name(BINARIES, digest), entries.digest_name(STAGES, digest)]
+        elif fits and ((source, config) in winning_configs or digest in winning_digests):
+            names.append(entries.digest_name(BINARIES, digest))
+    return sorted(names)
+
+
+def export_bundle(
+    store: Store,
+    path: str | os.PathLike[str],
+    *,
+    kernels: Collection[str] = (),
+    targets: Collection[str] = (),
+    winners_only: bool = False,
+) -> Transferred:
+    """Write the local store's intact entries to a bundle, which appears whole or not at all.
+
+    `kernels` are shell patterns and `targets` names such as `sm_90`. `winners_only` leaves out all
+    stages and the binaries of configs that never won. Raises `BundleError`.
+    """
+    counts: collections.Counter[str] = collections.Counter()
+
+    def contents() -> Iterator[tuple[str, str, bytes]]:
+        for name in _select(store.local, kernels, targets, winners_only):
+            if found := load(
+                store.local, name, lambda name, data: (entries.decode_key(name, data).kernel, data)
+            ):
+                counts[entries.kind_of(name)] += 1
+                yield name, *found
+
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise OSError("it is not a regular file")
+        with files.replacing(os.fspath(path), sync=True) as file:
+            bundle.write(file, contents())
+    except OSError as error:
+        raise BundleError(notices.printable(f"cannot write {path}: {files.reason(error)}")) from None
+    return Transferred(**counts)
+
+
+def _merge(ours: Tuning, theirs: Tuning) -> Tuning:
+    """The settled or else the later one, with the trials and decisions that only the other has."""
+    other, best = sorted((theirs, ours), key=lambda tuning: (not tuning.provisional, tuning.created))
+    if other.provisional and not best.provisional:
+        return best
+    known = {trial.config for trial in best.trials}
+    trials = (*best.trials, *(trial for trial in other.trials if trial.config not in known))
+    return dataclasses.replace(best, trials=trials, decisions={**other.decisions, **best.decisions})
+
+
+def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
+    """Whether the store changed."""
+    record = entries.decode(name, data)
+    try:
+        stored = folder.read(name)
+        ours = None if stored is None else entries.decode(name, stored)
+    except entries.NewerFormat:
+        return False
+    except (OSError, entries.Damaged):
+        ours = None
+    if ours is not None:
+        if not isinstance(ours, Tuning) or (record := _merge(ours, record)) == ours:
+            folder.touch(name)
+            return False
+        data = entries.encode(record)
+    folder.write(name, data, record.key.kernel)
+    return True
+
+
+def _check(reader: bundle.Reader, cap: int) -> None:
+    if reader.size > cap:
+        raise ValueError(f"it holds {reader.size} bytes, and max_size is {cap}")
+    for name in reader.kernels:
+        try:
+            entries.decode(name, reader.read(name))
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{name}: {files.reason(error)}") from None
+
+
+def import_bundle(store: Store, path: str | os.PathLike[str]) -> Transferred:
+    """Merge a bundle into the local store. A bad one raises `BundleError` before anything is written."""
+    counts: collections.Counter[str] = collections.Counter()
+    failure = f"refusing {path}"
+    try:
+        with contextlib.closing(bundle.Reader(Path(path))) as reader:
+            _check(reader, store.max_size)
+            failure = f"the import of {path} into {store.local.label} stopped midway"
+            for name in sorted(reader.kernels):  # Binaries come before the winners that need them.
+                changed = _import_entry(store.local, name, reader.read(name))
+                counts[entries.kind_of(name) if changed else "unchanged"] += 1
+            if counts.keys() - {"unchanged"}:
+                eviction.trim(store.local, store.max_size)
+    except (OSError, ValueError) as error:
+        raise BundleError(notices.printable(f"{failure}: {files.reason(error)}")) from None
+    return Transferred(**counts)
