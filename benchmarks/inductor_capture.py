@@ -107,11 +107,12 @@ def _model(region: str, device: str) -> tuple[nn.Module, torch.Tensor]:
 
     children, channels, side = RESNET_REGIONS[region]
     resnet = torchvision.models.resnet50()
-    model = nn.Sequential(*(getattr(resnet, child) for child in children)).to(device)
+    model = nn.Sequential(*(getattr(resnet, child) for child in children))
     images = torch.randn(RESNET_BATCH, channels, side, side, device=device)
-    if channels > 3:  # inside the network, activations are in bf16, channels-last, and need gradients
-        images = images.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
-    return model, images
+    images = images.contiguous(memory_format=torch.channels_last)
+    if channels > 3:  # inside the network, activations are in bf16 and need gradients
+        images = images.bfloat16().requires_grad_()
+    return model.to(device, memory_format=torch.channels_last), images
 
 
 def capture(region: str, device: str = "cuda") -> list[Kernel]:
@@ -126,7 +127,8 @@ def capture(region: str, device: str = "cuda") -> list[Kernel]:
         return kernels[-1]
 
     model, inputs = _model(region, device)
-    with mock.patch.object(AsyncCompile, "triton", record), config.patch(compile_threads=1):
+    uncached = config.patch(compile_threads=1, fx_graph_cache=False, autotune_local_cache=False)
+    with mock.patch.object(AsyncCompile, "triton", record), uncached:
         with torch.autocast(device, torch.bfloat16):
             output = torch.compile(model, dynamic=False)(inputs)
         output.backward(torch.ones_like(output))

@@ -57,10 +57,19 @@ def _step_bytes(gemm: Gemm, tile: GemmTile) -> int:
     return (tile.m + tile.n) * tile.k * gemm.element_bytes
 
 
+def _is_hopper_class(device: DeviceFacts) -> bool:
+    return isinstance(device.target.arch, int) and 90 <= device.target.arch < 120
+
+
+def _multiplies_from_shared(tile: GemmTile, device: DeviceFacts) -> bool:
+    """Whether groups of four warps multiply straight from shared memory, without a stop in registers."""
+    return _is_hopper_class(device) and tile.warps >= 4 and tile.m >= 64
+
+
 def shared_memory(gemm: Gemm, tile: GemmTile, device: DeviceFacts) -> int:
-    """Bytes for the operands' buffers. Before Hopper, and on AMD, the last stage is in registers."""
-    in_registers = not (isinstance(device.target.arch, int) and 90 <= device.target.arch < 120)
-    return _step_bytes(gemm, tile) * max(tile.stages - in_registers, 1)
+    """Bytes for the operands' buffers: one for each stage of the pipeline that is not in registers."""
+    buffers = tile.stages if _multiplies_from_shared(tile, device) else tile.stages - 1
+    return _step_bytes(gemm, tile) * max(buffers, 1)
 
 
 def viable(gemm: Gemm, tiles: Sequence[GemmTile], device: DeviceFacts) -> list[GemmTile]:
@@ -98,12 +107,11 @@ def _step_cycles(gemm: Gemm, tile: GemmTile, device: DeviceFacts, resident: int)
     rate = device.tensor_flops * 2 / gemm.element_bytes
     if gemm.element_bytes > 4 or (gemm.element_bytes == 4 and arch in (70, 72, 75)):
         rate = device.fp32_flops * 4 / gemm.element_bytes
-    has_warp_groups = isinstance(arch, int) and 90 <= arch < 120
-    if has_warp_groups and tile.warps >= 4 and tile.m >= 64:
+    if _multiplies_from_shared(tile, device):
         reads = tile.m * tile.n / 64 + tile.m * max(16 * tile.warps / tile.m, 1)
     else:  # each warp reads the operands of its own part of the tile
         reads = 2 * math.sqrt(tile.m * tile.n * tile.warps)
-        rate *= 0.6 if has_warp_groups else 1
+        rate *= 0.6 if _is_hopper_class(device) else 1
     rate *= min(resident * tile.warps / _SCHEDULERS, 1)
     arithmetic = 2 * tile.m * tile.n * tile.k / (rate / device.sm_count / device.clock)
     feeding = (reads * tile.k * gemm.element_bytes + _step_bytes(gemm, tile)) / _SHARED_BYTES_PER_CYCLE

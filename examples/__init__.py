@@ -1,0 +1,1 @@
+"""Programs that use cachetune. Run them from the repository's root, as `python -m examples.demo`."""
