@@ -39,18 +39,20 @@ def _items(folder: Folder) -> list[_Item]:
 
 def evict(folder: Folder, cap: int, refill: float = REFILL) -> list[int]:
     """Count the store again and, if it is over `cap` bytes, cut it. Returns each removed entry's blocks."""
-    folder.set_usage(0)  # Writes during the scan count on from here.
+    before = folder.add_usage(0) or 0
     items = _items(folder)
     total = sum(sum(item.sizes.values()) for item in items)
     removed = []
     if total * BLOCK > cap:
+        # Winners cost a search each, so none goes while they fit by themselves.
+        winners_fit = BLOCK * sum(sum(item.sizes.values()) for item in items if item.is_winner) <= cap
         for item in items:
-            # Winners cost a search each, so they do not go merely to make spare room while binaries did.
-            if total * BLOCK <= (cap if item.is_winner and not items[0].is_winner else cap * refill):
+            if total * BLOCK <= cap * refill or (item.is_winner and winners_fit):
                 break
             removed += [size for name, size in item.sizes.items() if folder.remove(name)]
             total -= sum(item.sizes.values())  # What cannot be removed is not ours to count.
-    folder.set_usage(total + (folder.add_usage(0) or 0))
+    written_meanwhile = max(0, (folder.add_usage(0) or 0) - before)
+    folder.set_usage(total + written_meanwhile)
     return removed
 
 
@@ -58,11 +60,15 @@ def sweep(folder: Folder) -> None:
     """Remove old temporary and lock files, markers of binaries that are gone, and empty folders."""
     old = time.time() - LITTER_SECONDS
     for name in [*files.walk(folder.root, SCRATCH), *files.walk(folder.root, LOCKS)]:
-        with contextlib.suppress(OSError):
-            if os.lstat(folder.path(name)).st_mtime < old:
-                files.remove(folder.path(name))
+        base = os.path.basename(name)
+        if base.startswith(files.TEMPORARY_PREFIX) or entries.is_digest(base):
+            with contextlib.suppress(OSError):
+                if os.lstat(folder.path(name)).st_mtime < old:
+                    files.remove(folder.path(name))
     for marker in files.walk(folder.root, BY_KERNEL):
-        if not os.path.exists(folder.path(entries.digest_name(entries.BINARIES, os.path.basename(marker)))):
+        digest = os.path.basename(marker)
+        binary = folder.path(entries.digest_name(entries.BINARIES, digest))
+        if entries.is_digest(digest) and not os.path.exists(binary):
             files.remove(folder.path(marker))
     for top in (entries.TUNINGS, BY_KERNEL):
         for parent, children, _ in os.walk(folder.path(top), topdown=False):

@@ -9,6 +9,8 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+TEMPORARY_PREFIX = ".cachetune-"
+
 
 def reason(error: BaseException) -> str:
     """An error's cause in a few words."""
@@ -67,7 +69,7 @@ def replacing(
     path: str, *, mode: int | None = None, scratch: str | None = None, sync: bool = False
 ) -> Iterator[BinaryIO]:
     """Write a file that takes the place of `path` whole or not at all. It starts in the folder `scratch`."""
-    temporary = os.path.join(scratch or os.path.dirname(path), f".cachetune-{os.urandom(8).hex()}.tmp")
+    temporary = os.path.join(scratch or os.path.dirname(path), f"{TEMPORARY_PREFIX}{os.urandom(8).hex()}.tmp")
     try:
         with open(create(temporary, os.O_WRONLY, mode), "wb") as file:
             yield file

@@ -175,9 +175,11 @@ class Store:
 
     def _get(self, name: str) -> Any:
         record = self._get_here(name)
-        if record is None and self.remote is not None and (record := load(self.remote, name)) is not None:
-            self._put(record)
-        return record
+        if record is not None or self.remote is None:
+            return record
+        if (fetched := load(self.remote, name)) is not None:
+            self._put(fetched)
+        return fetched
 
     def _put(self, record: entries.Record, share: bool = False) -> None:
         name, kernel = entries.name_of(record), record.key.kernel

@@ -198,7 +198,7 @@ class Lock:
 def _warn_no_turns(error: OSError) -> None:
     notices.once(
         "device-turn",
-        f"cannot create a lock in {DEVICE_FOLDER} ({files.reason(error)}); processes may time on one GPU at once",
+        f"cannot lock in {DEVICE_FOLDER} ({files.reason(error)}); processes may time on one GPU at once",
     )
 
 

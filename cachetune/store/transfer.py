@@ -87,7 +87,7 @@ def export_bundle(
                 store.local, name, lambda name, data: (entries.decode_key(name, data).kernel, data)
             ):
                 counts[entries.kind_of(name)] += 1
-                yield name, *found
+                yield name, found[0], found[1]
 
     try:
         if os.path.exists(path) and not os.path.isfile(path):

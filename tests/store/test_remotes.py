@@ -1,0 +1,229 @@
+import os
+import signal
+import sys
+
+import pytest
+
+from cachetune.store import entries, manage
+from cachetune.store.remote import redact
+from tests.store import servers
+from tests.store.samples import STAGES, as_newer, binary, binary_key, fill, make_store, tuning, winner_key
+from tests.store.servers import SECRET
+from tests.store.test_locks import is_free
+
+TUNING = entries.name_of(tuning())
+
+
+@pytest.fixture
+def valkey(tmp_path):
+    pytest.importorskip("redis")
+    with servers.valkey(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture
+def admin(valkey):
+    with pytest.importorskip("redis").Redis.from_url(valkey[1]) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    s3fs = pytest.importorskip("s3fs")
+    folder = tmp_path_factory.mktemp("s3")
+    with servers.seaweedfs(folder) as (process, endpoint), pytest.MonkeyPatch.context() as patch:
+        for name in [
+            name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
+        ]:
+            patch.delenv(name)
+        variables = {
+            "ENDPOINT_URL": endpoint,
+            "ACCESS_KEY_ID": servers.ACCESS_KEY,
+            "SECRET_ACCESS_KEY": SECRET,
+            "DEFAULT_REGION": "us-east-1",
+            "EC2_METADATA_DISABLED": "true",
+            "CONFIG_FILE": os.devnull,
+            "SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        for name, value in variables.items():
+            patch.setenv(f"AWS_{name}", value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        filesystem = s3fs.S3FileSystem(endpoint_url=endpoint)
+        filesystem.mkdir("cache")
+        filesystem.pipe_file("cache/first-volume", b"x")
+        yield process, "s3://cache"
+        s3fs.S3FileSystem.clear_instance_cache()
+
+
+@pytest.fixture(params=["valkey", "s3"])
+def server(request, tmp_path):
+    process, url = request.getfixturevalue(request.param)
+    return process, f"{url}/{tmp_path.name}" if request.param == "s3" else url
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return lambda name, url, **more: make_store(tmp_path / name, remote=url, **{"remote_timeout": 30, **more})
+
+
+def test_a_remote_hit_fills_the_local_store(server, machine, tmp_path, said):
+    fill(machine("a", server[1]))
+    for store in (machine("b", server[1]), make_store(tmp_path / "b")):
+        assert store.get_tuning(winner_key()) == tuning() and store.get_binary(binary_key()) == binary()
+        assert store.get_stages(binary_key().digest) == STAGES and store.get_tuning(winner_key(5)) is None
+    assert manage.remote_status(machine("b", server[1])).problem is None and said == []
+
+
+def test_fresh_prefers_the_remote(server, machine):
+    ours = fill(machine("a", server[1]))
+    machine("b", server[1]).put_tuning(theirs := tuning(winner="BLOCK=128", created=1.0))
+    assert ours.get_tuning(winner_key()) == tuning()
+    assert ours.get_tuning(winner_key(), fresh=True) == ours.get_tuning(winner_key()) == theirs
+
+
+def test_read_only_use_writes_nothing_and_keeps_later_local_results(server, machine):
+    writer, reader = fill(machine("a", server[1])), machine("b", server[1], remote_read_only=True)
+    reader.put_tuning(later := tuning(created=2000.0))
+    assert reader.get_binary(binary_key()) and reader.get_tuning(winner_key(), fresh=True) == later
+    assert writer.get_tuning(winner_key(), fresh=True) == tuning()
+
+
+def test_damage_on_the_remote_is_repaired_and_newer_entries_stay(server, machine, said):
+    other, store = machine("a", server[1]).remote, machine("b", server[1])
+    other.write(entries.name_of(binary()), b"junk")
+    other.write(TUNING, as_newer(tuning()))
+    assert store.get_binary(binary_key()) is store.get_tuning(winner_key()) is None
+    assert machine("c", server[1]).get_binary(binary_key()) is None and len(said) == 2
+    fill(store)
+    assert machine("c", server[1]).get_binary(binary_key()) == binary()
+    assert other.read(TUNING) == as_newer(tuning())
+
+
+def test_a_silent_remote_costs_one_wait_and_one_warning(server, machine, said, monkeypatch):
+    process, url = server
+    store = machine("a", url, remote_timeout=0.3)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert store.get_tuning(winner_key()) is None
+        monkeypatch.setattr(store.remote, "_client", lambda: pytest.fail("asked again"))
+        with store.lock(winner_key(), wait=5) as held:
+            assert held and fill(store).get_tuning(winner_key(), fresh=True) == tuning()
+    finally:
+        process.send_signal(signal.SIGCONT)
+    assert len(said) == 1 and "no answer in 0.3 s" in said[0] and SECRET not in said[0]
+
+
+def test_a_forked_child_can_use_the_remote(server, spawn, tmp_path, machine):
+    code = """
+store = fill(make_store(sys.argv[1], remote=sys.argv[2], remote_timeout=30))
+if os.fork() == 0:
+    store.put_tuning(tuning(5))
+    os._exit(0)
+os.wait()
+"""
+    assert spawn(code, tmp_path / "a", server[1]).wait() == 0
+    assert machine("b", server[1]).get_tuning(winner_key(5)) == tuning(5)
+
+
+def test_a_dead_remote_and_a_wrong_password_are_told_without_secrets(valkey, machine, said):
+    process, url = valkey
+    wrong = fill(machine("a", url.replace(SECRET, SECRET + "x")))
+    assert manage.remote_status(wrong).problem == "AuthenticationError"
+    process.kill()
+    process.wait()
+    dead = machine("b", url)
+    assert is_free(dead) and fill(dead).get_tuning(winner_key(), fresh=True) == tuning()
+    assert len(said) == 2 and SECRET not in f"{said} {manage.remote_status(dead)}"
+
+
+def test_a_remote_that_refuses_writes_is_still_read(valkey, admin, machine, said):
+    fill(machine("a", valkey[1]))
+    admin.execute_command("ACL", "SETUSER", "default", "-set")
+    store = machine("b", valkey[1])
+    store.put_tuning(tuning(5))
+    assert store.get_tuning(winner_key()) == tuning() and len(said) == 1
+
+
+def test_requests_to_redis(valkey, admin, machine):
+    store = machine("a", valkey[1])
+    store.get_tuning(winner_key())
+    fill(store).get_tuning(winner_key())
+    machine("b", valkey[1]).get_binary(binary_key())
+    counts = admin.info("commandstats")
+    assert (counts["cmdstat_get"]["calls"], counts["cmdstat_set"]["calls"]) == (2, 3)
+
+
+def test_requests_to_s3(s3, machine, monkeypatch):
+    system = pytest.importorskip("s3fs").S3FileSystem
+    calls, call = [], system._call_s3
+    monkeypatch.setattr(
+        system, "_call_s3", lambda self, name, *a, **k: calls.append(name) or call(self, name, *a, **k)
+    )
+    store = machine("a", "s3://cache/counted")
+    store.get_tuning(winner_key())
+    fill(store).get_tuning(winner_key())
+    machine("b", "s3://cache/counted").get_binary(binary_key())
+    assert calls == ["get_object", "put_object", "put_object", "put_object", "get_object"]
+
+
+@pytest.fixture
+def start_holder(valkey, spawn, tmp_path):
+    code = """
+from cachetune.store import locks
+locks.HEARTBEAT_SECONDS, locks.SILENCE_SECONDS = 0.05, float(sys.argv[3])
+with make_store(sys.argv[1], remote=sys.argv[2]).lock(winner_key(), wait=5) as held:
+    print(held, flush=True)
+    sys.stdin.readline()
+"""
+
+    def start(silence):
+        holder = spawn(code, tmp_path / "holder", valkey[1], silence)
+        assert holder.stdout.readline() == "True\n"
+        return holder
+
+    return start
+
+
+def test_a_lease_excludes_other_machines_until_released(valkey, admin, machine, said):
+    other = machine("b", valkey[1])
+    with machine("a", valkey[1]).lock(winner_key(), wait=0) as held:
+        assert held and not is_free(other) and not is_free(other)
+    assert is_free(other) and admin.keys() == said == []
+
+
+def test_a_killed_holder_frees_its_lease_before_it_expires(valkey, machine, start_holder):
+    start_holder(silence=3600).kill()
+    assert is_free(machine("b", valkey[1]), wait=30)
+
+
+@pytest.mark.parametrize("channels", ["allchannels", "resetchannels"])
+def test_a_lease_lasts_while_renewed_and_no_longer(valkey, admin, machine, start_holder, said, channels):
+    admin.execute_command("ACL", "SETUSER", "default", channels)
+    holder, store = start_holder(silence=1), machine("b", valkey[1])
+    assert not is_free(store, wait=1.5)
+    holder.send_signal(signal.SIGSTOP)
+    assert is_free(store, wait=30) and said == []
+
+
+def test_a_folder_can_be_a_remote(machine, tmp_path):
+    pytest.importorskip("fsspec")
+    fill(machine("a", f"file://{tmp_path}/shared"))
+    assert machine("b", f"file://{tmp_path}/shared").get_tuning(winner_key()) == tuning()
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [(SECRET, "needs a scheme"), (f"nonsense://{SECRET}@x", "unknown"), ("redis://x", "cachetune[redis]")],
+)
+def test_an_unusable_url_is_one_warning(machine, said, monkeypatch, url, cause):
+    pytest.importorskip("fsspec")
+    monkeypatch.setitem(sys.modules, "cachetune.store.redis_client", None)
+    assert fill(machine("a", url)).get_tuning(winner_key(), fresh=True) == tuning()
+    assert len(said) == 1 and cause in said[0] and SECRET not in said[0]
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "hun/ter2", "hun@ter2", "hun?ter2", "hun#ter2", "hun://ter2"])
+@pytest.mark.parametrize("url", ["redis://user:{}@host:1/0", "redis://host/0?password={}"])
+def test_secrets_are_cut_from_urls(url, secret):
+    shown = redact(url.format(secret))
+    assert shown.startswith("redis://") and "hun" not in shown and "ter2" not in shown
