@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -85,11 +86,7 @@ def _read(text: str, context: Any) -> Any:
         return parse(file.name, "ttir", context)
 
 
-def run(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
-    """Compile `job`, or stop with `None` if `has_twin` says that another job has the same TTGIR.
-
-    On NVIDIA nothing after the TTGIR reads `num_stages`, so such twins have the same binary.
-    """
+def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
     target = GPUTarget(job.target.backend, job.target.arch, job.target.warp_size)
     backend = make_backend(target)
     options = backend.parse_options(dict(job.options))
@@ -114,6 +111,28 @@ def run(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
             failure = too_much_shared(metadata["shared"], job.shared_limit)
             return Output(plain_metadata(metadata), b"", pack_stages(texts), failure)
     return Output(plain_metadata(metadata), module, pack_stages(texts))
+
+
+def _reason(error: Exception) -> str:
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    # ptxas's message also has statistics and a command line.
+    lines = [line for line in lines if not line.startswith(("ptxas info", "Repro command"))]
+    return f"{type(error).__name__}: " + "\n".join(lines[:12])[:2000]
+
+
+def run(job: Job, has_twin: Callable[[str], bool] = lambda _: False) -> tuple[Output | Failure | None, float]:
+    """Compile `job`, and say how many milliseconds that took.
+
+    It stops with `None` if `has_twin` knows another job with the same TTGIR. On NVIDIA nothing
+    after that stage reads `num_stages`, so such twins have the same binary.
+    """
+    started = time.perf_counter()
+    outcome: Output | Failure | None
+    try:
+        outcome = _compile(job, has_twin)
+    except Exception as error:
+        outcome = Failure("compile", _reason(error))
+    return outcome, (time.perf_counter() - started) * 1000
 
 
 def warm_up(target: Target) -> None:

@@ -1,0 +1,148 @@
+"""Runs a kernel in Triton's interpreter, and leaves the process able to compile afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import JITFunction
+
+from cachetune._triton.frontend import language
+from cachetune._triton.kernel import Kernel
+from cachetune.errors import CachetuneError
+
+_rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
+_NO_ARITHMETIC = ("binary_op", "ternary_op", "unary_op", "create_dot", "create_fneg", "create_rsqrt")
+
+
+class _Refusal(CachetuneError):
+    pass
+
+
+def _python_function(jit: Any) -> Callable[..., Any]:
+    """The function as the interpreter rewrites it, with its present globals and closure."""
+    original = jit.fn
+    cells = zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)
+    scope = {**original.__globals__, **{name: cell.cell_contents for name, cell in cells}, "_language": tl}
+    if _rewritten.get(original, (None,))[0] != jit.src:
+        # The rewriter adds its own names to the function's globals, so it gets a copy of them.
+        copy = types.FunctionType(original.__code__, dict(scope), closure=original.__closure__)
+        rewriter = interpreter.FunctionRewriter(copy)
+        rewriter._prepare_source = lambda lines: jit.src
+        _rewritten[original] = (jit.src, rewriter.rewrite_ast().__code__)
+    scope = {**vars(interpreter), **scope, "interpreter_semantic": interpreter.interpreter_semantic}
+    function = types.FunctionType(_rewritten[original][1], scope, argdefs=original.__defaults__)
+    function.__annotations__ = original.__annotations__
+    return function
+
+
+def _to_bfloat16(data: Any) -> Any:
+    """Rounds to nearest even, as a GPU does. The interpreter truncates."""
+    bits = data.astype(np.float32).view(np.uint32).astype(np.uint64)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return np.where(np.isnan(data.astype(np.float32)), 0x7FC0, rounded).astype(np.uint16)
+
+
+def _is_bfloat16(handle: Any) -> bool:
+    return isinstance(handle, interpreter.TensorHandle) and handle.dtype.scalar == tl.bfloat16
+
+
+def _refusing(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        if any(_is_bfloat16(getattr(arg, "handle", arg)) for arg in args) or tl.bfloat16 in (
+            getattr(arg, "element_ty", None) for arg in (getattr(item, "dtype", None) for item in args)
+        ):
+            raise _Refusal(
+                "Triton's interpreter gets bfloat16 arithmetic wrong; convert with .to(tl.float32) after "
+                "loading, or run on a GPU"
+            )
+        return operation(*args, **kwargs)
+
+    return checked
+
+
+def _mend(patch: Callable[[Any, str, Any], None]) -> None:
+    """Correct, or refuse, what the interpreter would get wrong without an error."""
+    builder, cast = interpreter.InterpreterBuilder, interpreter.InterpreterBuilder.cast_impl
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def cast_impl(self: Any, source: Any, kind: Any) -> Any:
+        if _is_bfloat16(source):
+            source = interpreter.TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+        if kind.scalar == tl.bfloat16:
+            return interpreter.TensorHandle(_to_bfloat16(source.data), tl.bfloat16)
+        return cast(self, source, kind)
+
+    def patch_lang_tensor(tensor: Any, *rest: Any) -> None:
+        patch_tensor(tensor, *rest)
+        # NumPy 2.4 no longer turns an array of one element into an int.
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    patch(builder, "cast_impl", cast_impl)
+    patch(builder, "get_bf16", lambda self, value: cast_impl(self, self.get_fp32(value), tl.bfloat16))
+    patch(interpreter, "_patch_lang_tensor", patch_lang_tensor)
+    for name in (*_NO_ARITHMETIC, "create_atomic_rmw"):
+        if hasattr(builder, name):
+            patch(builder, name, _refusing(getattr(builder, name)))
+    for operations in (interpreter.ReduceOps, interpreter.ScanOps):
+        patch(operations, "apply", _refusing(operations.apply))
+
+
+def _route_calls(patch: Callable[[Any, str, Any], None]) -> None:
+    """Make jitted functions, which outside the interpreter cannot be called, run in it."""
+    functions: dict[int, Callable[..., Any]] = {}
+
+    def call(jit: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if id(jit) not in functions:
+            functions[id(jit)] = _python_function(jit)
+        return functions[id(jit)](*args, **kwargs)
+
+    patch(JITFunction, "__call__", call)
+    patch(JITFunction, "__get__", lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner))
+
+
+def _builtins_everywhere(function: Callable[..., Any]) -> None:
+    # The interpreter patches only those modules of the language that the kernel's globals name.
+    function.__globals__["_language_core"] = tl.core
+
+
+@contextlib.contextmanager
+def _patched() -> Iterator[None]:
+    owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction, interpreter]
+    owners += [interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
+    saved = [(owner, dict(vars(owner))) for owner in owners]
+    try:
+        _mend(setattr)
+        _route_calls(setattr)
+        yield
+    finally:
+        for owner, before in saved:
+            for name in vars(owner).keys() - before.keys():
+                if not inspect.ismodule(getattr(owner, name, None)):
+                    delattr(owner, name)
+            for name, value in before.items():
+                if vars(owner).get(name) is not value and not name.startswith("_abc"):
+                    setattr(owner, name, value)
+
+
+def interpret(kernel: Kernel, grid: tuple[int, int, int], values: Mapping[str, Any]) -> None:
+    """Run every program of the grid on the CPU. `values` has every parameter, in order."""
+    with language.lock, _patched(), np.errstate(all="ignore"):
+        function = _python_function(kernel.jit)
+        _builtins_everywhere(function)
+        try:
+            interpreter.GridExecutor(function, list(kernel.parameters), grid)(*values.values())
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            if isinstance(cause, _Refusal):
+                raise CachetuneError(f"{kernel.name}: {cause}") from None
+            raise

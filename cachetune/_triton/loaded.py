@@ -1,0 +1,95 @@
+"""A stored binary as a Triton `CompiledKernel`: what a launch returns, and Triton's way to launch it."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import json
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from triton import knobs
+from triton.compiler.compiler import AsmDict, CompiledKernel
+from triton.runtime.driver import driver
+from triton.runtime.errors import OutOfResources
+
+from cachetune._triton import hooks
+from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune.records import Binary, ConfigFailure
+
+
+@functools.cache
+def _metadata_type(fields: tuple[str, ...]) -> Any:
+    return collections.namedtuple("KernelMetadata", fields, rename=True)
+
+
+class StoredKernel(CompiledKernel):
+    """Reads its stages, and has Triton build its launcher, only when they are asked for."""
+
+    def __init__(self, variant: Variant, binary: Binary, stages: Callable[[], Mapping[str, str] | None]) -> None:
+        self.module: Any = None
+        self.function: Any = None
+        self._run: Any = None
+        self._module_pid = None
+        self._backend, self._binary, self._stages = compiler_backend(variant.target), binary, stages
+        fields = {**binary.metadata, "target": self._backend.target}
+        if "cluster_dims" in fields:
+            fields["cluster_dims"] = tuple(fields["cluster_dims"])
+        self.metadata = _metadata_type(tuple(sorted(fields)))(*(fields[name] for name in sorted(fields)))
+        self.packed_metadata = self._backend.pack_metadata(self.metadata)
+        self.src = variant.source()
+        self.hash = binary.key.digest
+        self.name = self.metadata.name
+        self.kernel = binary.code
+
+    @functools.cached_property
+    def asm(self) -> dict[str, Any]:
+        return AsmDict({**(self._stages() or {}), self._backend.binary_ext: self.kernel})
+
+    @functools.cached_property
+    def metadata_group(self) -> dict[str, str]:
+        """The stages as files, which is how Triton's load hooks expect them."""
+        self._folder = tempfile.TemporaryDirectory(prefix="cachetune-")
+        group = {}
+        for stage, content in {**self.asm, "json": json.dumps(dict(self._binary.metadata))}.items():
+            if stage.isalnum():
+                path = Path(self._folder.name, f"kernel.{stage}")
+                path.write_bytes(content if isinstance(content, bytes) else content.encode())
+                group[f"{self.name}.{stage}"] = str(path)
+        return group
+
+    def announce(self, moment: str) -> None:
+        """Call Triton's `kernel_load_start_hook` or `kernel_load_end_hook`."""
+        if hooks.is_set(hook := getattr(knobs.runtime, f"kernel_load_{moment}_hook")):
+            hook(self.module, self.function, self.name, self.metadata_group, self.hash)
+
+    @property
+    def run(self) -> Any:
+        if self.module is None:
+            self._init_handles()
+        if self._run is None:
+            self._run = driver.active.launcher_cls(self.src, self.metadata)
+        return self._run
+
+    def __del__(self) -> None:
+        """A captured graph may still name the function, so the module stays loaded."""
+
+
+def load_with_triton(kernel: Any) -> None:
+    """Have Triton's driver load a `CompiledKernel` on the current device. Raises `ConfigFailure`."""
+    try:
+        kernel._init_handles()
+    except OutOfResources as error:
+        raise ConfigFailure("resources", str(error)) from error
+
+
+def launch_with_triton(kernel: Any, grid: tuple[int, int, int], stream: int, values: Iterable[Any]) -> None:
+    """Triton's own launch call, with its hooks. `values` has every parameter, in order."""
+    run, arguments = kernel.run, tuple(values)
+    enter, leave, metadata = None, None, None
+    if hooks.launch_hooks_active():
+        enter, leave = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
+        metadata = kernel.launch_metadata(grid, stream, *arguments)
+    run(*grid, stream, kernel.function, kernel.packed_metadata, metadata, enter, leave, *arguments)

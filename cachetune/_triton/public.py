@@ -1,0 +1,46 @@
+"""Compiles through `triton.compile`, in this process.
+
+This serves where a worker would miss something: Proton's passes, stage hooks, Triton's dump and
+override switches, and releases that cachetune does not know.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import triton
+
+from cachetune import notices
+from cachetune._triton import access, frontend, stages, toolchain
+from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune.keys import Key
+from cachetune.records import Access, Binary, ConfigFailure
+
+
+def _access(variant: Variant) -> Access:
+    try:
+        return frontend.lower(variant).access
+    except Exception:  # an unknown release may have changed anything about its IR
+        return access.everything(variant.signature)
+
+
+def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
+    """The binary, and Triton's `CompiledKernel` for it. Raises `ConfigFailure`."""
+    if not toolchain.is_known():
+        notices.once(
+            "unknown triton",
+            f"Triton {triton.__version__} is newer than any that this cachetune knows, so kernels compile one "
+            "at a time and launch through Triton. Winners are still stored. Upgrade cachetune for full speed.",
+        )
+    started = time.perf_counter()
+    target = compiler_backend(variant.target).target
+    try:
+        with frontend.language.lock, frontend.aimed_at(target):
+            compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
+    except Exception as error:
+        raise ConfigFailure("compile", frontend.reason_for(error)) from error
+    milliseconds = (time.perf_counter() - started) * 1000
+    metadata = stages.plain_metadata(compiled.metadata._asdict())
+    key = Key({**variant.key_parts, "triton": compiled.hash})
+    return Binary(key, config, metadata, compiled.kernel, _access(variant), milliseconds), compiled
