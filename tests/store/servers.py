@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -67,5 +68,9 @@ def seaweedfs(folder):
     command += ["-master.volumeSizeLimitMB=16", "-volume.max=32", "-volume.minFreeSpace=0"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
     command += [f"-{name}={port}" for name, port in zip(names, ports, strict=True)]
-    with running(command, folder, ports[0]) as process:
-        yield process, f"http://127.0.0.1:{ports[0]}"
+    try:
+        with running(command, folder, ports[0]) as process:
+            yield process, f"http://127.0.0.1:{ports[0]}"
+    finally:
+        for name, port in zip(names, ports, strict=True):  # No option moves these sockets.
+            Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)

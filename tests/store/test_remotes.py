@@ -50,7 +50,7 @@ def s3(tmp_path_factory):
         s3fs.S3FileSystem.clear_instance_cache()
         filesystem = s3fs.S3FileSystem(endpoint_url=endpoint)
         filesystem.mkdir("cache")
-        filesystem.pipe_file("cache/first-volume", b"x")
+        filesystem.pipe_file("cache/warm-up", bytes(2**16))  # The first real write waits for a volume.
         yield process, "s3://cache"
         s3fs.S3FileSystem.clear_instance_cache()
 
