@@ -50,7 +50,6 @@ def s3(tmp_path_factory):
         s3fs.S3FileSystem.clear_instance_cache()
         filesystem = s3fs.S3FileSystem(endpoint_url=endpoint)
         filesystem.mkdir("cache")
-        filesystem.pipe_file("cache/warm-up", bytes(2**16))  # The first real write waits for a volume.
         yield process, "s3://cache"
         s3fs.S3FileSystem.clear_instance_cache()
 
@@ -63,6 +62,7 @@ def server(request, tmp_path):
 
 @pytest.fixture
 def machine(tmp_path):
+    """Makes stores with a long timeout: a new SeaweedFS holds writes for about 15 s."""
     return lambda name, url, **more: make_store(tmp_path / name, remote=url, **{"remote_timeout": 30, **more})
 
 
