@@ -46,6 +46,7 @@ class Case:
     kernel: Kernel
     peer: inductor_peer.Choices | None = None
     tuner: Any = None
+    configs: list[triton.Config] = dataclasses.field(default_factory=list)
     row: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -126,7 +127,7 @@ def decorate(case: Case, folder: Path) -> None:
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     case.tuner = getattr(module, case.kernel.name)
-    case.row["configs"] = list(case.tuner.configs)
+    case.configs = list(case.tuner.configs)
 
 
 def side_by_side(cases: list[Case], step: Callable[[Case], Any], deadline: float) -> None:
@@ -194,7 +195,7 @@ def measure(case: Case, judge: Judge, configs: list[triton.Config]) -> dict[str,
 
 def compare(case: Case, judge: Judge) -> None:
     kernel, peer, row = case.kernel, case.peer, case.row
-    row |= measure(case, judge, row.pop("configs"))
+    row["us"] = measure(case, judge, [])["us"]
     picks = {"default": peer.default, "descent": peer.descent, "cachetune": case.tuner.best_config}
     row |= {"picks": {name: label(config) for name, config in picks.items()}, "numels": case.numels}
     row |= {name: getattr(peer, name) for name in ("default_seconds", "descent_seconds", "descent_configs")}
@@ -206,9 +207,15 @@ def compare(case: Case, judge: Judge) -> None:
 
 
 def is_right(row: dict[str, Any]) -> bool:
-    return row["deviation"] <= TOLERANCE and not any(
-        why.startswith("WRONG") for why in row["rejected"].values()
-    )
+    reasons = row.get("offered", {}).get("rejected", {}).values()
+    return row["deviation"] <= TOLERANCE and not any(reason.startswith("WRONG") for reason in reasons)
+
+
+def survey(case: Case, judge: Judge) -> None:
+    """Check and time every candidate that the generator offered."""
+    case.row["offered"] = offered = measure(case, judge, case.configs)
+    for config, reason in offered["rejected"].items():
+        print(f"{case.kernel.name} with {config}: {reason:.200}")
 
 
 def wider_configs(case: Case) -> list[triton.Config]:
@@ -225,7 +232,8 @@ def wider_configs(case: Case) -> list[triton.Config]:
         if least <= area <= 16384 and sizes.get("YBLOCK", 1) <= 65535 * kwargs.get("YBLOCK", 1):
             useful = [warps for warps in (1, 2, 4, 8, 16, 32) if warps <= max(area // 32, 1) <= 32 * warps]
             configs += [triton.Config(kwargs, num_warps=warps, num_stages=1) for warps in useful]
-    new = [config for config in configs if label(config) not in case.row["candidates_us"]]
+    offered = set(map(label, case.configs))
+    new = [config for config in configs if label(config) not in offered]
     return random.Random(0).sample(new, min(len(new), WIDE_CONFIGS))
 
 
@@ -239,10 +247,11 @@ def widen(case: Case, judge: Judge) -> None:
 
 def summarise(cases: list[Case], seconds: float) -> dict[str, Any]:
     rows = [case.row for case in cases if "us" in case.row]
-    descent_seconds = sum(case.peer.descent_seconds for case in cases if case.tuner is not None)
+    descent_seconds = sum(row["descent_seconds"] for row in rows)
     return {
         "kernels": len(rows),
-        "failed": len(cases) - len(rows),
+        "failed": sum("error" in case.row for case in cases),
+        "with_every_candidate_checked": sum("offered" in row for row in rows),
         "wrong": sum(not is_right(row) for row in rows),
         "speedup_over_default": geometric_mean(row["us"]["default"] / row["us"]["cachetune"] for row in rows),
         "time_over_descent": geometric_mean(row["us"]["cachetune"] / row["us"]["descent"] for row in rows),
@@ -256,7 +265,7 @@ def describe(case: Case) -> dict[str, Any]:
     facts = {
         name: getattr(case.kernel, name) for name in ("region", "name", "generator", "size_hints", "source")
     }
-    return facts | {name: value for name, value in case.row.items() if name != "configs"}
+    return facts | case.row
 
 
 def run(options: argparse.Namespace, folder: Path) -> bool:
@@ -270,14 +279,21 @@ def run(options: argparse.Namespace, folder: Path) -> bool:
     seconds = tune(cases, folder, deadline)
     print(f"{'microseconds':<47} {'default':>8} {'descent':>8} cachetune")
     measured = list(attempts(cases, functools.partial(compare, judge=judge), deadline))
-    summary = summarise(cases, seconds) if measured else {}
-    print(*(f"{name}: {value:.4g}" for name, value in summary.items()), sep="\n", flush=True)
-    write_results(options.json, judge, summary=summary, kernels=list(map(describe, cases)))
-    if options.wide:
-        random.Random(0).shuffle(measured)  # so that a budget that runs out leaves some of every kind
+    random.Random(0).shuffle(measured)  # so that a budget that runs out leaves some of every kind
+
+    def save() -> dict[str, Any]:
+        summary = summarise(cases, seconds) if measured else {}
+        write_results(options.json, judge, summary=summary, kernels=list(map(describe, cases)))
+        return summary
+
+    save()
+    for step in (survey, widen) if options.wide else (survey,):
+        print(f"{time.monotonic() - started:.0f} s: {step.__name__}")
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, measured)
-        for _ in attempts(in_time, functools.partial(widen, judge=judge)):
-            write_results(options.json, judge, summary=summary, kernels=list(map(describe, cases)))
+        for _ in attempts(in_time, functools.partial(step, judge=judge)):
+            save()
+    summary = save()
+    print(*(f"{name}: {value:.4g}" for name, value in summary.items()), sep="\n")
     return bool(measured) and not summary["wrong"] and not summary["failed"]
 
 

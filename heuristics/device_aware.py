@@ -10,14 +10,13 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cachetune.devices import DeviceFacts
 from cachetune.heuristics.hints import Axes, ReductionHint
 from cachetune.heuristics.shaping import Tile, fit_grid
 
 _VECTOR_BYTES = 16
-_MAX_THREADS = 1024
 
 
 def _floor_power(value: float) -> int:
@@ -54,10 +53,11 @@ class Sizer:
         """`blocks` once for each number of elements per thread, as near as whole warps allow."""
         cut = {axis: max(min(block, self.axes.largest_blocks[axis]), 1) for axis, block in blocks.items()}
         cut = fit_grid(self.axes, {**dict.fromkeys(self.axes.sizes, 1), **cut})
-        warp = self.device.target.warp_size
-        most = _floor_power(min(_MAX_THREADS, self.device.threads_per_sm // 2) // warp)
+        area, warp = math.prod(cut.values()), self.device.target.warp_size
+        # Leave room for a second program on the SM, unless a long row takes its registers anyway.
+        threads = 1024 if area > self._largest_tile else min(self.device.threads_per_sm // 2, 512)
         for elements in per_thread:
-            yield Tile(cut, min(max(math.prod(cut.values()) // (elements * warp), 1), most))
+            yield Tile(cut, min(max(area // (elements * warp), 1), threads // warp))
 
     def pointwise(self) -> Iterator[Tile]:
         return self._flat() if len(self.axes.sizes) == 1 else self._tiled()
@@ -100,20 +100,23 @@ class Sizer:
         for count in dict.fromkeys(choices):
             # One program to an SM needs a large tile to cover the memory's latency, and several do not.
             largest = min(count * r, self._largest_tile // (1 if 2 * count >= rows else 2))
-            for area in _halvings(largest, 3):
+            layouts = self._kept(count)
+            skip = 1 if len(layouts) > 1 else 0  # keeps the list for two kept axes as short as that for one
+            for area in _halvings(largest, 3)[skip:]:
                 per_thread = _halvings(min(2 * self._vector, max(area // 128, 2)), 2)
-                for kept in self._kept(count):
-                    yield from self._spread({**kept, "r": area // count}, per_thread)
+                for kept in layouts:
+                    yield from self._spread({**kept, "r": area // count}, per_thread[skip:])
 
     def persistent(self) -> Iterator[Tile]:
         r = self.axes.sizes["r"]
-        most = min(max(4 * self._share(self.axes.numel // r), 8), max(self._largest_tile // r, 1))
+        rows = self.axes.numel // r
+        most = min(max(4 * self._share(rows), 256 // r, 8), rows, max(self._largest_tile // r, 1))
+        per_thread = _halvings(min(max(self._share(self.axes.numel) // 128, 4), 4 * self._vector), 3)
         for count in _halvings(most, 5):
             if count * r < 32 and count < most:
                 continue
-            busy = min(max(self._share(self.axes.numel) // 128, 8), 4 * self._vector)
             for kept in self._kept(count):
-                yield from self._spread({**kept, "r": r}, _halvings(busy, 4))
+                yield from self._spread({**kept, "r": r}, per_thread)
 
     def _kept(self, rows: int) -> list[dict[str, int]]:
         """Ways to take `rows` rows from the kept axes."""
@@ -121,4 +124,11 @@ class Sizer:
         if "y" not in self.axes.sizes:
             return [{"x": x}]
         y = min(rows, self.axes.sizes["y"])
-        return [{"x": x, "y": rows // x}, {"x": rows // y, "y": y}]
+        few = min(rows, 4)
+        return [{"x": x, "y": rows // x}, {"x": rows // y, "y": y}, {"x": few, "y": rows // few}]
+
+
+def extended(classic: list[Tile], added: Iterable[Tile]) -> list[Tile]:
+    """The classic list, then the new tiles. Stages do not make one new: only loops over `dot` have them."""
+    known = [(tile.blocks, tile.warps) for tile in classic]
+    return [*classic, *(tile for tile in added if (tile.blocks, tile.warps) not in known)]

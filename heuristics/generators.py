@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from cachetune import devices, settings
 from cachetune.heuristics import classic
-from cachetune.heuristics.device_aware import Sizer
+from cachetune.heuristics.device_aware import Sizer, extended
 from cachetune.heuristics.hints import (
     Axes,
     ReductionHint,
@@ -57,7 +57,7 @@ def pointwise(
     now = settings.current()
     tiles = classic.pointwise_tiles(axes, hint, tune=now.autotune_pointwise, max_autotune=now.max_autotune)
     if now.max_autotune:
-        tiles += _sizer(axes, meta).pointwise()
+        tiles = extended(tiles, _sizer(axes, meta).pointwise())
     if whole_number(min_elem_per_thread, "min_elem_per_thread", 0):
         tiles = [tile.with_at_least(min_elem_per_thread) for tile in tiles]
     return lambda fn: _tuned(fn, _configs(axes, tiles), meta, filename, _scope("pointwise", axes))
@@ -79,7 +79,7 @@ def reduction(
     now = settings.current()
     tiles = classic.reduction_tiles(axes, hint, tune=now.autotune_pointwise, max_autotune=now.max_autotune)
     if now.max_autotune:
-        tiles += _sizer(axes, meta).reduction(hint)
+        tiles = extended(tiles, _sizer(axes, meta).reduction(hint))
     scope = _scope("reduction", axes)
     return lambda fn: _tuned(fn, _configs(_spelled_for(fn, axes), tiles), meta, filename, scope)
 
@@ -116,7 +116,7 @@ def persistent_reduction(
         )
         tiles = classic.persistent_tiles(whole, hint)
         if max_autotune:
-            tiles += _sizer(whole, meta).persistent()
+            tiles = extended(tiles, _sizer(whole, meta).persistent())
         configs = _configs(whole, tiles, without=in_body, fixed=fixed)
         return _tuned(fn, configs, meta, filename, _scope("persistent_reduction", axes))
 
