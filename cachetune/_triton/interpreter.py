@@ -30,14 +30,15 @@ def _python_function(jit: Any) -> Callable[..., Any]:
     """The function as the interpreter rewrites it, with its present globals and closure."""
     original = jit.fn
     cells = zip(original.__code__.co_freevars, original.__closure__ or (), strict=True)
-    scope = {**original.__globals__, **{name: cell.cell_contents for name, cell in cells}, "_language": tl}
+    scope = {**original.__globals__, **{name: cell.cell_contents for name, cell in cells}}
     if _rewritten.get(original, (None,))[0] != jit.src:
         # The rewriter adds its own names to the function's globals, so it gets a copy of them.
         copy = types.FunctionType(original.__code__, dict(scope), closure=original.__closure__)
         rewriter = interpreter.FunctionRewriter(copy)
         rewriter._prepare_source = lambda lines: jit.src
         _rewritten[original] = (jit.src, rewriter.rewrite_ast().__code__)
-    scope = {**vars(interpreter), **scope, "interpreter_semantic": interpreter.interpreter_semantic}
+    # The interpreter patches only those modules of the language that the kernel's globals name.
+    scope = {**vars(interpreter), **scope, "_language": tl, "_language_core": tl.core}
     function = types.FunctionType(_rewritten[original][1], scope, argdefs=original.__defaults__)
     function.__annotations__ = original.__annotations__
     return function
@@ -54,11 +55,15 @@ def _is_bfloat16(handle: Any) -> bool:
     return isinstance(handle, interpreter.TensorHandle) and handle.dtype.scalar == tl.bfloat16
 
 
+def _involves_bfloat16(value: Any) -> bool:
+    if isinstance(value, (tuple, list, tl.tuple)):
+        return any(map(_involves_bfloat16, value))
+    return _is_bfloat16(getattr(value, "handle", value))
+
+
 def _refusing(operation: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*args: Any, **kwargs: Any) -> Any:
-        if any(_is_bfloat16(getattr(arg, "handle", arg)) for arg in args) or tl.bfloat16 in (
-            getattr(arg, "element_ty", None) for arg in (getattr(item, "dtype", None) for item in args)
-        ):
+        if _involves_bfloat16(args):
             raise _Refusal(
                 "Triton's interpreter gets bfloat16 arithmetic wrong; convert with .to(tl.float32) after "
                 "loading, or run on a GPU"
@@ -108,11 +113,6 @@ def _route_calls(patch: Callable[[Any, str, Any], None]) -> None:
     patch(JITFunction, "__get__", lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner))
 
 
-def _builtins_everywhere(function: Callable[..., Any]) -> None:
-    # The interpreter patches only those modules of the language that the kernel's globals name.
-    function.__globals__["_language_core"] = tl.core
-
-
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
     owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction, interpreter]
@@ -136,7 +136,6 @@ def interpret(kernel: Kernel, grid: tuple[int, int, int], values: Mapping[str, A
     """Run every program of the grid on the CPU. `values` has every parameter, in order."""
     with language.lock, _patched(), np.errstate(all="ignore"):
         function = _python_function(kernel.jit)
-        _builtins_everywhere(function)
         try:
             interpreter.GridExecutor(function, list(kernel.parameters), grid)(*values.values())
         except Exception as error:

@@ -1,0 +1,258 @@
+"""The engine behind both decorators: from a call to a launch, remembering as much as stays true."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+
+from cachetune import arguments, calls, configs, counters, declarations, events, guards, progress, settings, tuning
+from cachetune._triton import hooks
+from cachetune._triton.failures import no_viable_config
+from cachetune._triton.kernel import memory_key
+from cachetune.backends import selection
+from cachetune.backends.base import Backend, Program
+from cachetune.buckets import ChurnWatch
+from cachetune.calls import Call, Resolved
+from cachetune.keys import Key
+from cachetune.launch.dispatcher import Dispatcher, Entry, SlowPath, make_dispatcher
+from cachetune.policy import Choice, Policy, Problem
+from cachetune.records import ConfigFailure, Failure, Tuning
+
+MAX_REMEMBERED = 16384
+"""A table that reaches this size starts again."""
+
+_READABLE = (torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None))
+
+events.subscribe(progress.listen)
+
+
+def _extension_reads(value: Any) -> bool:
+    return all(map(_extension_reads, value)) if type(value) is tuple else type(value) in _READABLE
+
+
+@dataclasses.dataclass
+class _Tables:
+    """What a tuner remembers. All of it rests on `basis`, and all but its winners on `guards`."""
+
+    guards: tuple[guards.Guard, ...]
+    backend: str
+    basis: Hashable
+    choices: dict[Hashable, Choice] = dataclasses.field(default_factory=dict)
+    tunings: dict[Key, Tuning] = dataclasses.field(default_factory=dict)
+    candidates: dict[Hashable, dict[str, configs.Config]] = dataclasses.field(default_factory=dict)
+    programs: dict[Hashable, Program | Failure] = dataclasses.field(default_factory=dict)
+    inner: dict[Hashable, Dispatcher] = dataclasses.field(default_factory=dict)
+
+
+class Tuner:
+    """Call `dispatcher` to launch. It comes back here only for what it has no entry for."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.kernel = policy.kernel
+        self._tables: _Tables | None = None
+        self._churn = ChurnWatch(self.kernel.name, [n for n in policy.key_names if n not in policy.buckets])
+        self.dispatcher = self._dispatcher(self._call, by_value=policy.key_names)
+
+    def _dispatcher(self, slow: SlowPath, by_value: Any) -> Dispatcher:
+        policy = self.policy
+        return make_dispatcher(
+            self.kernel,
+            slow,
+            positional=policy.positional(),
+            defaults=policy.defaults,
+            by_value={*by_value, *(policy.promised or ())},
+            always_specialize=policy.promised is not None,
+            published=vars(policy.owner),
+        )
+
+    def tables(self) -> _Tables:
+        old = self._tables
+        if old is not None and guards.hold(old.guards):
+            return old
+        owner, fingerprint = self.policy.owner, self.kernel.fingerprint
+        watched = (
+            guards.watch(settings.state, "configured"),
+            guards.watch(declarations.state, "epoch"),
+            guards.watch_length(events.launch_listeners),
+            guards.watch(owner, "configs"),
+            *([guards.watch_length(owner.configs)] if isinstance(owner.configs, list) else []),
+            *hooks.launch_guards(self.kernel.jit),
+            *fingerprint.guards,
+            *self.policy.guards(),
+        )
+        now = settings.current()
+        basis = (now.dir, now.verify, fingerprint.digest, tuple(map(id, owner.configs)))
+        tables = _Tables(watched, now.backend, basis)
+        if old is not None and old.basis == basis:
+            tables.choices = {slot: choice for slot, choice in old.choices.copy().items() if not choice.stand_in}
+            tables.tunings, tables.candidates = old.tunings, old.candidates
+        self._tables = tables
+        self.dispatcher.reset(watched)
+        return tables
+
+    def backend_for(self, call: Call) -> tuple[Backend, bool]:
+        """The backend, and whether later calls with tensors of the same devices need no check."""
+        backend = selection.select(self.kernel, self.tables().backend)
+        tensors = [(name, t) for name, value in call.given.items() for t in arguments.tensors_in(value)]
+        return backend, all([backend.admits(name, tensor) for name, tensor in tensors])  # noqa: C419
+
+    def _slot(self, call: Call, backend: Backend) -> Hashable:
+        """Equal for calls with the same unbucketed key."""
+        values = self.policy.key_values(call.given, bucketed=False)
+        options = [(name, value) for name, value in call.given.items() if name not in self.kernel.parameters]
+        return backend.name, calls.dtypes(self.kernel, call.given), memory_key([*values.items(), *options])
+
+    def problem(self, call: Call, backend: Backend, failed: Mapping[str, Failure] | None = None) -> Problem:
+        """The choice that this call poses, between the pruned configs that have not `failed`."""
+        tables, slot = self.tables(), self._slot(call, backend)
+        if slot not in tables.candidates:
+            if len(tables.candidates) >= MAX_REMEMBERED:
+                tables.candidates, tables.choices, tables.tunings = {}, {}, {}
+            tables.candidates[slot] = configs.by_identity(self.policy.candidates(call))
+        candidates = {name: config for name, config in tables.candidates[slot].items() if name not in (failed or ())}
+        if not candidates:
+            raise no_viable_config(self.kernel.name, failed or {})
+        key = self.policy.winner_key(backend.name, calls.dtypes(self.kernel, call.given), call.given)
+        return Problem(self.policy, call, backend, settings.current(), key, candidates)
+
+    def adopt(self, problem: Problem, choice: Choice, failed: Mapping[str, Failure] | None = None) -> None:
+        """Make `choice` the answer to calls like the problem's."""
+        self.tables().choices[self._slot(problem.call, problem.backend), frozenset(failed or ())] = choice
+        if choice.searched:
+            self._churn.note(problem.key)
+        if not choice.stand_in and not failed:
+            self.policy.decided(problem.call, problem.key, choice)
+
+    def _choose(self, call: Call, backend: Backend, failed: Mapping[str, Failure]) -> Choice | None:
+        if not failed and (pinned := self.policy.pinned(call)) is not None:
+            return Choice(name := configs.identity(pinned), pinned, {name: pinned})
+        tables = self.tables()
+        choice = tables.choices.get((self._slot(call, backend), frozenset(failed)))
+        if choice is None or (choice.retry is not None and choice.retry()):
+            problem = self.problem(call, backend, failed)
+            if choice := tuning.decide(problem, tables.tunings, choice.attempts if choice else 0):
+                self.adopt(problem, choice, failed)
+        elif not choice.stand_in and not failed:
+            self.policy.recalled(call, choice)
+        return choice
+
+    def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
+        """Raises `ConfigFailure`."""
+        specialization = self.policy.specialize(backend.target, resolved.values)
+        slot = (backend, hooks.instrumented(), memory_key([*specialization, *resolved.options.items()]))
+        programs = self.tables().programs
+        if (program := programs.get(slot)) is None:
+            now = settings.current()
+            try:
+                variant = self.kernel.variant(backend.target, specialization, resolved.values, resolved.options)
+                program = backend.load(variant, backend.request(variant, name, now, urgent=True), now)
+            except ConfigFailure as error:
+                program = error.failure
+            if len(programs) >= MAX_REMEMBERED:
+                programs.clear()
+            programs[slot] = program
+        if isinstance(program, Failure):
+            raise ConfigFailure(program.kind, program.reason)
+        return program
+
+    def _resolve(self, call: Call, config: configs.Config) -> Resolved:
+        if config.pre_hook is not None:
+            config.pre_hook(calls.hook_values(call, config))
+        return self.policy.resolve(call, config)
+
+    def _launch(self, call: Call, name: str, resolved: Resolved, backend: Backend) -> Program:
+        grid = calls.launch_grid(call.grid, self.policy.grid_values(resolved))
+        program = self.program(name, resolved, backend)
+        for hook in self.kernel.jit.pre_run_hooks:
+            values = list(call.given.values())[: call.positional]
+            hook(*values, **{**dict(list(resolved.values.items())[call.positional :]), **resolved.options})
+        if events.launch_listeners:
+            events.emit(events.Launched(program, resolved.values, trial=False))
+        program.launch(grid, call.stream, resolved.values)
+        counters.add("fallback_launches")
+        return program
+
+    def launch(self, call: Call, choice: Choice, backend: Backend) -> tuple[Program, Resolved]:
+        """Launch one config from Python. Raises `ConfigFailure` if it cannot run this call."""
+        if events.launch_listeners:
+            events.emit(events.Called(self, call, list(choice.candidates.values())))
+        resolved = self._resolve(call, choice.config)
+        return self._launch(call, choice.name, resolved, backend), resolved
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> tuple[Any, Entry | None]:
+        tables, call = self.tables(), self.policy.bind(args, kwargs, grid)
+        if call.warmup:
+            return self.policy.warm_up(call), None
+        backend, lasting = self.backend_for(call)
+        failed: dict[str, Failure] = {}
+        while choice := self._choose(call, backend, failed):
+            self.policy.owner.best_config = choice.config
+            try:
+                program, resolved = self.launch(call, choice, backend)
+            except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
+                failed[choice.name] = error.failure
+                continue
+            with contextlib.suppress(IndexError):  # another thread may be first
+                choice.on_launch.pop()()
+            sized = any(failure.kind == "grid" for failure in failed.values())
+            if not lasting or sized or choice.retry is not None or tables is not self._tables:
+                return program.compiled, None
+            return program.compiled, self._entry(call, choice, backend, program, resolved)
+        return None, None
+
+    def _is_direct(self, program: Program, resolved: Resolved) -> bool:
+        observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.jit.pre_run_hooks
+        values = [value for name, value in resolved.values.items() if not self.kernel.parameters[name].constexpr]
+        return program.function is not None and not observed and all(map(_extension_reads, values))
+
+    def _constants(self, call: Call, resolved: Resolved) -> dict[str, Any]:
+        values = self.policy.grid_values(resolved)
+        return {name: None if name in call.given.keys() & resolved.values else v for name, v in values.items()}
+
+    def _entry(self, call: Call, choice: Choice, backend: Backend, program: Program, resolved: Resolved) -> Entry:
+        parameters, config = self.kernel.parameters, choice.config
+        supplies_runtime = any(not parameters[name].constexpr for name in config.all_kwargs().keys() & parameters)
+        in_order = list(call.given)[: call.positional] == list(self.policy.positional()[: call.positional])
+        if not self._is_direct(program, resolved):
+            target = functools.partial(self._again, choice, backend, None)
+        elif config.pre_hook is not None or self.kernel.heuristics or supplies_runtime or not in_order:
+            target = functools.partial(self._again, choice, backend, self._inner(choice, backend))
+        else:
+            target = program.function
+        return Entry(target, program.compiled, config, self._constants(call, resolved), (*self.policy.call_guards(call),))
+
+    def _inner(self, choice: Choice, backend: Backend) -> Dispatcher:
+        """A dispatcher for one config, which is given every value after hooks and heuristics have run."""
+
+        def slow(args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> tuple[Any, Entry | None]:
+            call = calls.bind(self.kernel, (), args, kwargs, grid)
+            resolved = calls.split(self.kernel, call.given, {})
+            lasting = self.backend_for(call)[1]
+            program = self._launch(call, choice.name, resolved, backend)
+            entry = Entry(program.function, program.compiled, choice.config, self._constants(call, resolved), ())
+            return program.compiled, entry if lasting and self._is_direct(program, resolved) else None
+
+        inner, slot = self.tables().inner, (backend, choice.name, id(choice.config))
+        if slot not in inner:
+            inner[slot] = self._dispatcher(slow, by_value=())
+        return inner[slot]
+
+    def _again(
+        self, choice: Choice, backend: Backend, inner: Dispatcher | None, args: Any, kwargs: Any, grid: Any
+    ) -> Any:
+        """The entry of a call whose config is settled, but which needs Python before each launch."""
+        call = self.policy.bind(args, kwargs, grid)
+        try:
+            if inner is None:
+                return self.launch(call, choice, backend)[0].compiled
+            resolved = self._resolve(call, choice.config)
+            stream = {} if call.stream is None else {"stream": call.stream}
+            return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
+        except ConfigFailure:
+            return self._call(args, kwargs, grid)[0]
