@@ -32,7 +32,7 @@ import cachetune
 from benchmarks import inductor_peer
 from benchmarks.inductor_capture import REGIONS, Kernel, capture
 from benchmarks.kernel_times import Judge, deviation, label, use_fresh_caches, write_results
-from cachetune.cached import cached_autotune
+from cachetune.cached import Launcher, cached_autotune
 from cachetune.heuristics import grid
 
 GENERATORS = ("pointwise", "reduction", "persistent_reduction")
@@ -46,7 +46,7 @@ class Case:
     kernel: Kernel
     peer: inductor_peer.Choices | None = None
     tuner: Any = None
-    configs: list[triton.Config] = dataclasses.field(default_factory=list)
+    candidates: list[Launcher] = dataclasses.field(default_factory=list)
     row: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -54,11 +54,9 @@ class Case:
         named = zip(self.tuner.fn.arg_names, self.kernel.arguments, strict=False)
         return {name: value for name, value in named if name.endswith("numel")}
 
-    def launcher(self, tuner: Any) -> Callable[..., Any]:
-        return functools.partial(tuner.run, grid=grid(*(self.numels.get(f"{a}numel") for a in "xyz")))
-
-    def retuned(self, configs: list[triton.Config]) -> Any:
-        return cached_autotune(configs, self.tuner.meta)(self.tuner.fn)
+    def with_grid(self, launch: Callable[..., Any]) -> Callable[..., Any]:
+        numels = self.numels
+        return functools.partial(launch, grid=grid(*(numels.get(f"{axis}numel") for axis in "xyz")))
 
 
 def select(kernels: Iterable[Kernel], count: int) -> list[Kernel]:
@@ -127,12 +125,11 @@ def decorate(case: Case, folder: Path) -> None:
     module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     case.tuner = getattr(module, case.kernel.name)
-    case.configs = list(case.tuner.configs)
 
 
-def side_by_side(cases: list[Case], step: Callable[[Case], Any], deadline: float) -> None:
-    with concurrent.futures.ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda case: list(attempts([case], step, deadline)), cases))
+def precompile(case: Case) -> None:
+    case.tuner.precompile()
+    case.candidates = list(case.tuner.launchers)
 
 
 def tune(cases: list[Case], folder: Path, deadline: float) -> float:
@@ -142,7 +139,7 @@ def tune(cases: list[Case], folder: Path, deadline: float) -> float:
         arguments = case.kernel.random_arguments("cuda")
         torch.cuda.synchronize()
         called = time.perf_counter()
-        case.launcher(case.tuner)(*arguments)
+        case.with_grid(case.tuner.run)(*arguments)
         torch.cuda.synchronize()
         case.row["first_call_seconds"] = time.perf_counter() - called
         case.row["deviation"] = worst_deviation(arguments, expected(case))
@@ -150,10 +147,11 @@ def tune(cases: list[Case], folder: Path, deadline: float) -> float:
     started = time.perf_counter()
     with cachetune.configure(max_autotune=True):
         list(attempts(cases, functools.partial(decorate, folder=folder)))
-    side_by_side(cases, lambda case: case.tuner.precompile(), deadline)
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda case: list(attempts([case], precompile, deadline)), cases))
     compiling = time.perf_counter() - started
     timing = sum(case.row["first_call_seconds"] for case in attempts(cases, first_call, deadline))
-    print(f"cachetune compiled in {compiling:.1f} s and searched in {timing:.1f} s", flush=True)
+    print(f"cachetune compiled in {compiling:.1f} s and searched in {timing:.1f} s: {cachetune.stats()}")
     return compiling + timing
 
 
@@ -168,16 +166,17 @@ def worst_deviation(results: list[Any], expected: list[Any]) -> float:
     return max(deviation(result, wanted) for result, wanted in pairs if isinstance(result, torch.Tensor))
 
 
-def measure(case: Case, judge: Judge, configs: list[triton.Config]) -> dict[str, Any]:
-    """Time the three choices, and each of `configs` that runs and gives Inductor's result."""
+def measure(case: Case, judge: Judge, candidates: list[Launcher]) -> dict[str, Any]:
+    """Time the three choices, and each candidate that runs and gives Inductor's result."""
     launchers = {
         "default": inductor_peer.launcher(case.kernel, case.peer.default),
         "descent": inductor_peer.launcher(case.kernel, case.peer.descent),
-        "cachetune": case.launcher(case.tuner),
+        "cachetune": case.with_grid(case.tuner.run),
     }
     wanted, rejected = expected(case), {}
-    for config in configs:
-        launch, arguments = case.launcher(case.retuned([config])), case.kernel.random_arguments("cuda")
+    for candidate in candidates:
+        config, launch = candidate.config, case.with_grid(candidate)
+        arguments = case.kernel.random_arguments("cuda")
         try:
             launch(*arguments)
         except cachetune.CachetuneError as error:
@@ -213,7 +212,7 @@ def is_right(row: dict[str, Any]) -> bool:
 
 def survey(case: Case, judge: Judge) -> None:
     """Check and time every candidate that the generator offered."""
-    case.row["offered"] = offered = measure(case, judge, case.configs)
+    case.row["offered"] = offered = measure(case, judge, case.candidates)
     for config, reason in offered["rejected"].items():
         print(f"{case.kernel.name} with {config}: {reason:.200}")
 
@@ -232,15 +231,16 @@ def wider_configs(case: Case) -> list[triton.Config]:
         if least <= area <= 16384 and sizes.get("YBLOCK", 1) <= 65535 * kwargs.get("YBLOCK", 1):
             useful = [warps for warps in (1, 2, 4, 8, 16, 32) if warps <= max(area // 32, 1) <= 32 * warps]
             configs += [triton.Config(kwargs, num_warps=warps, num_stages=1) for warps in useful]
-    offered = set(map(label, case.configs))
+    offered = set(map(label, case.tuner.configs))
     new = [config for config in configs if label(config) not in offered]
     return random.Random(0).sample(new, min(len(new), WIDE_CONFIGS))
 
 
 def widen(case: Case, judge: Judge) -> None:
     if configs := wider_configs(case):
-        case.retuned(configs).precompile()
-        case.row["wide"] = wide = measure(case, judge, configs)
+        tuner = cached_autotune(configs, case.tuner.meta)(case.tuner.fn)
+        tuner.precompile()
+        case.row["wide"] = wide = measure(case, judge, tuner.launchers)
         best = min(wide["candidates_us"].items(), key=lambda item: item[1], default=None)
         print(f"{case.kernel.size_hints:<36} cachetune {wide['us']['cachetune']:.2f}, wider {best}")
 

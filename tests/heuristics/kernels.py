@@ -61,6 +61,14 @@ def one_row_of_64(source, target, xnumel, rnumel):
 
 
 @triton.jit
+def runs_of_rows(source, target, XBLOCK: tl.constexpr, RSPLIT_SIZE: tl.constexpr, NUM_STAGES: tl.constexpr):
+    """Sums rows of 8, a run of `RSPLIT_SIZE` rows to each program."""
+    for start in tl.range(0, RSPLIT_SIZE, XBLOCK, num_stages=NUM_STAGES):
+        x = tl.program_id(0) * RSPLIT_SIZE + start + tl.arange(0, XBLOCK)
+        tl.store(target + x, tl.sum(tl.load(source + 8 * x[:, None] + tl.arange(0, 8)[None, :]), 1))
+
+
+@triton.jit
 def tiled_sum(
     source, target, xnumel, ynumel, rnumel, XBLOCK: tl.constexpr, YBLOCK: tl.constexpr, RBLOCK: tl.constexpr
 ):

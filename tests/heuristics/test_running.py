@@ -103,6 +103,14 @@ def test_named_axes_keep_to_the_blocks_for_which_inductor_drops_masks():
     assert triton_config({"x": 2, "y": 8192}, 64, 64).kwargs["YBLOCK"] == 1024
 
 
+def test_mixed_order_reductions_keep_within_their_run_of_rows(device):
+    tuner = persistent_reduction({"x": 64, "r0_": 8}, inductor_meta={"RSPLIT_SIZE": 16})(kernels.runs_of_rows)
+    assert [config.kwargs["XBLOCK"] for config in tuner.configs] == [1, 8, 16]
+    source, target = torch.randn(64, 8, device=device), torch.empty(64, device=device)
+    tuner.run(source, target, grid=(4,))
+    torch.testing.assert_close(target, source.sum(1))
+
+
 def test_min_elem_per_thread_lowers_the_warps():
     assert kernels.listed(pointwise([2**20], min_elem_per_thread=16), kernels.double) == [(1024, 2, 1)]
 
@@ -116,6 +124,6 @@ def test_kernels_from_torch_compile(tmp_path):
         case = inductor_kernels.Case(kernel)
         inductor_kernels.decorate(case, tmp_path)
         ours, theirs = kernel.random_arguments("cuda"), kernel.random_arguments("cuda")
-        case.launcher(case.tuner)(*ours)
+        case.with_grid(case.tuner.run)(*ours)
         inductor_kernels.inductor_peer.launcher(kernel, case.tuner.best_config)(*theirs)
         assert inductor_kernels.worst_deviation(ours, theirs) <= inductor_kernels.TOLERANCE
