@@ -46,20 +46,27 @@ class Resolved:
 
 
 def _checked_stream(stream: Any) -> Any:
-    if not (stream is None or hasattr(stream, "cuda_stream") or (type(stream) is int and 0 <= stream < 2**64)):
+    if not (
+        stream is None or hasattr(stream, "cuda_stream") or (type(stream) is int and 0 <= stream < 2**64)
+    ):
         raise TypeError(f"stream must be a raw handle or a torch.cuda.Stream, not {stream!r}")
     return stream
 
 
-def bind(kernel: Kernel, order: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Call:
+def bind(
+    kernel: Kernel, order: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any
+) -> Call:
     """`order` names the positional arguments. `grid` is `None` unless it came from `kernel[grid]`."""
     if len(args) > len(order):
         raise TypeError(
-            f"{kernel.name} takes {len(order)} positional arguments ({', '.join(order)}), but {len(args)} were given"
+            f"{kernel.name} takes {len(order)} positional arguments ({', '.join(order)}), "
+            f"but {len(args)} were given"
         )
     given, launch = dict(zip(order, args, strict=False)), {"grid": grid, "stream": None, "warmup": False}
     for name, value in kwargs.items():
-        if (name == "grid" and grid is None) or (name in ("stream", "warmup") and name not in kernel.parameters):
+        if (name == "grid" and grid is None) or (
+            name in ("stream", "warmup") and name not in kernel.parameters
+        ):
             launch[name] = value
         elif name in given:
             raise TypeError(f"{kernel.name} got two values for argument {name!r}")
@@ -77,7 +84,9 @@ def hook_values(call: Call, config: Config) -> dict[str, Any]:
     """The dict that Triton gives hooks and heuristics."""
     supplied = config.all_kwargs()
     if clashes := sorted(call.given.keys() & supplied.keys()):
-        raise ValueError(f"Conflicting meta-parameters: the call gives {', '.join(clashes)}, which the configs set")
+        raise ValueError(
+            f"Conflicting meta-parameters: the call gives {', '.join(clashes)}, which the configs set"
+        )
     return {"grid": call.grid, "warmup": call.warmup, **call.given, **supplied}
 
 
@@ -111,7 +120,9 @@ def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     try:
         sizes = [operator.index(given[axis]) for axis in range(len(given))]
     except (TypeError, KeyError):
-        raise TypeError(f"grid must be a tuple of 1 to 3 integers, or a function that gives one, not {given!r}") from None
+        raise TypeError(
+            f"grid must be a tuple of 1 to 3 integers, or a function that gives one, not {given!r}"
+        ) from None
     if not 1 <= len(sizes) <= 3 or min(sizes) < 0:
         raise ValueError(f"grid must have 1 to 3 sizes, none negative, not {given!r}")
     for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS, strict=False)):

@@ -45,7 +45,9 @@ def hash_configs(configs: Iterable[Config]) -> str:
     digest = hashlib.sha256()
     for config in checked(configs):
         rare = "".join(f" {name}={value}" for name, value in _rare_options(config).items())
-        digest.update(f"{sorted(config.kwargs.items())} {config.num_warps} {config.num_stages}{rare}\n".encode())
+        digest.update(
+            f"{sorted(config.kwargs.items())} {config.num_warps} {config.num_stages}{rare}\n".encode()
+        )
     return digest.hexdigest()
 
 
@@ -82,7 +84,9 @@ def by_identity(configs: Iterable[Config]) -> dict[str, Config]:
 
 
 def _as_json(value: Any) -> Any:
-    plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
+    plain = (
+        value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
+    )
     return value if plain else describe(value)
 
 

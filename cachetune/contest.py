@@ -17,7 +17,7 @@ from cachetune.calls import Call, Resolved
 from cachetune.compiling import compiler
 from cachetune.incidents import SUSPECT, Journal
 from cachetune.policy import Policy, Problem
-from cachetune.records import ConfigFailure, Trial, Tuning
+from cachetune.records import Binary, ConfigFailure, Trial, Tuning
 from cachetune.search.strategy import SearchState
 from cachetune.trials import Entrant, Team, open_arena
 
@@ -78,7 +78,9 @@ class Contest:
             self._entrants[name].verified = self._known[name].verified
 
     def _leaders(self) -> list[Entrant]:
-        timed = [(trial.ms, name) for name, trial in self._known.items() if trial.ms and name in self._entrants]
+        timed = [
+            (trial.ms, name) for name, trial in self._known.items() if trial.ms and name in self._entrants
+        ]
         return [self._entrants[name] for _, name in sorted(timed)[:LEADERS]]
 
     def _proposals(self) -> Iterator[list[Entrant]]:
@@ -94,8 +96,12 @@ class Contest:
             times |= {index[e.name]: None if e.failure or not e.timing else e.timing.ms for e in self._tried}
             proposed = list(problem.policy.strategy.propose(SearchState(points, times, hints, workers)))
             if bad := [position for position in proposed if position not in range(len(entrants))]:
-                raise ValueError(f"the search strategy proposed {bad[0]!r}, but there are {len(entrants)} candidates")
-            if not (batch := [entrants[position] for position in dict.fromkeys(proposed) if position not in times]):
+                raise ValueError(
+                    f"the search strategy proposed {bad[0]!r}, but there are {len(entrants)} candidates"
+                )
+            if not (
+                batch := [entrants[position] for position in dict.fromkeys(proposed) if position not in times]
+            ):
                 return
             yield batch
 
@@ -113,7 +119,9 @@ class Contest:
     def enter(self, batch: Sequence[Entrant], urgent: str | None = None) -> list[compiler.Build]:
         """Start the batch's compiles, slowest first so that no worker is left with a long one at the end."""
         problem = self._problem
-        for entrant in sorted(batch, key=lambda e: (e.name != urgent, -compiler.expected_cost(e.config.all_kwargs()))):
+        for entrant in sorted(
+            batch, key=lambda e: (e.name != urgent, -compiler.expected_cost(e.config.all_kwargs()))
+        ):
             if entrant.build is None and entrant.failure is None:
                 try:
                     resolved = preview(problem.policy, problem.call, entrant.config)
@@ -141,7 +149,9 @@ class Contest:
                 if entrant.build.ready.is_set():
                     waiting.remove(entrant)
                     try:
-                        entrant.program = problem.backend.load(entrant.variant, entrant.build, problem.settings, trial=True)
+                        entrant.program = problem.backend.load(
+                            entrant.variant, entrant.build, problem.settings, trial=True
+                        )
                     except ConfigFailure as error:
                         entrant.failure = error.failure
         self._team.share_failures(batch)
@@ -173,7 +183,11 @@ class Contest:
         counters.add("configs_timed", sum(entrant in batch for entrant in field))
         for first, *alike in groups.values():
             for entrant in alike:
-                entrant.timing, entrant.failure, entrant.verified = first.timing, first.failure, first.verified
+                entrant.timing, entrant.failure, entrant.verified = (
+                    first.timing,
+                    first.failure,
+                    first.verified,
+                )
 
     @contextlib.contextmanager
     def _spending(self, counter: str) -> Iterator[None]:
@@ -201,11 +215,15 @@ class Contest:
             low, high = (time if math.isfinite(time) else times.ms for time in (times.low_ms, times.high_ms))
             trial = dataclasses.replace(trial, ms=times.ms, low_ms=low, high_ms=high, samples=times.samples)
         binary = entrant.build and entrant.build.outcome
-        if isinstance(binary, compiler.Binary) and binary.metadata:
+        if isinstance(binary, Binary) and binary.metadata:
             shared = binary.metadata.get("shared")
-            trial = dataclasses.replace(trial, binary=binary.key.digest, compile_ms=binary.compile_ms, shared=shared)
+            trial = dataclasses.replace(
+                trial, binary=binary.key.digest, compile_ms=binary.compile_ms, shared=shared
+            )
         if entrant.program is not None:
-            trial = dataclasses.replace(trial, registers=entrant.program.registers, spills=entrant.program.spills)
+            trial = dataclasses.replace(
+                trial, registers=entrant.program.registers, spills=entrant.program.spills
+            )
         return dataclasses.replace(trial, verified=entrant.verified)
 
     def _record(self, winner: Entrant) -> Tuning:
@@ -220,7 +238,8 @@ class Contest:
             decisions={**decisions, self._problem.list_digest: winner.name},
             created=time.time(),
             provisional=self._noisy or any(entrant.failure == SUSPECT for entrant in entrants),
-            compile_seconds=self._seconds["compile_seconds"] + (previous.compile_seconds if previous else 0.0),
+            compile_seconds=self._seconds["compile_seconds"]
+            + (previous.compile_seconds if previous else 0.0),
             timing_seconds=self._seconds["timing_seconds"] + (previous.timing_seconds if previous else 0.0),
         )
 
@@ -247,6 +266,8 @@ class Contest:
                     entrant.program.close()
         counters.add("searches")
         winner = self._winner
-        ms = winner.timing and winner.timing.ms
-        events.emit(events.SearchFinished(started, time.perf_counter() - clock, winner.name, ms, None, failures))
+        ms = winner.timing.ms if winner.timing else None
+        events.emit(
+            events.SearchFinished(started, time.perf_counter() - clock, winner.name, ms, None, failures)
+        )
         return self._record(winner)

@@ -6,6 +6,8 @@ import collections
 import dataclasses
 import os
 import threading
+from collections.abc import Callable
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Stats:
 
 _totals: dict[str, float] = collections.defaultdict(int)
 _lock = threading.Lock()
+direct_launch_counters: list[Callable[[], int]] = []
+"""The C extension keeps its own count, and adds its reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
@@ -42,9 +46,11 @@ def add(name: str, amount: float = 1) -> None:
         _totals[name] += amount
 
 
-def totals() -> dict[str, float]:
+def stats() -> Stats:
+    """This process's counters. A forked child starts from zero."""
     with _lock:
-        return dict(_totals)
+        totals: dict[str, Any] = dict(_totals)
+    return Stats(**totals, direct_launches=sum(count() for count in direct_launch_counters))
 
 
 def _start_afresh() -> None:

@@ -44,7 +44,11 @@ def stored_winner(tuning: Tuning | None, problem: Problem) -> str | None:
         return name
     # A list with no newcomers keeps the winner, unless that was the one removed.
     if problem.candidates.keys() <= settled_trials(tuning, bool(problem.verify)).keys():
-        timed = [(trial.ms, trial.config) for trial in tuning.trials if trial.ms and trial.config in problem.candidates]
+        timed = [
+            (trial.ms, trial.config)
+            for trial in tuning.trials
+            if trial.ms and trial.config in problem.candidates
+        ]
         best = min(timed, default=(0.0, None))[1]
         if best in tuning.decisions.values() and _usable(tuning, best, problem):
             return best
@@ -52,7 +56,9 @@ def stored_winner(tuning: Tuning | None, problem: Problem) -> str | None:
 
 
 def _neighbours(problem: Problem) -> list[Tuning]:
-    ranked = [(problem.key.distance(t.key), t.key.digest, t) for t in problem.store.related_tunings(problem.key)]
+    ranked = [
+        (problem.key.distance(t.key), t.key.digest, t) for t in problem.store.related_tunings(problem.key)
+    ]
     return [tuning for distance, _, tuning in sorted(ranked, key=lambda row: row[:2]) if distance < math.inf]
 
 

@@ -40,7 +40,9 @@ class Journal:
             self._failures.clear()
             return {}
         for name, failure in barred.items():
-            notices.once((self._key, name), f"{self._key.kernel}: skipping the config [{name}]: {failure.reason}")
+            notices.once(
+                (self._key, name), f"{self._key.kernel}: skipping the config [{name}]: {failure.reason}"
+            )
         return barred
 
     def _write(self, running: str | None) -> None:

@@ -36,7 +36,9 @@ class Key:
     @functools.cached_property
     def family(self) -> str:
         """The digest shared by keys that differ in their key values alone."""
-        return digest_of({name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)})
+        return digest_of(
+            {name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)}
+        )
 
     @property
     def kernel(self) -> str:
@@ -53,7 +55,9 @@ class Key:
 
     def differences(self, other: Key) -> list[str]:
         """Names of the parts in which two keys differ."""
-        return sorted(name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name))
+        return sorted(
+            name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name)
+        )
 
     def distance(self, other: Key) -> float:
         """How far apart two keys' values are: summed doublings, or infinity if a non-size differs."""

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from cachetune import calls
+from cachetune import calls, verification
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, Specialization, Variant
 from cachetune.backends.base import Backend
@@ -16,6 +16,7 @@ from cachetune.configs import Config
 from cachetune.guards import Guard
 from cachetune.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.records import Target, Tuning
+from cachetune.search.choosing import strategy_for
 from cachetune.search.strategy import Strategy
 from cachetune.settings import Settings
 from cachetune.store import Store, open_store
@@ -69,6 +70,21 @@ class Policy(abc.ABC):
         """The user's object, with `configs` and `best_config`."""
         self.defaults: Mapping[str, Any] = kernel.defaults
 
+    def steer(self, search: str | Strategy | None, verify: bool | Reference | None, scope: str = "") -> None:
+        """Take the arguments that both decorators have."""
+        if not isinstance(scope, str):
+            raise TypeError(f"scope must be text, not {scope!r}")
+        self.strategy, self.verify, self.scope = strategy_for(search), verification.checked(verify), scope
+
+    def check_configs(self) -> None:
+        parameters = self.kernel.parameters
+        for name in {name: None for config in self.owner.configs for name in config.kwargs}:
+            if name not in parameters and not calls.is_option(name):
+                raise ValueError(
+                    f"configs set {name!r}, which is neither a compile option nor a parameter of "
+                    f"{self.kernel.name} ({', '.join(parameters)})"
+                )
+
     @abc.abstractmethod
     def positional(self, count: int | None = None) -> Sequence[str]:
         """The parameters that this many positional arguments go to."""
@@ -76,7 +92,7 @@ class Policy(abc.ABC):
     def candidates(self, call: Call) -> Sequence[Config]:
         return self.owner.configs
 
-    def rules(self, settings: Settings) -> TrialRules:
+    def rules(self, settings: Settings, *, on_gpu: bool) -> TrialRules:
         return TrialRules()
 
     def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
@@ -132,7 +148,9 @@ class Policy(abc.ABC):
         return values
 
     def winner_key(self, gpu: str, dtypes: str, given: Mapping[str, Any]) -> Key:
-        options = [f"{name}={describe(given[name])}" for name in sorted(given.keys() - self.kernel.parameters.keys())]
+        options = [
+            f"{name}={describe(given[name])}" for name in sorted(given.keys() - self.kernel.parameters.keys())
+        ]
         values = self.key_values(given, bucketed=True)
         return Key(
             {
@@ -168,4 +186,4 @@ class Problem:
     def list_digest(self) -> str:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
         strategy = self.policy.strategy
-        return digest_of([sorted(self.candidates), strategy and describe(strategy)])
+        return digest_of([sorted(self.candidates), None if strategy is None else describe(strategy)])

@@ -62,7 +62,9 @@ def _ratios(passes: list[_Pass], candidate: int, leader: int) -> list[float]:
 
 def _ranked(passes: list[_Pass], alive: list[int]) -> list[int]:
     paces = [statistics.median_low(times[index] for index in alive) for times in passes]
-    return sorted(alive, key=lambda i: _typical([times[i] / pace for times, pace in zip(passes, paces, strict=True)]))
+    return sorted(
+        alive, key=lambda i: _typical([times[i] / pace for times, pace in zip(passes, paces, strict=True)])
+    )
 
 
 def _run_round(measure: Measure, alive: list[int], count: int) -> list[_Pass]:
@@ -81,7 +83,11 @@ def _timings(passes: list[_Pass], count: int, winner: int) -> list[Timing]:
     timings = []
     for index in range(count):
         own = [times[index] for times in passes if index in times]
-        ms = best if index == winner else best * max(1 + 1e-6, statistics.median(_ratios(passes, index, winner)))
+        ms = (
+            best
+            if index == winner
+            else best * max(1 + 1e-6, statistics.median(_ratios(passes, index, winner)))
+        )
         scale = ms / statistics.median(own)
         timings.append(Timing(ms, _quantile(own, 0.2) * scale, _quantile(own, 0.8) * scale, len(own)))
     return timings

@@ -24,12 +24,8 @@ from cachetune.records import Failure
 TIMER_FINALISTS = 3
 
 
-class CannotTime(Exception):
-    """The search has to be put off. `lasting` says that trying again would change nothing."""
-
-    def __init__(self, reason: str, *, lasting: bool) -> None:
-        super().__init__(reason)
-        self.lasting = lasting
+class CannotTime(CachetuneError):
+    """The kernel cannot be timed, and trying again would change nothing."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -60,7 +56,9 @@ class Team:
         return [max(column) for column in zip(*rows, strict=True)]
 
     def share_failures(self, entrants: Sequence[Entrant]) -> None:
-        for entrant, failed in zip(entrants, self.highest([e.failure is not None for e in entrants]), strict=True):
+        for entrant, failed in zip(
+            entrants, self.highest([e.failure is not None for e in entrants]), strict=True
+        ):
             if failed and entrant.failure is None:
                 entrant.failure = Failure("launch", "it failed on another rank")
 
@@ -68,7 +66,9 @@ class Team:
 class Trial:
     """One entrant's launch, on the protected arguments."""
 
-    def __init__(self, problem: Problem, rules: TrialRules, protection: arguments.Protection, entrant: Entrant):
+    def __init__(
+        self, problem: Problem, rules: TrialRules, protection: arguments.Protection, entrant: Entrant
+    ):
         self._policy, self._call, self._rules = problem.policy, problem.call, rules
         self._protection, self.entrant = protection, entrant
         self._values: dict[str, Any] = {}
@@ -130,11 +130,13 @@ def protect(problem: Problem, rules: TrialRules, entrants: Sequence[Entrant]) ->
         if pointer is not None
     )
     declaration = declarations.declared(problem.policy.kernel.jit)
-    if foreign and not (declaration.repeatable or declaration.gather or _restores_the_rest(problem, rules, written)):
+    if foreign and not (
+        declaration.repeatable or declaration.gather or _restores_the_rest(problem, rules, written)
+    ):
         raise CannotTime(
-            "it writes to memory that is no tensor argument's, so trials could not be undone. Name those tensors "
-            "in restore_value, or call cachetune.declare(kernel, repeatable=True) if repeats do no harm",
-            lasting=True,
+            "it writes to memory that is no tensor argument's, so trials could not be undone. Name those "
+            "tensors in restore_value, or call cachetune.declare(kernel, repeatable=True) if repeats "
+            "do no harm"
         )
     in_place = foreign or declaration.gather is not None
     written |= {*rules.written, *rules.zeroed}
@@ -154,7 +156,9 @@ def _as_timing(result: Any) -> timing.Timing:
 class Arena:
     """One set of protected arguments and one clock."""
 
-    def __init__(self, problem: Problem, rules: TrialRules, protection: arguments.Protection, clock: Clock, team: Team):
+    def __init__(
+        self, problem: Problem, rules: TrialRules, protection: arguments.Protection, clock: Clock, team: Team
+    ):
         self._problem, self._rules, self._protection = problem, rules, protection
         self._backend, self._clock, self._team = problem.backend, clock, team
 
@@ -228,7 +232,7 @@ class Arena:
                 self.trial(entrant).after()
         rejected = {} if jury is None else jury.verdict()
         if self._team.highest([rejected is None])[0] or rejected is None:
-            raise CannotTime("its configs give different results, and no group of them is the largest", lasting=True)
+            raise CannotTime("its configs give different results, and no group of them is the largest")
         for entrant in entrants:
             entrant.verified = jury is not None and entrant.failure is None and entrant.name not in rejected
             if entrant.name in rejected:
@@ -252,7 +256,9 @@ class Arena:
         timings = [_as_timing(timer(self.trial(entrant), quantiles=(0.5, 0.2, 0.8))) for entrant in entrants]
         for entrant, found in zip(entrants, timings, strict=True):
             entrant.timing = found
-        return [entrant for _, entrant in sorted(zip(timings, entrants, strict=True), key=lambda pair: pair[0].ms)]
+        return [
+            entrant for _, entrant in sorted(zip(timings, entrants, strict=True), key=lambda pair: pair[0].ms)
+        ]
 
     def race(self, entrants: Sequence[Entrant]) -> tuple[Entrant, bool]:
         """Set the entrants' timings. Gives the winner, and whether the measurement was too noisy."""
@@ -271,7 +277,9 @@ class Arena:
                 finalists = self._judge(finalists, timer)
             except Exception as error:
                 self._backend.drain()
-                notices.once("timer", f"{self._problem.key.kernel}: its do_bench failed ({error!r}); the race decides")
+                notices.once(
+                    "timer", f"{self._problem.key.kernel}: its do_bench failed ({error!r}); the race decides"
+                )
         return finalists[0], noisy
 
     def finish(self, winner: Entrant) -> None:
@@ -301,7 +309,7 @@ class _InStep:
 @contextlib.contextmanager
 def open_arena(problem: Problem, entrants: Sequence[Entrant], team: Team) -> Iterator[Arena]:
     """Afterwards the caller's tensors are as they were, and all memory is given back."""
-    backend, rules = problem.backend, problem.policy.rules(problem.settings)
+    backend, rules = problem.backend, problem.policy.rules(problem.settings, on_gpu=problem.backend.steady)
     with contextlib.ExitStack() as stack:
         stack.enter_context(backend.on_stream(problem.call.stream))
         try:
@@ -316,3 +324,13 @@ def open_arena(problem: Problem, entrants: Sequence[Entrant], team: Team) -> Ite
             raise MemoryError("another rank has no room")
         yield Arena(problem, rules, protection, clock, team)
     team.highest([0.0])  # no rank may launch for real while another is still restoring
+
+
+def bench(problem: Problem, entrant: Entrant) -> float:
+    """Milliseconds for one loaded entrant, on protected arguments."""
+    backend, rules = problem.backend, problem.policy.rules(problem.settings, on_gpu=problem.backend.steady)
+    with (
+        backend.on_stream(problem.call.stream),
+        contextlib.closing(protect(problem, rules, [entrant])) as protection,
+    ):
+        return backend.bench(Trial(problem, rules, protection, entrant))

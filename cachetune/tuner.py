@@ -5,12 +5,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
 import torch
 
-from cachetune import arguments, calls, configs, counters, declarations, events, guards, progress, settings, tuning
+from cachetune import (
+    arguments,
+    calls,
+    configs,
+    counters,
+    declarations,
+    events,
+    guards,
+    progress,
+    settings,
+    tuning,
+)
 from cachetune._triton import hooks
 from cachetune._triton.failures import no_viable_config
 from cachetune._triton.kernel import memory_key
@@ -29,6 +40,21 @@ MAX_REMEMBERED = 16384
 _READABLE = (torch.Tensor, torch.nn.Parameter, int, float, bool, str, type(None))
 
 events.subscribe(progress.listen)
+
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def hide_from_dynamo(function: FunctionT) -> FunctionT:
+    """After a graph break, keep `torch.compile` from tracing this function and whatever it calls.
+
+    `torch.compiler.disable` would do, but it imports Dynamo and adds a frame to every call.
+    """
+    with contextlib.suppress(AttributeError):
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
 def _extension_reads(value: Any) -> bool:
@@ -90,11 +116,17 @@ class Tuner:
         basis = (now.dir, now.verify, fingerprint.digest, tuple(map(id, owner.configs)))
         tables = _Tables(watched, now.backend, basis)
         if old is not None and old.basis == basis:
-            tables.choices = {slot: choice for slot, choice in old.choices.copy().items() if not choice.stand_in}
+            tables.choices = {
+                slot: choice for slot, choice in old.choices.copy().items() if not choice.stand_in
+            }
             tables.tunings, tables.candidates = old.tunings, old.candidates
         self._tables = tables
         self.dispatcher.reset(watched)
         return tables
+
+    def forget_entries(self) -> None:
+        """Send the next call of every kind back to Python, as a winner has changed."""
+        self.dispatcher.reset((*self.tables().guards,))
 
     def backend_for(self, call: Call) -> tuple[Backend, bool]:
         """The backend, and whether later calls with tensors of the same devices need no check."""
@@ -115,7 +147,9 @@ class Tuner:
             if len(tables.candidates) >= MAX_REMEMBERED:
                 tables.candidates, tables.choices, tables.tunings = {}, {}, {}
             tables.candidates[slot] = configs.by_identity(self.policy.candidates(call))
-        candidates = {name: config for name, config in tables.candidates[slot].items() if name not in (failed or ())}
+        candidates = {
+            name: config for name, config in tables.candidates[slot].items() if name not in (failed or ())
+        }
         if not candidates:
             raise no_viable_config(self.kernel.name, failed or {})
         key = self.policy.winner_key(backend.name, calls.dtypes(self.kernel, call.given), call.given)
@@ -150,7 +184,9 @@ class Tuner:
         if (program := programs.get(slot)) is None:
             now = settings.current()
             try:
-                variant = self.kernel.variant(backend.target, specialization, resolved.values, resolved.options)
+                variant = self.kernel.variant(
+                    backend.target, specialization, resolved.values, resolved.options
+                )
                 program = backend.load(variant, backend.request(variant, name, now, urgent=True), now)
             except ConfigFailure as error:
                 program = error.failure
@@ -185,6 +221,7 @@ class Tuner:
         resolved = self._resolve(call, choice.config)
         return self._launch(call, choice.name, resolved, backend), resolved
 
+    @hide_from_dynamo
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: Any) -> tuple[Any, Entry | None]:
         tables, call = self.tables(), self.policy.bind(args, kwargs, grid)
         if call.warmup:
@@ -208,16 +245,24 @@ class Tuner:
 
     def _is_direct(self, program: Program, resolved: Resolved) -> bool:
         observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.jit.pre_run_hooks
-        values = [value for name, value in resolved.values.items() if not self.kernel.parameters[name].constexpr]
+        values = [
+            value for name, value in resolved.values.items() if not self.kernel.parameters[name].constexpr
+        ]
         return program.function is not None and not observed and all(map(_extension_reads, values))
 
     def _constants(self, call: Call, resolved: Resolved) -> dict[str, Any]:
         values = self.policy.grid_values(resolved)
-        return {name: None if name in call.given.keys() & resolved.values else v for name, v in values.items()}
+        return {
+            name: None if name in call.given.keys() & resolved.values else v for name, v in values.items()
+        }
 
-    def _entry(self, call: Call, choice: Choice, backend: Backend, program: Program, resolved: Resolved) -> Entry:
+    def _entry(
+        self, call: Call, choice: Choice, backend: Backend, program: Program, resolved: Resolved
+    ) -> Entry:
         parameters, config = self.kernel.parameters, choice.config
-        supplies_runtime = any(not parameters[name].constexpr for name in config.all_kwargs().keys() & parameters)
+        supplies_runtime = any(
+            not parameters[name].constexpr for name in config.all_kwargs().keys() & parameters
+        )
         in_order = list(call.given)[: call.positional] == list(self.policy.positional()[: call.positional])
         if not self._is_direct(program, resolved):
             target = functools.partial(self._again, choice, backend, None)
@@ -225,7 +270,13 @@ class Tuner:
             target = functools.partial(self._again, choice, backend, self._inner(choice, backend))
         else:
             target = program.function
-        return Entry(target, program.compiled, config, self._constants(call, resolved), (*self.policy.call_guards(call),))
+        return Entry(
+            target,
+            program.compiled,
+            config,
+            self._constants(call, resolved),
+            (*self.policy.call_guards(call),),
+        )
 
     def _inner(self, choice: Choice, backend: Backend) -> Dispatcher:
         """A dispatcher for one config, which is given every value after hooks and heuristics have run."""
@@ -235,7 +286,9 @@ class Tuner:
             resolved = calls.split(self.kernel, call.given, {})
             lasting = self.backend_for(call)[1]
             program = self._launch(call, choice.name, resolved, backend)
-            entry = Entry(program.function, program.compiled, choice.config, self._constants(call, resolved), ())
+            entry = Entry(
+                program.function, program.compiled, choice.config, self._constants(call, resolved), ()
+            )
             return program.compiled, entry if lasting and self._is_direct(program, resolved) else None
 
         inner, slot = self.tables().inner, (backend, choice.name, id(choice.config))
@@ -243,6 +296,7 @@ class Tuner:
             inner[slot] = self._dispatcher(slow, by_value=())
         return inner[slot]
 
+    @hide_from_dynamo
     def _again(
         self, choice: Choice, backend: Backend, inner: Dispatcher | None, args: Any, kwargs: Any, grid: Any
     ) -> Any:

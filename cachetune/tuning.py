@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Callable, MutableMapping
@@ -13,7 +14,7 @@ from cachetune import calls, configs, counters, declarations, history, notices
 from cachetune._triton import hooks
 from cachetune.compiling import compiler
 from cachetune.contest import Contest, preview
-from cachetune.errors import CacheMissError
+from cachetune.errors import CacheMissError, CachetuneError
 from cachetune.keys import Key
 from cachetune.policy import Choice, Problem
 from cachetune.records import ConfigFailure, Trial, Tuning
@@ -71,7 +72,9 @@ def _unopposed(problem: Problem) -> Choice:
             with problem.store.lock(problem.key, wait=0) as held:
                 if held and problem.store.get_tuning(problem.key) is None:
                     trials = (Trial(name, configs.parameters(config)),)
-                    problem.store.put_tuning(Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time()))
+                    problem.store.put_tuning(
+                        Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time())
+                    )
 
     return Choice(name, config, problem.candidates, on_launch=[record])
 
@@ -97,15 +100,21 @@ def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
 
 def _stand_in(problem: Problem, name: str, retry: Callable[[], bool] | None, attempts: int = 0) -> Choice:
     counters.add("stand_ins")
-    return Choice(name, problem.candidates[name], problem.candidates, stand_in=True, retry=retry, attempts=attempts)
+    return Choice(
+        name, problem.candidates[name], problem.candidates, stand_in=True, retry=retry, attempts=attempts
+    )
 
 
 def _put_off(problem: Problem, attempts: int, reason: str | None) -> Choice:
     """The next call tries again at once; after that the pauses double."""
     if reason is not None:
-        notices.once((problem.key.kernel, reason[:20]), f"{problem.key.kernel} runs untuned for now: {reason}")
+        notices.once(
+            (problem.key.kernel, reason[:20]), f"{problem.key.kernel} runs untuned for now: {reason}"
+        )
     due = time.monotonic() + min(_LONGEST_PAUSE, 2.0 ** min(attempts, 16) - 1)
-    return _stand_in(problem, _stand_in_name(problem, quickest=True), lambda: time.monotonic() >= due, attempts + 1)
+    return _stand_in(
+        problem, _stand_in_name(problem, quickest=True), lambda: time.monotonic() >= due, attempts + 1
+    )
 
 
 def _compile_in_background(problem: Problem, previous: Tuning | None) -> Choice:
@@ -123,10 +132,15 @@ def _search(problem: Problem, memory: Memory, previous: Tuning | None, attempts:
     try:
         tuning = Contest(problem, previous).run()
     except CannotTime as obstacle:
-        notices.once((problem.key.kernel, problem.key.parts["source"]), f"{problem.key.kernel} is not tuned: {obstacle}")
+        notices.once(
+            (problem.key.kernel, problem.key.parts["source"]),
+            f"{problem.key.kernel} is not tuned: {obstacle}",
+        )
         return _stand_in(problem, _stand_in_name(problem, quickest=False), None)
     except (MemoryError, torch.OutOfMemoryError) as error:
-        return _put_off(problem, attempts, f"there is no memory for trials ({str(error).partition(chr(10))[0]})")
+        return _put_off(
+            problem, attempts, f"there is no memory for trials ({str(error).partition(chr(10))[0]})"
+        )
     if _profiling():  # times taken under a profiler serve only for as long as it runs
         return _stand_in(problem, tuning.winner, lambda: not _profiling())
     memory[problem.key] = tuning
@@ -150,7 +164,22 @@ def search_now(problem: Problem, memory: Memory, attempts: int = 0) -> Choice:
             return choice
         if held:
             return _search(problem, memory, previous, attempts)
-    return _put_off(problem, min(attempts, 2), "the process that is tuning it has not finished" if wait else None)
+    return _put_off(
+        problem, min(attempts, 2), "the process that is tuning it has not finished" if wait else None
+    )
+
+
+def search_afresh(problem: Problem, memory: Memory) -> Choice | None:
+    """Search whatever is stored, and whatever the mode. Gives `None` if the grid is empty."""
+    if problem.backend.capturing(problem.call.stream):
+        raise CachetuneError(f"{problem.key.kernel} cannot be timed while a CUDA graph is being captured")
+    if not _has_work(problem):
+        return None
+    problem = dataclasses.replace(problem, settings=dataclasses.replace(problem.settings, mode="tune"))
+    problem.backend.drain()
+    together = declarations.declared(problem.policy.kernel.jit).gather is not None
+    with problem.store.lock(problem.key, wait=0 if together else problem.settings.lock_timeout):
+        return _search(problem, memory, None, 0)
 
 
 def _miss_reason(problem: Problem, known: Tuning | None) -> str:

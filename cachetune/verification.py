@@ -41,7 +41,9 @@ def _wrong_elements(actual: Any, expected: Any) -> int:
     tolerance = TOLERANCES.get(actual.dtype, _COARSE_TOLERANCE)
     wide = torch.float64 if actual.dtype == torch.float64 else torch.float32
     wrong = 0
-    for ours, theirs in zip(actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True):
+    for ours, theirs in zip(
+        actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True
+    ):
         ours, theirs = ours.to(wide), theirs.to(wide)
         scale = theirs.abs().nan_to_num(0.0, 0.0).median() if len(theirs) else 0.0
         close = torch.isclose(ours, theirs, tolerance, tolerance * float(scale), equal_nan=True)
@@ -59,18 +61,24 @@ def disagreement(actual: Outputs, expected: Outputs) -> str | None:
 
 def expected_outputs(reference: Reference, values: Mapping[str, Any], written: Collection[str]) -> Outputs:
     """Call the reference on copies of the arguments. It returns outputs by name, or writes them."""
-    copies = {name: map_tensors(value, lambda tensor: tensor.detach().clone()) for name, value in values.items()}
+    copies = {
+        name: map_tensors(value, lambda tensor: tensor.detach().clone()) for name, value in values.items()
+    }
     returned, outputs = reference(copies), outputs_of(copies, written)
     if isinstance(returned, torch.Tensor) and len(outputs) == 1:
         returned = dict.fromkeys(outputs, returned)
     if returned is None:
         return outputs
     if not isinstance(returned, Mapping) or not returned or not returned.keys() <= outputs.keys():
-        raise ValueError(f"the verify function must return None or a dict with some of the keys {list(outputs)}")
+        raise ValueError(
+            f"the verify function must return None or a dict with some of the keys {list(outputs)}"
+        )
     expected = {name: torch.as_tensor(value, device=outputs[name].device) for name, value in returned.items()}
     for name, value in expected.items():
         if value.numel() != outputs[name].numel():
-            raise ValueError(f"the verify function gave {name!r} the shape {value.shape}, not {outputs[name].shape}")
+            raise ValueError(
+                f"the verify function gave {name!r} the shape {value.shape}, not {outputs[name].shape}"
+            )
     return {name: value.reshape(outputs[name].shape) for name, value in expected.items()}
 
 
@@ -101,7 +109,9 @@ class Jury:
             return
         camp = next((camp for camp in self._camps if disagreement(outputs, camp.outputs) is None), None)
         if camp is None:
-            self._camps.append(camp := _Camp({label: tensor.clone() for label, tensor in outputs.items()}, []))
+            self._camps.append(
+                camp := _Camp({label: tensor.clone() for label, tensor in outputs.items()}, [])
+            )
         camp.members.append(name)
         camp.trusted |= trusted
 
@@ -113,7 +123,7 @@ class Jury:
         if first.strength() == others[0].strength():
             return None
         return {
-            name: f"{disagreement(camp.outputs, first.outputs)} from those of {len(first.members)} other config(s)"
+            name: f"{disagreement(camp.outputs, first.outputs)} from the majority's"
             for camp in others
             for name in camp.members
         }

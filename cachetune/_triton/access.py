@@ -17,7 +17,9 @@ from cachetune.records import Access
 _LOADED = "<loaded>"
 _FOREIGN = "<foreign>"
 
-_READS = re.compile(r"tt\.(load|descriptor_load|descriptor_gather)$|.*global_to_local$|.*\.buffer_load|.*tma_gather$")
+_READS = re.compile(
+    r"tt\.(load|descriptor_load|descriptor_gather)$|.*global_to_local$|.*\.buffer_load|.*tma_gather$"
+)
 _STORES = re.compile(r"tt\.(store|descriptor_store|descriptor_scatter)$")
 _ATOMICS = re.compile(r"tt\.(atomic_rmw|atomic_cas|descriptor_reduce)$")
 _HARMLESS = re.compile(
@@ -123,7 +125,12 @@ class _Graph:
             later = list(self.blocks[op.region].values())[1:]
             yield from ((source, target) for source in op.operands for block in later for target in block)
         elif op.name != "tt.func" and not _fetches(op):
-            ends = [value for region in op.regions for last in self.by_region[region][-1:] for value in last.operands]
+            ends = [
+                value
+                for region in op.regions
+                for last in self.by_region[region][-1:]
+                for value in last.operands
+            ]
             targets = [*op.results, *self._nested_arguments(op)]
             yield from ((source, target) for source in (*op.operands, *ends) for target in targets)
 

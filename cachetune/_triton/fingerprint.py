@@ -130,9 +130,9 @@ class _Describer:
         if not (jitted or inspect.isroutine(value) or isinstance(value, (type, types.ModuleType))):
             return None
         named = value.fn if jitted else value
-        if _package(named) == "triton" or _package(named) in _PURE_MODULES:
-            if not getattr(value, "__triton_aggregate__", False):
-                return f"{getattr(named, '__module__', '')}.{getattr(named, '__qualname__', named.__name__)}"
+        fixed = _package(named) == "triton" or _package(named) in _PURE_MODULES
+        if fixed and not getattr(value, "__triton_aggregate__", False):
+            return f"{getattr(named, '__module__', '')}.{getattr(named, '__qualname__', named.__name__)}"
         if jitted:
             return f"{named.__name__}@{digest_of(self.function_parts(value))[:32]}"
         return self._class(value) if isinstance(value, type) else None
@@ -174,13 +174,17 @@ class _Describer:
         tree = jitted.parse().body[0]
         parameters = jitted.signature.parameters
         assigned = {
-            node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            node.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
         }
         parts = {"<source>": jitted.src, "<noinline>": repr(bool(getattr(jitted, "noinline", False)))}
         for name, parameter in parameters.items():
             if parameter.default is not parameter.empty:
                 parts[f"<default {name}>"] = self.text(parameter.default)
-        body = {chain for statement in tree.body for chain in _chains(statement) if chain[0] not in parameters}
+        body = {
+            chain for statement in tree.body for chain in _chains(statement) if chain[0] not in parameters
+        }
         defaults = {chain for default in tree.args.defaults for chain in _chains(default)}
         for chain in sorted(body | defaults):
             if (text := self._read(jitted.fn, chain, shadowed=chain[0] in assigned)) is not None:
@@ -189,7 +193,9 @@ class _Describer:
 
     def _read(self, function: Any, chain: tuple[str, ...], shadowed: bool) -> str | None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        owner, name = (cells[chain[0]], "cell_contents") if chain[0] in cells else (function.__globals__, chain[0])
+        owner, name = (
+            (cells[chain[0]], "cell_contents") if chain[0] in cells else (function.__globals__, chain[0])
+        )
         try:
             value = owner[name] if isinstance(owner, dict) else owner.cell_contents
         except (KeyError, ValueError):

@@ -13,9 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import triton.language.target_info as target_info
-from triton._C.libtriton import ir
 
-from cachetune._triton import access
+from cachetune._triton import access, stages
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.keys import Key, digest_of
 from cachetune.records import Access, ConfigFailure
@@ -89,15 +88,14 @@ def reason_for(error: BaseException) -> str:
 
 def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
     backend = compiler_backend(variant.target)
-    context = ir.context()
-    context.disable_multithreading()  # a pool of threads would not survive the caller's forks
-    ir.load_dialects(context)
-    backend.load_dialects(context)
+    context = stages.new_context(backend)
     options = _WatchedOptions(variant.options)
     try:
         with aimed_at(backend.target):
             builders = backend.get_codegen_implementation(options)
-            module = variant.source().make_ir(backend.target, options, builders, backend.get_module_map(), context)
+            module = variant.source().make_ir(
+                backend.target, options, builders, backend.get_module_map(), context
+            )
     except Exception as error:
         raise ConfigFailure("front_end", reason_for(error)) from error
     found = access.analyse(module, variant.signature)

@@ -80,7 +80,9 @@ def _mend(patch: Callable[[Any, str, Any], None]) -> None:
 
     def cast_impl(self: Any, source: Any, kind: Any) -> Any:
         if _is_bfloat16(source):
-            source = interpreter.TensorHandle((source.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+            source = interpreter.TensorHandle(
+                (source.data.astype(np.uint32) << 16).view(np.float32), tl.float32
+            )
         if kind.scalar == tl.bfloat16:
             return interpreter.TensorHandle(_to_bfloat16(source.data), tl.bfloat16)
         return cast(self, source, kind)
@@ -110,12 +112,23 @@ def _route_calls(patch: Callable[[Any, str, Any], None]) -> None:
         return functions[id(jit)](*args, **kwargs)
 
     patch(JITFunction, "__call__", call)
-    patch(JITFunction, "__get__", lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner))
+    patch(
+        JITFunction, "__get__", lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner)
+    )
 
 
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
-    owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction, interpreter]
+    owners = [
+        tl,
+        tl.core,
+        tl.math,
+        tl.tensor,
+        tl.dtype,
+        tl.core.tensor_descriptor_base,
+        JITFunction,
+        interpreter,
+    ]
     owners += [interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
     saved = [(owner, dict(vars(owner))) for owner in owners]
     try:

@@ -8,11 +8,12 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import triton.language as tl
 from triton._utils import type_canonicalisation_dict
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
 from triton.runtime.autotuner import Heuristics
-from triton.runtime.jit import JITFunction, create_function_from_signature, mangle_type
+from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
 from cachetune import guards
 from cachetune._triton import hooks, toolchain
@@ -49,6 +50,21 @@ def pointer_type(dtype: Any) -> str:
     """Triton's spelling of a pointer to a torch or Triton dtype, such as `*fp32`."""
     name = str(dtype).rpartition(".")[2]
     return "*" + type_canonicalisation_dict.get(name, name)
+
+
+def is_type(kind: Any) -> bool:
+    """Whether this is one of Triton's spellings of an argument's type."""
+    if isinstance(kind, tuple):
+        return all(map(is_type, kind))
+    known = {*type_canonicalisation_dict.values(), "i1", "constexpr"}
+    return isinstance(kind, str) and (
+        kind.startswith("tensordesc") or kind.removeprefix("*k").lstrip("*") in known
+    )
+
+
+def mock_tensor(kind: str) -> Any:
+    """An aligned stand-in for a tensor of a pointer type such as `*fp32`."""
+    return MockTensor(tl.str_to_ty(kind, None).element_ty)
 
 
 def is_supported(function: Any) -> bool:
@@ -97,11 +113,15 @@ class Kernel:
         """Ask Triton's own binder. A tensor can be anything with `dtype` and `data_ptr()`."""
         if target not in self._binders:
             backend = compiler_backend(target)
-            self._binders[target] = create_function_from_signature(self.jit.signature, self.jit.params, backend)
+            self._binders[target] = create_function_from_signature(
+                self.jit.signature, self.jit.params, backend
+            )
         try:
             return list(self._binders[target](*values.values())[1])
         except (TypeError, OverflowError, KeyError) as error:
-            raise TypeError(f"{self.name}: {self._culprit(values)} cannot be passed to a kernel: {error}") from None
+            raise TypeError(
+                f"{self.name}: {self._culprit(values)} cannot be passed to a kernel: {error}"
+            ) from None
 
     def _culprit(self, values: Mapping[str, Any]) -> str:
         for name, value in values.items():
@@ -113,7 +133,11 @@ class Kernel:
         return "an argument"
 
     def variant(
-        self, target: Target, specialization: Specialization, values: Mapping[str, Any], options: Mapping[str, Any]
+        self,
+        target: Target,
+        specialization: Specialization,
+        values: Mapping[str, Any],
+        options: Mapping[str, Any],
     ) -> Variant:
         """`values` holds every parameter in order. Raises `ConfigFailure` for options that Triton refuses."""
         given = hooks.injected_options(self.jit, dict(options))
@@ -187,7 +211,9 @@ class Variant:
     def _portable_options(self) -> dict[str, Any]:
         options = dict(sorted(vars(self.options).items()))
         libraries = dict(options.get("extern_libs") or ())
-        options["extern_libs"] = [(name, toolchain.library_identity(libraries[name])) for name in sorted(libraries)]
+        options["extern_libs"] = [
+            (name, toolchain.library_identity(libraries[name])) for name in sorted(libraries)
+        ]
         if override := options.get("ir_override"):
             options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))
         return options
@@ -216,7 +242,7 @@ class Variant:
         if self.kernel.jit.is_gluon():
             from triton.experimental.gluon._runtime import GluonASTSource as Source
         else:
-            from triton.compiler import ASTSource as Source  # type: ignore[no-redef]
+            from triton.compiler import ASTSource as Source
         return Source(self.kernel.jit, dict(self.signature), dict(self.constants), dict(self.attributes))
 
 

@@ -28,7 +28,9 @@ def _metadata_type(fields: tuple[str, ...]) -> Any:
 class StoredKernel(CompiledKernel):
     """Reads its stages, and has Triton build its launcher, only when they are asked for."""
 
-    def __init__(self, variant: Variant, binary: Binary, stages: Callable[[], Mapping[str, str] | None]) -> None:
+    def __init__(
+        self, variant: Variant, binary: Binary, stages: Callable[[], Mapping[str, str] | None]
+    ) -> None:
         self.module: Any = None
         self.function: Any = None
         self._run: Any = None

@@ -30,8 +30,9 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
     if not toolchain.is_known():
         notices.once(
             "unknown triton",
-            f"Triton {triton.__version__} is newer than any that this cachetune knows, so kernels compile one "
-            "at a time and launch through Triton. Winners are still stored. Upgrade cachetune for full speed.",
+            f"Triton {triton.__version__} is newer than any that this cachetune knows, so kernels "
+            "compile one at a time and launch through Triton. Winners are still stored. Upgrade cachetune "
+            "for full speed.",
         )
     started = time.perf_counter()
     target = compiler_backend(variant.target).target

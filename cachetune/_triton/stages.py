@@ -79,6 +79,15 @@ def _twin_digest(job: Job, ttgir: str) -> str:
     return hashlib.sha256(repr((ttgir, rest, job.target, job.environment, job.knobs)).encode()).hexdigest()
 
 
+def new_context(backend: Any) -> Any:
+    context = ir.context()
+    if hasattr(context, "disable_multithreading"):  # Triton 3.5, whose threads would not survive a fork
+        context.disable_multithreading()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    return context
+
+
 def _read(text: str, context: Any) -> Any:
     with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
         file.write(text)
@@ -90,10 +99,7 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
     target = GPUTarget(job.target.backend, job.target.arch, job.target.warp_size)
     backend = make_backend(target)
     options = backend.parse_options(dict(job.options))
-    context = ir.context()
-    context.disable_multithreading()  # the pool already has a process per core
-    ir.load_dialects(context)
-    backend.load_dialects(context)
+    context = new_context(backend)
     metadata = {"hash": job.digest, "target": target, **vars(options), **get_cache_invalidating_env_vars()}
     metadata["triton_version"] = triton.__version__
     steps: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}

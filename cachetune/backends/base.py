@@ -73,7 +73,9 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
-    def request(self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False) -> Build: ...
+    def request(
+        self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False
+    ) -> Build: ...
 
     @abc.abstractmethod
     def load(self, variant: Variant, build: Build, settings: Settings, *, trial: bool = False) -> Program:

@@ -42,7 +42,12 @@ class Allocation:
     """Device memory that torch can wrap, and that goes back to the driver with its last tensor."""
 
     def __init__(self, address: int, size: int, free: Callable[[int], None]) -> None:
-        self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 2,
+        }
         weakref.finalize(self, free, address).atexit = False
 
 
@@ -77,7 +82,9 @@ class Driver:
     def load(self, code: bytes, name: str, shared: int, max_shared: int) -> Module:
         try:
             handle = self._get("cuModuleLoadData", ctypes.c_void_p, code)
-            function = self._get("cuModuleGetFunction", ctypes.c_void_p, ctypes.c_void_p(handle), name.encode())
+            function = self._get(
+                "cuModuleGetFunction", ctypes.c_void_p, ctypes.c_void_p(handle), name.encode()
+            )
 
             def attribute(which: int) -> int:
                 return self._get("cuFuncGetAttribute", ctypes.c_int, which, ctypes.c_void_p(function))
@@ -85,9 +92,13 @@ class Driver:
             if shared > _SHARED_WITHOUT_OPT_IN:
                 dynamic = max_shared - attribute(_FUNCTION_STATIC_SHARED)
                 self._call("cuFuncSetCacheConfig", ctypes.c_void_p(function), _PREFER_SHARED)
-                self._call("cuFuncSetAttribute", ctypes.c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic)
+                self._call(
+                    "cuFuncSetAttribute", ctypes.c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic
+                )
             spills = attribute(_FUNCTION_LOCAL_BYTES) // 4
-            return Module(handle, function, attribute(_FUNCTION_REGISTERS), spills, attribute(_FUNCTION_MAX_THREADS))
+            return Module(
+                handle, function, attribute(_FUNCTION_REGISTERS), spills, attribute(_FUNCTION_MAX_THREADS)
+            )
         except DriverError as error:
             raise ConfigFailure("launch", f"the driver cannot load it: {error}") from error
 
@@ -103,7 +114,9 @@ class Driver:
     def can_reach(self, address: int) -> bool:
         """Whether kernels in the current context can use this very address."""
         try:
-            mapped = self._get("cuPointerGetAttribute", ctypes.c_uint64, _POINTER_ON_DEVICE, ctypes.c_uint64(address))
+            mapped = self._get(
+                "cuPointerGetAttribute", ctypes.c_uint64, _POINTER_ON_DEVICE, ctypes.c_uint64(address)
+            )
         except DriverError:
             return False
         return mapped == address

@@ -45,7 +45,9 @@ class GpuProgram(Program):
 
     def launch(self, grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
         direct = self.function is not None and not hooks.launch_hooks_active()
-        if direct and self.function.launch(grid, stream, tuple([values[name] for name in self.runtime_names])):
+        if direct and self.function.launch(
+            grid, stream, tuple([values[name] for name in self.runtime_names])
+        ):
             return
         handle = raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
         loaded.launch_with_triton(self.compiled, grid, handle, values.values())
@@ -71,15 +73,23 @@ class Gpu(Backend):
         if tensor.device.type in ("cpu", "cuda") and self._can_reach(tensor):
             return False
         advice = "move it there" + (", or make its device the current one" if tensor.is_cuda else "")
-        raise ValueError(f"argument {name!r} is on {tensor.device}, but the kernel runs on {self.device}: {advice}")
+        raise ValueError(
+            f"argument {name!r} is on {tensor.device}, but the kernel runs on {self.device}: {advice}"
+        )
 
-    def request(self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False) -> compiler.Build:
+    def request(
+        self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False
+    ) -> compiler.Build:
         return compiler.request(variant, config, settings, urgent=urgent)
 
     def _stored(self, variant: Variant, binary: Binary, settings: Settings) -> loaded.StoredKernel:
-        return loaded.StoredKernel(variant, binary, lambda: open_store(settings).get_stages(binary.key.digest))
+        return loaded.StoredKernel(
+            variant, binary, lambda: open_store(settings).get_stages(binary.key.digest)
+        )
 
-    def load(self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False) -> Program:
+    def load(
+        self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False
+    ) -> Program:
         binary = build.binary()
         compiled = build.compiled or self._stored(variant, binary, settings)
         loaded.load_with_triton(compiled)
@@ -160,10 +170,14 @@ class NvidiaGpu(Gpu):
         module = self._driver.load(binary.code, metadata["name"], metadata["shared"], self._max_shared)
         if (threads := 32 * metadata["num_warps"]) > module.max_threads:
             self._driver.unload(module)
-            raise ConfigFailure("resources", f"needs {threads} threads, and the limit is {module.max_threads}")
+            raise ConfigFailure(
+                "resources", f"needs {threads} threads, and the limit is {module.max_threads}"
+            )
         return module
 
-    def load(self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False) -> Program:
+    def load(
+        self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False
+    ) -> Program:
         if build.compiled is not None:
             return super().load(variant, build, settings)
         binary = build.binary()
@@ -173,7 +187,11 @@ class NvidiaGpu(Gpu):
         module = (None if trial else self._modules.get(binary.code)) or self._load_module(binary)
         if not trial:
             self._modules[binary.code] = module
-        compiled.module, compiled.function, compiled.n_max_threads = module.handle, module.function, module.max_threads
+        compiled.module, compiled.function, compiled.n_max_threads = (
+            module.handle,
+            module.function,
+            module.max_threads,
+        )
         compiled.n_regs, compiled.n_spills = module.registers, module.spills
         compiled.announce("end")
         program = GpuProgram(variant, binary, compiled, self.index)
@@ -182,7 +200,9 @@ class NvidiaGpu(Gpu):
         plain = metadata["num_ctas"] == 1 and not any(metadata.get(name) for name in _NEEDS_TRITON)
         if native.extension is not None and kinds is not None and plain:
             threads = 32 * metadata["num_warps"]
-            program.function = native.extension.Function(module.function, threads, metadata["shared"], self.index, kinds)
+            program.function = native.extension.Function(
+                module.function, threads, metadata["shared"], self.index, kinds
+            )
         return program
 
     def _release(self, release: Any, resource: Any) -> None:

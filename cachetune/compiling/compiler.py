@@ -105,7 +105,9 @@ def _compile_here(variant: Variant, config: str) -> Build:
 class _Compile:
     """One variant's way from the front end to the store."""
 
-    def __init__(self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings):
+    def __init__(
+        self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings
+    ):
         self._key, self._config, self._access = key, config, lowered.access
         self._store: Store = open_store(settings)
         self._slot = (settings.dir, key.digest)
@@ -133,7 +135,13 @@ class _Compile:
                 # The output may be a twin's, which differs in these two.
                 metadata = {**outcome.metadata, "hash": self._key.digest, "num_stages": self._stages_option}
                 build.outcome = Binary(
-                    self._key, self._config, metadata, outcome.code, self._access, milliseconds, outcome.failure
+                    self._key,
+                    self._config,
+                    metadata,
+                    outcome.code,
+                    self._access,
+                    milliseconds,
+                    outcome.failure,
                 )
                 failure = outcome.failure  # type: ignore[assignment]
                 counters.add("compiles")

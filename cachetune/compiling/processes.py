@@ -101,7 +101,9 @@ class Worker:
     def _diagnostics(self) -> str:
         words = ("error", "assert", "fatal")
         lines = [line.strip() for line in self._take_output().splitlines() if not line.startswith("ptxas")]
-        return "".join([f"\n{line[:300]}" for line in lines if any(word in line.lower() for word in words)][:3])
+        return "".join(
+            [f"\n{line[:300]}" for line in lines if any(word in line.lower() for word in words)][:3]
+        )
 
     def run(
         self, job: Job, timeout: float, has_twin: Callable[[str], bool]
@@ -114,7 +116,9 @@ class Worker:
                 self._connection.send(has_twin(reply))
         except (OSError, EOFError) as error:
             if isinstance(error, TimeoutError):
-                failure = Failure("compiler_timeout", f"the compile took over {timeout:g} s (compile_timeout)")
+                failure = Failure(
+                    "compiler_timeout", f"the compile took over {timeout:g} s (compile_timeout)"
+                )
             else:
                 failure = Failure("compiler_crash", f"the compiler's process died{self._diagnostics()}")
             self.kill()
@@ -123,7 +127,9 @@ class Worker:
         self.usable = self.usable and not retiring
         if isinstance(outcome, Failure):
             details = self._diagnostics()
-            return Failure(outcome.kind, outcome.reason + ("" if "ptxas" in outcome.reason else details)), milliseconds
+            return Failure(
+                outcome.kind, outcome.reason + ("" if "ptxas" in outcome.reason else details)
+            ), milliseconds
         if (printed := self._take_output()) and sys.stderr is not None:
             sys.stderr.write(printed)
         return outcome, milliseconds

@@ -71,7 +71,9 @@ def _role(parameter: Any, by_value: bool, always_specialize: bool) -> int:
         return _VALUE
     role = _RUNTIME | (_VALUE if by_value else 0)
     if always_specialize or not parameter.do_not_specialize:
-        role |= _ONE | (_ALIGNMENT if always_specialize or not parameter.do_not_specialize_on_alignment else 0)
+        role |= _ONE | (
+            _ALIGNMENT if always_specialize or not parameter.do_not_specialize_on_alignment else 0
+        )
     return role
 
 

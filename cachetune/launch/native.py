@@ -9,17 +9,16 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetune import counters
+
 extension: Any = None
 with contextlib.suppress(ImportError):
     extension = importlib.import_module("cachetune.launch._dispatch")
     os.register_at_fork(after_in_child=extension.disconnect)
+    counters.direct_launch_counters.append(extension.direct_launches)
 
 _SCALARS = {"i32": b"i", "i64": b"l", "u1": b"b", "i1": b"b", "fp32": b"f", "fp64": b"d", "constexpr": b"-"}
 _TENSOR_FIELDS = ("data_ptr", "dtype", "device_type", "device_index")
-
-
-def direct_launches() -> int:
-    return 0 if extension is None else int(extension.direct_launches())
 
 
 def _address(library: ctypes.CDLL | None, name: str) -> int:
@@ -51,7 +50,10 @@ def _tensor_access() -> tuple[tuple[int, ...], int]:
         for offset in range(object.__basicsize__, object.__basicsize__ + 16, 8):
             if ctypes.c_void_p.from_address(id(sample) + offset).value == sample._cdata:
                 address = ctypes.c_void_p()
-                if read(id(sample) + offset, ctypes.byref(address)) == 0 and address.value == sample.data_ptr():
+                if (
+                    read(id(sample) + offset, ctypes.byref(address)) == 0
+                    and address.value == sample.data_ptr()
+                ):
                     return functions, offset
     return (0, 0, 0, 0), 0
 

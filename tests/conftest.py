@@ -1,0 +1,116 @@
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from cachetune import notices, settings
+
+ROOT = Path(__file__).parent.parent
+
+
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def fresh_store(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty store, default settings and no notice yet given."""
+    for name in [name for name in os.environ if name.startswith("CACHETUNE_")]:
+        monkeypatch.delenv(name)
+    folder = tmp_path_factory.mktemp("store") / "store"
+    monkeypatch.setenv("CACHETUNE_DIR", str(folder))
+    monkeypatch.setitem(settings.state, "configured", {})
+    monkeypatch.setattr(notices, "_said", {})
+    return folder
+
+
+@pytest.fixture
+def device():
+    return "cuda" if has_gpu() else "cpu"
+
+
+@pytest.fixture
+def counted():
+    """`counted.searches` and the like: how far each counter has moved since the test began or `reset()`."""
+    from cachetune import stats
+
+    class Counted:
+        def reset(self):
+            self.before = stats()
+
+        def __getattr__(self, name):
+            return getattr(stats(), name) - getattr(self.before, name)
+
+    counter = Counted()
+    counter.reset()
+    return counter
+
+
+@pytest.fixture
+def script(tmp_path):
+    """`script(text)` runs a program in a new process on the test's store; `.start(text)` only starts it."""
+
+    class Script:
+        count = 0
+
+        def start(self, text, *args, **environment):
+            self.count += 1
+            path = tmp_path / f"script_{self.count}.py"
+            path.write_text(textwrap.dedent(text))
+            search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
+            return subprocess.Popen(
+                [sys.executable, str(path), *map(str, args)],
+                env={**os.environ, "PYTHONPATH": search_path, **environment},
+                cwd=tmp_path,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+
+        def finish(self, process, check=True):
+            try:
+                out, err = process.communicate(timeout=300)
+            finally:
+                process.kill()
+            assert not check or process.returncode == 0, err
+            return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+        def __call__(self, text, *args, check=True, **environment):
+            return self.finish(self.start(text, *args, **environment), check)
+
+    return Script()
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """A `SimulatedGpu` that every call uses. Set its `cost`, `compiles` and so on."""
+    from tests.doubles.simulated import SimulatedGpu
+
+    if has_gpu():
+        pytest.skip("the real GPU's dispatcher is connected in this process")
+    return SimulatedGpu().plug_in(monkeypatch.setattr)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """A `DriverGpu` that every call uses, through the C dispatcher."""
+    from cachetune.launch import native
+    from tests.doubles.driver import DriverGpu
+
+    if has_gpu():
+        pytest.skip("the real GPU's dispatcher is connected in this process")
+    if native.extension is None:
+        pytest.skip("the C extension is not built")
+    yield DriverGpu().plug_in(monkeypatch.setattr)
+    native.extension.disconnect()

@@ -1,0 +1,85 @@
+"""The real NVIDIA backend and C dispatcher, on a stand-in driver and with CPU tensors."""
+
+import contextlib
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import torch
+
+from cachetune.backends import selection
+from cachetune.backends.base import Backend
+from cachetune.backends.driver import Driver
+from cachetune.backends.gpu import NvidiaGpu
+from cachetune.launch import native
+
+CURRENT_STREAM = 0x5000
+
+
+class LastLaunch(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("count", "function", "stream")),
+        ("grid", ctypes.c_uint32 * 3),
+        ("block", ctypes.c_uint32 * 3),
+        ("shared", ctypes.c_uint32),
+        ("parameter_count", ctypes.c_uint32),
+        ("sizes", ctypes.c_uint32 * 512),
+        ("parameters", ctypes.c_uint64 * 512),
+    )
+
+
+@functools.cache
+def library():
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "libcuda.so")
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-o", built, Path(__file__).with_name("libcuda.c")], check=True
+        )
+        return ctypes.CDLL(str(built))
+
+
+class DriverGpu(NvidiaGpu):
+    allocate, on_stream, capturing = Backend.allocate, Backend.on_stream, Backend.capturing
+    drain, settle = Backend.drain, Backend.settle
+
+    def __init__(self, cost=lambda settings: 1.0):
+        super().__init__(0, Driver(library()))
+        self.cost, self.device = cost, torch.device("cpu")
+        self.last = LastLaunch.in_dll(library(), "last")
+        self.last.parameter_count = 0
+
+    def variable(self, name, kind=ctypes.c_uint64):
+        return kind.in_dll(library(), name)
+
+    @contextlib.contextmanager
+    def _turn(self):
+        yield
+
+    def clock(self, *, take_turn):
+        return contextlib.nullcontext(self)
+
+    def measure(self, samples, *, may_repeat=True):
+        return [self.cost(sample.entrant.config.all_kwargs()) for sample in samples]
+
+    def passed(self, launch):
+        """The bytes of each parameter that `launch()` gives the driver, sized as in the kernel's PTX."""
+        ptx = launch().asm["ptx"]
+        entry = ptx[ptx.index(".entry") :].partition(")")[0]
+        sizes = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", entry)]
+        self.last.sizes[: len(sizes)], self.last.parameter_count = sizes, len(sizes)
+        try:
+            launch()
+        finally:
+            self.last.parameter_count = 0
+        return [
+            value.to_bytes(size, "little") for value, size in zip(self.last.parameters, sizes, strict=False)
+        ]
+
+    def plug_in(self, patch=setattr):
+        """Undo it with `native.extension.disconnect()`."""
+        patch(selection, "select", lambda kernel, wanted: self)
+        native.connect(library(), lambda index: CURRENT_STREAM)
+        return self

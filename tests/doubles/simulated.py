@@ -1,0 +1,61 @@
+"""A GPU for machines without one: real compiles, the interpreter for launches, and a scripted clock."""
+
+from cachetune.backends import selection
+from cachetune.backends.interpreter import InterpretedProgram, Interpreter
+from cachetune.compiling import compiler
+
+
+class SimulatedProgram(InterpretedProgram):
+    def launch(self, grid, stream, values):
+        self.gpu.launched.append(dict(values))
+        self.gpu.on_launch(self, values)
+        if self.gpu.executes:
+            super().launch(grid, stream, values)
+
+
+class SimulatedGpu(Interpreter):
+    """`cost(settings)` gives a config's milliseconds from its kwargs and options.
+
+    With `compiles` binaries go through the real pool and store; without it only the front end runs.
+    Without `executes` launches are only noted in `launched`.
+    """
+
+    steady = True
+
+    def __init__(self, cost=lambda settings: 1.0, name="Simulated H100", compiles=False, executes=True):
+        self.cost, self.name, self.compiles, self.executes = cost, name, compiles, executes
+        self.launched, self.timed = [], []
+        self.is_capturing, self.drains = False, 0
+        self.on_launch = lambda program, values: None
+
+    def request(self, variant, config, settings, *, urgent=False):
+        make = compiler.request if self.compiles else super().request
+        return make(variant, config, settings, urgent=urgent)
+
+    def load(self, variant, build, settings, *, trial=False):
+        program = SimulatedProgram(variant, build.binary())
+        program.gpu = self
+        return program
+
+    def measure(self, samples, *, may_repeat=True):
+        """Launches each candidate once a round, which is enough to show what trials do to memory."""
+        times, seen = [], set()
+        for sample in samples:
+            entrant = getattr(sample, "trial", sample).entrant
+            if entrant not in seen or not may_repeat:
+                seen.add(entrant)
+                super().measure([sample])
+            self.timed.append(entrant.config)
+            times.append(self.cost(entrant.config.all_kwargs()))
+        return times
+
+    def capturing(self, stream):
+        return self.is_capturing
+
+    def drain(self):
+        self.drains += 1
+
+    def plug_in(self, patch=setattr):
+        """Make this the backend of every call. In a test, pass `monkeypatch.setattr`."""
+        patch(selection, "select", lambda kernel, wanted: self)
+        return self
