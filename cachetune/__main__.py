@@ -1,0 +1,8 @@
+"""`python -m cachetune`."""
+
+import sys
+
+from cachetune.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main())
