@@ -131,5 +131,6 @@ def capture(region: str, device: str = "cuda") -> list[Kernel]:
     with mock.patch.object(AsyncCompile, "triton", record), uncached:
         with torch.autocast(device, torch.bfloat16):
             output = torch.compile(model, dynamic=False)(inputs)
-        output.backward(torch.ones_like(output))
+        with torch.autograd.set_multithreading_enabled(False):  # the patches may hold for this thread only
+            output.backward(torch.ones_like(output))
     return [kernel for kernel in kernels if kernel.calls]

@@ -93,12 +93,20 @@ def attempts(
             yield case
 
 
+def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Some of Inductor's errors cannot be unpickled, which would stop the whole pool."""
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise RuntimeError(repr(error)) from error
+
+
 def ask_inductor(count: int, folder: Path, deadline: float, meanwhile: Callable[[], Any]) -> list[Case]:
     def result(job: Any) -> Any:
         return job.get(max(deadline - time.monotonic(), 0))
 
     with multiprocessing.get_context("spawn").Pool(PEER_PROCESSES) as pool:
-        captures = [pool.apply_async(capture, (region,)) for region in REGIONS]
+        captures = [pool.apply_async(in_worker, (capture, region)) for region in REGIONS]
         meanwhile()
         kernels = []
         for region, job in zip(REGIONS, captures, strict=True):
@@ -107,7 +115,9 @@ def ask_inductor(count: int, folder: Path, deadline: float, meanwhile: Callable[
             except Exception:
                 print(f"FAILED to generate {region}:\n{traceback.format_exc()}", flush=True)
         cases = [Case(kernel) for kernel in select(kernels, count)]
-        jobs = {id(c): pool.apply_async(inductor_peer.choose, (c.kernel, folder / "gpu.lock")) for c in cases}
+        choose = functools.partial(inductor_peer.choose, lock=folder / "gpu.lock")
+        # Reductions come last and take longest, so they start first.
+        jobs = {id(case): pool.apply_async(in_worker, (choose, case.kernel)) for case in reversed(cases)}
 
         def collect(case: Case) -> None:
             case.peer = result(jobs[id(case)])
