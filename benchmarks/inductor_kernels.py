@@ -260,6 +260,7 @@ def summarise(cases: list[Case], seconds: float) -> dict[str, Any]:
     descent_seconds = sum(row["descent_seconds"] for row in rows)
     return {
         "kernels": len(rows),
+        "regions": len({case.kernel.region for case in cases if "us" in case.row}),
         "failed": sum("error" in case.row for case in cases),
         "with_every_candidate_checked": sum("offered" in row for row in rows),
         "wrong": sum(not is_right(row) for row in rows),
