@@ -1,0 +1,58 @@
+"""The first call of an fp16 matmul (4096^3, 48 configs): with empty caches, then in a new process with full ones.
+
+The clock runs from decorating the kernel until its result is ready. It includes starting the compile
+workers. Imports and CUDA's start-up are over before it starts, on both sides.
+"""
+
+from __future__ import annotations
+
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from benchmarks import harness
+
+WARM_STARTS = 3
+
+
+def first_call(side: str) -> None:
+    import torch
+    import triton
+
+    import cachetune
+    from benchmarks import kernels
+
+    decorator = {"cachetune": cachetune.autotune, "triton": triton.autotune}[side]
+    work = kernels.matmul(4096)
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    tuned = decorator(work.configs, work.key, cache_results=True)(work.kernel)
+    tuned[work.grid](*work.args)
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - started
+    work.check()
+    harness.answer(seconds=seconds, winner=str(tuned.best_config), stats=vars(cachetune.stats()))
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--sides", nargs="+", default=["cachetune", "triton"])
+    parser.add_argument("--child")
+    options = parser.parse_args()
+    if options.child:
+        return first_call(options.child)
+    figures: dict[str, Any] = {}
+    for side in options.sides:
+        with tempfile.TemporaryDirectory() as folder:
+            cold, *warm = (
+                harness.in_child(__spec__.name, ["--child", side], Path(folder))
+                for _ in range(1 + WARM_STARTS)
+            )
+        figures[side] = {"cold": cold, "warm seconds": statistics.median(run["seconds"] for run in warm)}
+    harness.finish(options.json, figures)
+
+
+if __name__ == "__main__":
+    main()
