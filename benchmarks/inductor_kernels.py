@@ -114,9 +114,11 @@ def ask_inductor(count: int, folder: Path, deadline: float, meanwhile: Callable[
                 kernels += result(job)
             except Exception:
                 print(f"FAILED to generate {region}:\n{traceback.format_exc()}", flush=True)
-        cases = [Case(kernel) for kernel in select(kernels, count)]
+        transformer = select((kernel for kernel in kernels if kernel.region == "transformer"), count // 3)
+        resnet = select((k for k in kernels if k.region != "transformer"), count - len(transformer))
+        cases = [Case(kernel) for kernel in (*transformer, *resnet)]
         choose = functools.partial(inductor_peer.choose, lock=folder / "gpu.lock")
-        # Reductions come last and take longest, so they start first.
+        # ResNet's reductions come last and take longest, so they start first.
         jobs = {id(case): pool.apply_async(in_worker, (choose, case.kernel)) for case in reversed(cases)}
 
         def collect(case: Case) -> None:
