@@ -238,9 +238,15 @@ class Tuner:
             with contextlib.suppress(IndexError):  # another thread may be first
                 choice.on_launch.pop()()
             sized = any(failure.kind == "grid" for failure in failed.values())
-            if not lasting or sized or choice.retry is not None or tables is not self._tables:
+            if not lasting or sized or choice.retry is not None:
                 return program.compiled, None
-            return program.compiled, self._entry(call, choice, backend, program, resolved)
+            # Another thread may have replaced the tables meanwhile.
+            watched = (guards.Guard(vars(self), "_tables", tables), *self.policy.call_guards(call))
+            target, constants = (
+                self._target(call, choice, backend, program, resolved),
+                self._constants(call, resolved),
+            )
+            return program.compiled, Entry(target, program.compiled, choice.config, constants, watched)
         return None, None
 
     def _is_direct(self, program: Program, resolved: Resolved) -> bool:
@@ -256,27 +262,20 @@ class Tuner:
             name: None if name in call.given.keys() & resolved.values else v for name, v in values.items()
         }
 
-    def _entry(
+    def _target(
         self, call: Call, choice: Choice, backend: Backend, program: Program, resolved: Resolved
-    ) -> Entry:
+    ) -> Any:
+        """What later calls like this one go to: the loaded function, or Python first."""
         parameters, config = self.kernel.parameters, choice.config
         supplies_runtime = any(
             not parameters[name].constexpr for name in config.all_kwargs().keys() & parameters
         )
         in_order = list(call.given)[: call.positional] == list(self.policy.positional()[: call.positional])
         if not self._is_direct(program, resolved):
-            target = functools.partial(self._again, choice, backend, None)
-        elif config.pre_hook is not None or self.kernel.heuristics or supplies_runtime or not in_order:
-            target = functools.partial(self._again, choice, backend, self._inner(choice, backend))
-        else:
-            target = program.function
-        return Entry(
-            target,
-            program.compiled,
-            config,
-            self._constants(call, resolved),
-            (*self.policy.call_guards(call),),
-        )
+            return functools.partial(self._again, choice, backend, None)
+        if config.pre_hook is not None or self.kernel.heuristics or supplies_runtime or not in_order:
+            return functools.partial(self._again, choice, backend, self._inner(choice, backend))
+        return program.function
 
     def _inner(self, choice: Choice, backend: Backend) -> Dispatcher:
         """A dispatcher for one config, which is given every value after hooks and heuristics have run."""

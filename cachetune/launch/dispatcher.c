@@ -166,15 +166,12 @@ static int remember(Dispatcher *self, PyObject *key, PyObject *entry) {
 }
 
 static PyObject *miss(Dispatcher *self, Call *call, PyObject *key, void *context) {
-    PyObject *guards = Py_NewRef(self->guards);
     PyObject *reply = call_python(self->slow, call), *result = NULL, *entry;
     if (reply && PyArg_ParseTuple(reply, "OO", &result, &entry)) {
-        /* After a reset, by this call or by another thread's, the entry may rest on older facts. */
-        int keep = key && entry != Py_None && guards == self->guards && context == current_context();
+        int keep = key && entry != Py_None && context == current_context();
         result = keep && remember(self, key, entry) ? NULL : Py_NewRef(result);
     }
     Py_XDECREF(reply);
-    Py_DECREF(guards);
     return result;
 }
 
