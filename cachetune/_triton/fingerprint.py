@@ -40,7 +40,7 @@ class Fingerprint:
 def is_interpreted(value: object) -> bool:
     """Whether `value` is what `@triton.jit` gives under `TRITON_INTERPRET=1`."""
     module = sys.modules.get("triton.runtime.interpreter")
-    return module is not None and isinstance(value, module.InterpretedFunction)
+    return isinstance(value, getattr(module, "InterpretedFunction", ()))  # it may be half imported
 
 
 def describe(value: Any) -> str:

@@ -1,0 +1,1 @@
+"""Measurements of cachetune beside its peers. docs/performance.md has the figures."""
