@@ -1,0 +1,1 @@
+"""What `cachetune inspect` shows of stored configs. It needs no GPU."""

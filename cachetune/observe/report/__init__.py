@@ -1,0 +1,1 @@
+"""The web page that `cachetune report` writes."""
