@@ -78,7 +78,17 @@ class Launched:
     trial: bool
 
 
-Event = CompileStarted | CompileFinished | SearchStarted | SearchAdvanced | SearchFinished | Called | Launched
+@dataclasses.dataclass(frozen=True)
+class TritonLaunched:
+    """Triton itself is launching a `CompiledKernel`. Sent, while Triton is watched, like `Launched`."""
+
+    compiled: Any
+    values: Sequence[Any]
+    trial: bool
+
+
+LaunchEvent = Called | Launched | TritonLaunched
+Event = CompileStarted | CompileFinished | SearchStarted | SearchAdvanced | SearchFinished | LaunchEvent
 Listener = Callable[[Event], None]
 
 listeners: list[Listener] = []
@@ -101,7 +111,7 @@ def subscribe(listener: Listener, *, launches: bool = False) -> Callable[[], Non
 
 
 def emit(event: Event) -> None:
-    for listener in tuple(launch_listeners if isinstance(event, (Called, Launched)) else listeners):
+    for listener in tuple(launch_listeners if isinstance(event, LaunchEvent) else listeners):
         try:
             listener(event)
         except Exception as error:  # an observer must not fail the call that it observes
