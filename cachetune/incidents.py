@@ -23,6 +23,7 @@ class Journal:
 
     def __init__(self, store: Store, key: Key, *, enabled: bool = True) -> None:
         self._store, self._key, self._enabled = store, key, enabled
+        self._open = False
         found = store.get_incidents(key) if enabled else None
         self._failures = dict(found.failures) if found else {}
         self._fresh = found.running if found else None
@@ -46,6 +47,7 @@ class Journal:
         return barred
 
     def _write(self, running: str | None) -> None:
+        self._open = running is not None
         if self._enabled:
             self._store.put_incidents(Incidents(self._key, self._failures, running))
 
@@ -53,7 +55,15 @@ class Journal:
     def running(self, name: str) -> Iterator[None]:
         self._write(name)
         yield
+        self.acquit(name)
+
+    def acquit(self, name: str) -> None:
         self._failures.pop(name, None)
+
+    def rest(self) -> None:
+        """The first launches are over, so a death from here on is no config's doing."""
+        if self._open:
+            self._write(None)
 
     def condemn(self, name: str, failure: Failure) -> None:
         self._failures[name] = failure

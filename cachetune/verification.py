@@ -14,7 +14,7 @@ Reference = Callable[[dict[str, Any]], Mapping[str, Any] | None]
 Outputs = dict[str, Any]
 
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-3, torch.float16: 1e-2, torch.bfloat16: 3e-2}
-"""Relative to an element plus the tensor's median magnitude. Float32's allows for TF32 products."""
+"""Relative to an element plus the median magnitude of the non-zero ones. Float32's allows for TF32."""
 _COARSE_TOLERANCE = 0.26
 _CHUNK = 2**22
 
@@ -45,7 +45,9 @@ def _wrong_elements(actual: Any, expected: Any) -> int:
         actual.reshape(-1).split(_CHUNK), expected.reshape(-1).split(_CHUNK), strict=True
     ):
         ours, theirs = ours.to(wide), theirs.to(wide)
-        scale = theirs.abs().nan_to_num(0.0, 0.0).median() if len(theirs) else 0.0
+        sizes = theirs.abs().nan_to_num(0.0, 0.0)
+        sizes = sizes[sizes > 0]  # a masked output is mostly zeros, which say nothing about its scale
+        scale = sizes.median() if len(sizes) else 0.0
         close = torch.isclose(ours, theirs, tolerance, tolerance * float(scale), equal_nan=True)
         wrong += int((~close).sum())
     return wrong

@@ -1,0 +1,1 @@
+"""The `isolate` setting: trials in a child process, whose GPU context may be lost."""
