@@ -1,0 +1,67 @@
+"""A Gaussian process that predicts candidates' speeds from those measured."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
+NOISE = 0.01
+SCALE = 0.25
+STEPS = 30
+PRIOR = 1.0
+
+
+def _matern(squared: Array) -> tuple[Array, Array]:
+    """Correlation at these squared distances, and its derivative by them."""
+    root = np.sqrt(5 * np.maximum(squared, 0))
+    decay = np.exp(-root)
+    return (1 + root + root**2 / 3) * decay, -5 / 6 * (1 + root) * decay
+
+
+def _fit(features: Array, targets: Array) -> tuple[Array, float]:
+    """The features' weights and the noise that best explain the targets, near a prior."""
+    gaps = (features[:, None] - features[None]) ** 2
+    prior = np.log([SCALE / features.shape[1]] * features.shape[1] + [NOISE])
+    logs, steps, before = prior.copy(), np.full_like(prior, 0.3), np.zeros_like(prior)
+    for _ in range(STEPS):
+        weights, noise = np.exp(logs[:-1]), np.exp(logs[-1]) + 1e-6
+        correlation, slope = _matern(gaps @ weights)
+        inverse = np.linalg.inv(correlation + noise * np.eye(len(targets)))
+        solved = inverse @ targets
+        pull = (np.outer(solved, solved) * len(targets) / (targets @ solved + 1e-12) - inverse) / 2
+        gradient = np.append(np.tensordot(pull * slope, gaps) * weights, np.trace(pull) * noise)
+        direction = np.sign(gradient - (logs - prior) / PRIOR**2)
+        steps *= np.where(direction * before < 0, 0.5, 1.1)
+        logs, before = logs + direction * steps, direction
+    return np.exp(logs[:-1]), float(np.exp(logs[-1]) + 1e-6)
+
+
+class Surrogate:
+    """`mean` and `variance` hold a prediction for every candidate."""
+
+    def __init__(self, features: Array, measured: Sequence[int], speeds: Array) -> None:
+        centred = speeds - speeds.mean()
+        weights, self._noise = _fit(features[measured], centred)
+        self._scaled = features * np.sqrt(weights)
+        across = self._correlations(measured)
+        root = np.linalg.cholesky(across[:, measured] + self._noise * np.eye(len(measured)))
+        self._explained, whitened = np.linalg.solve(root, across), np.linalg.solve(root, centred)
+        self._amplitude = float(np.mean(whitened**2)) + 1e-12
+        self.mean: Array = speeds.mean() + whitened @ self._explained
+
+    def _correlations(self, rows: Sequence[int]) -> Array:
+        norms = (self._scaled**2).sum(1)
+        return _matern(norms[rows, None] + norms - 2 * self._scaled[rows] @ self._scaled.T)[0]
+
+    @property
+    def deviation(self) -> Array:
+        return np.sqrt(self._amplitude * np.maximum(1 - (self._explained**2).sum(0), 0))
+
+    def expect(self, index: int) -> None:
+        """This candidate will be measured, which leaves less to learn from those like it."""
+        left = self._correlations([index])[0] - self._explained[:, index] @ self._explained
+        self._explained = np.vstack([self._explained, left / np.sqrt(max(left[index], 0) + self._noise)])
