@@ -1,0 +1,50 @@
+"""The Triton objects that a manifest names, and the `@triton.jit` arguments that it records."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import triton.language as tl
+from triton.runtime.autotuner import Heuristics
+from triton.runtime.jit import JITCallable, TensorWrapper
+
+from cachetune._triton.fingerprint import Fingerprint, is_interpreted
+
+__all__ = ["Heuristics", "TensorWrapper"]
+
+_PARAMETER_FLAGS = ("do_not_specialize", "do_not_specialize_on_alignment")
+
+
+def is_jitted(value: Any) -> bool:
+    return isinstance(value, JITCallable) or is_interpreted(value)
+
+
+def dtype_named(name: str) -> Any:
+    """The object in `triton.language` itself, since a kernel may compare it with `is`."""
+    for value in (*vars(tl).values(), *vars(tl.core).values()):
+        if isinstance(value, tl.dtype) and str(value) == name:
+            return value
+    raise ValueError(f"Triton has no type {name!r}")
+
+
+def sources(fingerprint: Fingerprint) -> list[tuple[str, str]]:
+    """The name and text of each function that the fingerprint covers."""
+    return [(owner.__name__, text) for owner, name, text in fingerprint.guards if name == "_src"]
+
+
+def jit_flags(jit: Any) -> dict[str, Any]:
+    """The decorator's arguments that select a binary, which a library may choose by the GPU."""
+    flags = {flag: [p.name for p in jit.params if getattr(p, flag)] for flag in _PARAMETER_FLAGS}
+    return {**flags, "debug": jit.debug}
+
+
+def with_jit_flags(jit: Any, flags: Mapping[str, Any]) -> Any:
+    """A copy of a jitted function, as if it had been given these."""
+    duplicate = object.__new__(type(jit))
+    vars(duplicate).update(vars(jit), params=list(map(copy.copy, jit.params)), debug=flags.get("debug"))
+    for parameter in duplicate.params:
+        for flag in _PARAMETER_FLAGS:
+            setattr(parameter, flag, parameter.name in flags.get(flag, ()))
+    return duplicate

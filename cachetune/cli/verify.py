@@ -1,0 +1,31 @@
+"""`cachetune verify`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from cachetune import settings
+from cachetune.cli import output
+
+HELP = "check every entry of the store and its mounts"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--repair", action="store_true", help="remove the store's damaged entries")
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from cachetune.store import manage, open_store
+
+    found = manage.verify(open_store(settings.current()), repair=args.repair)
+    if args.json:
+        output.print_json(found)
+    else:
+        for problem in found.problems:
+            where = os.path.join(problem.location, problem.name) if problem.name else problem.location
+            output.print_line(f"{where}: {problem.reason}" + " (removed)" * problem.removed)
+        newer = f", {found.newer} of a newer format" if found.newer else ""
+        print(f"{found.intact} intact, {len(found.problems)} damaged{newer}")
+    return 0 if all(problem.removed for problem in found.problems) else 1

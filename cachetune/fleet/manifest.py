@@ -1,0 +1,108 @@
+"""The manifest: one JSON object a line, each a distinct call of a tuned kernel."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import dataclasses
+import fcntl
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+FORMAT = 1
+
+_CALL = {"kernel": dict, "key": str, "arguments": dict, "positional": int, "configs": list}
+_KERNEL = {"source": str, "functions": dict, "globals": dict, "jit": dict, "toolchain": str}
+_CONFIG = {"name": str, "values": dict, "options": dict}
+
+
+class Unusable(Exception):
+    """A call cannot be recorded or replayed. The message says why."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """One line of a manifest. With a `fault` it has no `fields`, except perhaps the kernel's name."""
+
+    path: str
+    number: int
+    fields: Mapping[str, Any]
+    fault: str | None = None
+
+    @property
+    def label(self) -> str:
+        name = self.fields.get("name")
+        return f"{self.path}, line {self.number}" + (f": {name}" if name else "")
+
+
+def _require(fields: Any, kinds: Mapping[str, type], what: str) -> None:
+    if not isinstance(fields, dict):
+        raise ValueError(f"{what} is not a JSON object")
+    for name, kind in kinds.items():
+        if type(fields.get(name)) is not kind:
+            raise ValueError(f"{what} needs {name!r}, of type {kind.__name__}")
+
+
+def _parse(path: str, number: int, text: str) -> Line:
+    try:
+        _require(fields := json.loads(text), {"format": int}, "a call")
+        if fields["format"] != FORMAT:
+            raise ValueError(f"it has format {fields['format']}, and this cachetune reads format {FORMAT}")
+        _require(fields, {"name": str}, "a call")
+        if "unusable" in fields:
+            return Line(path, number, {"name": fields["name"]}, f"was not recorded: {fields['unusable']}")
+        _require(fields, _CALL, "a call")
+        _require(fields["kernel"], _KERNEL, "its kernel")
+        for config in fields["configs"] or [None]:
+            _require(config, _CONFIG, "a config")
+    except json.JSONDecodeError as error:
+        return Line(path, number, {}, f"not JSON: {error.msg} (column {error.colno})")
+    except (ValueError, RecursionError) as error:
+        return Line(path, number, {}, str(error))
+    return Line(path, number, fields)
+
+
+def read(path: str | os.PathLike[str]) -> Iterator[Line]:
+    """Every line that is not blank, one at a time."""
+    with open(path, "rb") as raw:
+        wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        lines = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="replace")
+        for number, line in enumerate(lines, 1):
+            if text := line.removeprefix("\ufeff").strip():
+                yield _parse(os.fspath(path), number, text)
+
+
+class Appender:
+    """Adds calls to a manifest that other processes may be adding to, each `id` once."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(os.path.abspath(path))
+        self._ids: set[str] = set()
+        self._offset = 0
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with open(self.path, "a+b") as file:
+            file.seek(0)
+            start = file.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
+        if start[:1] not in (b"", b"{"):
+            raise ValueError(f"{self.path} exists, and is not a UTF-8 manifest")
+
+    def add(self, fields: Mapping[str, Any]) -> None:
+        with open(self.path, "a+b") as file:
+            with contextlib.suppress(OSError):  # without locks, the worst outcome is a repeated line
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if file.seek(0, os.SEEK_END) < self._offset:
+                self._ids, self._offset = set(), 0
+            file.seek(self._offset)
+            torn = False
+            for line in file:
+                if not (torn := not line.endswith(b"\n")):
+                    self._offset += len(line)
+                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+                    self._ids.add(json.loads(line)["id"])
+            if fields["id"] not in self._ids:
+                text = json.dumps({"format": FORMAT, **fields}, separators=(",", ":"), allow_nan=False)
+                file.write(b"\n" * torn + text.encode() + b"\n")
