@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import importlib
-import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import triton.profiler as proton
+from triton import knobs
 from triton._C.libproton import proton as libproton
 from triton.profiler import language
 from triton.profiler.hooks import HookManager, instrumentation
@@ -24,7 +24,6 @@ from cachetune.errors import CachetuneError
 
 _flag_module = importlib.import_module("triton.profiler.flags")
 _flags: Any = getattr(_flag_module, "flags", _flag_module)
-_sessions = importlib.import_module("triton.profiler.profile")
 
 
 def parse_mode(mode: Any) -> Any:
@@ -39,8 +38,9 @@ def parse_mode(mode: Any) -> Any:
                 raise ValueError(f"Unknown option: {name}")
         if parsed.granularity != proton.mode.granularities["warp"]:
             raise ValueError("Proton reads only granularity=warp")
-        if parsed.buffer_size < 0 or not re.fullmatch(r"[\d, ]*", parsed.sampling_options):
-            raise ValueError("buffer_size and sampling_options take whole numbers")
+        warps = [int(warp) for warp in parsed.sampling_options.split(",") if warp.strip()]
+        if min([parsed.buffer_size, *warps]) < 0 or warps != sorted(set(warps)):
+            raise ValueError("numbers cannot be negative, and sampling_options lists warps in rising order")
     except ValueError as error:
         raise ValueError(
             f"mode {mode!r} is not valid: {error}. A mode is 'default' or 'mma', then any "
@@ -57,9 +57,9 @@ def refuse_second_session() -> None:
 
 
 def device_is_settled() -> bool:
-    """Whether asking for the GPU now would leave the program free to pick one, or to fork, later."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return hasattr(cuda, "device_count") and bool(cuda.is_initialized() or not cuda.device_count())  # type: ignore[union-attr]
+    """Whether CUDA is already started or absent. Starting it early would fix the program's choice of GPU."""
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    return hasattr(cuda, "device_count") and bool(cuda.is_initialized() or not cuda.device_count())
 
 
 def before_triton_runs(prepare: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
@@ -79,6 +79,14 @@ def has_scopes(compiled: Any) -> bool:
 def proton_name(name: str, digest: str) -> str:
     """What a binary is called in Proton's files, where all of a kernel's configs would share one name."""
     return f"{name}@{digest[:16]}"
+
+
+def _chained_hooks() -> list[tuple[Any, Any]]:
+    return [
+        (knobs.runtime.kernel_load_end_hook, HookManager.init_handle),
+        (knobs.runtime.launch_enter_hook, HookManager.enter),
+        (knobs.runtime.launch_exit_hook, HookManager.exit),
+    ]
 
 
 class Session:
@@ -101,14 +109,17 @@ class Session:
             language.enable_semantic("triton")
             stack.callback(language._SEMANTICS.discard, language._ALL_SEMANTICS["triton"])
         stack.callback(setattr, _flags, "profiling_on", False)  # finalizing one session leaves it set
-        self._id = proton.start(str(folder / "trace"), data="trace", backend="instrumentation", mode=mode)
+
+        def start_both(start: Callable[..., int], path: str, context: str, data: str, *rest: Any) -> int:
+            """Proton allows one instrumentation hook, but its runtime feeds every session from that one."""
+            stack.callback(libproton.finalize, start(str(folder / "tree"), context, "tree", *rest), "")
+            return start(path, context, data, *rest)
+
+        with wrapped(libproton, "start", start_both):
+            self._id = proton.start(str(folder / "trace"), data="trace", backend="instrumentation", mode=mode)
         if self._id is None:
             raise CachetuneError("Proton does not start under its own command or with TRITON_PROTON_DISABLE")
         stack.callback(proton.finalize, self._id)
-        # Proton allows one instrumentation hook, but its runtime feeds every session from that one.
-        mode_text = _sessions._get_mode_str("instrumentation", mode)
-        tree = libproton.start(str(folder / "tree"), "shadow", "tree", "instrumentation", mode_text)
-        stack.callback(libproton.finalize, tree, "")
 
     def _filter(self, hook: Any, wanted: Callable[[], bool]) -> None:
         register, enter, leave = hook.init_handle, hook.enter, hook.exit
@@ -122,11 +133,15 @@ class Session:
         """Until `resume`, kernels compile and run as they do without a profiler."""
         if not self.paused:
             HookManager.deactivate(self._id)
+            for chain, hook in _chained_hooks():
+                chain.remove(hook)
             self.paused, _flags.profiling_on = True, False
 
     def resume(self) -> None:
         if self.paused:
             HookManager.activate(self._id)
+            for chain, hook in _chained_hooks():
+                chain.add(hook)
             self.paused, _flags.profiling_on = False, True
 
     def close(self) -> None:
