@@ -60,3 +60,19 @@ def check_increment(tuner, n=100, device="cpu", start=0):
 
 def prefers(block):
     return lambda settings: 1.0 if settings["BLOCK"] == block else 2.0
+
+
+def erring(*errors):
+    """Configs of `double`, with blocks of 32, 64 and so on, each off by its error."""
+    return [triton.Config({"BLOCK": 32 << i, "ERROR": error}) for i, error in enumerate(errors)]
+
+
+def check_double(tuner, n=100, device="cpu"):
+    x, out = torch.linspace(1, 2, n, device=device), torch.zeros(n, device=device)
+    tuner[grid](x, out, n)
+    torch.testing.assert_close(out, x * 2, atol=1e-3, rtol=0)
+
+
+def faults(*kinds):
+    """Configs of `treacherous`, with blocks of 32, 64 and so on."""
+    return [triton.Config({"BLOCK": 32 << i, "FAULT": kind}) for i, kind in enumerate(kinds)]

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import threading
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ import cachetune
 from cachetune.isolation import sandbox, scene
 from tests.robustness import kernels
 from tests.robustness.kernels import blocks, grid, tuned
-from tests.robustness.watching import children, failures, has_ended, wait_until
+from tests.robustness.watching import children, failures, has_ended, leftovers, stored, wait_until
 
 CHILD = "tests.robustness.faulty_child"
 
@@ -28,7 +29,7 @@ def isolate(driver, monkeypatch, tmp_path):
         monkeypatch.setattr(sandbox, "CHILD_MODULE", CHILD)
         monkeypatch.setenv("FAULTS", json.dumps(faults))
         monkeypatch.setenv("LAUNCHES", str(log))
-        cachetune.configure(isolate=True, trial_timeout=1.5)
+        cachetune.configure(isolate=True, trial_timeout=2 if "hang" in faults.values() else None)
         return lambda: [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
     return turn_on
@@ -78,6 +79,15 @@ def test_with_hooks_the_child_screens_what_they_prepare_and_the_caller_times_the
     tuner[grid](torch.zeros(128), 128)
     assert [launch["tensors"]["x"]["data"][0] for launch in launches()] == [32, 128, 64]
     assert tuner.best_config.kwargs == {"BLOCK": 128} and list(failures()) == [64]
+
+
+def test_ctrl_c_ends_a_hung_child_and_blames_no_config(isolate):
+    launches, main = isolate({4: "hang"}), threading.get_ident()
+    cachetune.configure(trial_timeout=300)
+    threading.Thread(target=lambda: wait_until(launches) or signal.pthread_kill(main, signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        tuned(configs=blocks(32, 64))[grid](torch.zeros(128), 128)
+    assert has_ended(launches()[0]["pid"]) and not leftovers() and not stored("incidents")
 
 
 def test_a_kernel_that_follows_loaded_addresses_is_timed_here_with_a_warning(isolate, warned, counted):

@@ -1,7 +1,9 @@
 """Looks at the store and at processes from outside."""
 
 import os
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from cachetune.store import entries, open_store
@@ -45,3 +47,26 @@ def children(parent=None):
     while more := {pid for pid, (state, above) in found.items() if above in family and state != "Z"} - family:
         family |= more
     return family - {parent or os.getpid()}
+
+
+def leftovers():
+    """Lock files and temporary files in the store."""
+    root = Path(open_store().local.root)
+    return [*root.glob("locks/*"), *root.rglob("*.tmp")]
+
+
+def together(count, work):
+    """`work(number)` in this many threads, released at once."""
+    barrier = threading.Barrier(count)
+
+    def released(number):
+        barrier.wait()
+        return work(number)
+
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(released, range(count)))
+
+
+def exit_code(process):
+    process.join(200)
+    return process.exitcode

@@ -1,0 +1,143 @@
+"""Calls on stores that are damaged, full, read-only or on a network."""
+
+import errno
+import fcntl
+import os
+
+import pytest
+import torch
+
+from cachetune import notices
+from cachetune.backends.driver import Driver
+from cachetune.store import files
+from tests.robustness.kernels import blocks, check_increment, grid, tuned
+from tests.robustness.watching import leftovers, stored, together
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[: len(data) // 2],
+    "doubled": lambda data: data * 2,
+    "not UTF-8": lambda data: b"\xff\xfe\x80" + data,
+    "another shape": lambda data: b'{"winner": [1, 2]}',
+    "a flipped byte": lambda data: data[:-40] + bytes([data[-40] ^ 1]) + data[-39:],
+    "gone": lambda data: None,
+}
+
+
+def spoil(folder, damage):
+    paths = [path for path in folder.rglob("*") if path.is_file()]
+    assert paths
+    for path in paths:
+        data = DAMAGE[damage](path.read_bytes().ljust(64))
+        path.unlink() if data is None else path.write_bytes(data)
+
+
+def refuse(monkeypatch, owner, name, code, folder=""):
+    """Make a function fail for the paths in `folder`, and give the list of those that it refused."""
+    real, refused = getattr(owner, name), []
+
+    def refusing(path, *args, **kwargs):
+        if not str(path).startswith(str(folder)):
+            return real(path, *args, **kwargs)
+        refused.append(path)
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(owner, name, refusing)
+    return refused
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_winner_is_searched_again_and_repaired(simulated, fresh_store, counted, warned, damage):
+    check_increment(tuned())
+    spoil(fresh_store / "v1" / "tunings", damage)
+    check_increment(tuned())
+    check_increment(tuned())
+    assert (counted.searches, len(stored()), len(warned())) == (2, 1, damage != "gone")
+
+
+@pytest.mark.parametrize("part", ["binaries", ""], ids=["binaries", "everything"])
+def test_a_damaged_binary_never_reaches_the_driver(driver, fresh_store, counted, warned, monkeypatch, part):
+    loaded, load = [], Driver.load
+    monkeypatch.setattr(
+        Driver, "load", lambda self, code, *rest: loaded.append(code) or load(self, code, *rest)
+    )
+
+    def start():
+        driver._modules.clear()
+        tuned(configs=blocks(32, 64))[grid](torch.zeros(100), 100)
+
+    start()
+    intact = set(loaded)
+    for damage in DAMAGE:
+        spoil(fresh_store / "v1" / part, damage)
+        notices._said.clear()
+        counted.reset()
+        said = len(warned())
+        start()
+        start()
+        assert (counted.compiles, counted.searches) == ((1, 0) if part else (2, 1)), damage
+        assert len(warned()) - said == (damage != "gone"), damage
+    assert set(loaded) == intact
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "code"),
+    [
+        (os, "unlink", errno.EBUSY),
+        (os, "replace", errno.EBUSY),
+        (files, "open_regular", errno.ENOENT),
+        (files, "open_regular", errno.ESTALE),
+        (fcntl, "flock", errno.ENOLCK),
+    ],
+    ids=["busy clean-up", "busy rename", "missing on read-back", "stale on read-back", "no locks"],
+)
+def test_calls_finish_on_a_troubled_network_file_system(
+    simulated, fresh_store, monkeypatch, owner, name, code
+):
+    with monkeypatch.context() as patch:
+        refused = refuse(patch, owner, name, code, "" if owner is fcntl else fresh_store)
+        together(4, lambda number: check_increment(tuned(), 100 + number % 2))
+    assert refused
+    check_increment(tuned(), 100)
+    check_increment(tuned(), 101)
+    assert len(stored()) == 2
+    assert not any(trial.failure for tuning in stored() for trial in tuning.trials)
+
+
+def read_only(monkeypatch, folder):
+    refuse(monkeypatch, os, "mkdir", errno.EROFS, folder)
+    refuse(monkeypatch, files, "create", errno.EROFS, folder)
+
+
+def full_disk(monkeypatch, folder):
+    create = files.create
+
+    def create_without_room(path, flags, mode):
+        descriptor = create(path, flags, mode)
+        if path.endswith(".tmp"):
+            with open("/dev/full", "wb") as device:
+                os.dup2(device.fileno(), descriptor)
+        return descriptor
+
+    monkeypatch.setattr(files, "create", create_without_room)
+
+
+@pytest.mark.parametrize("fault", [read_only, full_disk])
+def test_a_store_that_takes_no_writes_costs_one_warning(
+    simulated, fresh_store, monkeypatch, counted, warned, fault
+):
+    fault(monkeypatch, fresh_store)
+    simulated.compiles, tuner = True, tuned(configs=blocks(32, 64))
+    for n in (100, 101, 100):
+        check_increment(tuner, n)
+    assert (counted.searches, counted.compiles) == (2, 2)
+    assert ["cannot write" in message for message in warned()] == [True]
+    assert not leftovers() and not stored()
+
+
+def test_a_read_only_store_still_serves_its_winners(simulated, fresh_store, monkeypatch, counted, warned):
+    check_increment(tuned())
+    read_only(monkeypatch, fresh_store)
+    refuse(monkeypatch, os, "utime", errno.EROFS, fresh_store)
+    check_increment(tuned())
+    assert counted.searches == 1 and not warned()
