@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -14,44 +14,52 @@ from cachetune.search.strategy import SearchState
 from cachetune.search.surrogate import Array, Surrogate
 
 _SMALLEST_BUDGET = 12
-_ROUNDS = 5
 _SMALLEST_BATCH = 4
-_HINTS = 4
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 25
+_OPENING = 12
+"""How many candidates are tried before the model is asked."""
+_DRAWS = 8
+_LONGEST_AXIS = 3
 _MODELLED = 160
-KAPPA = 2.0
-POWER = 1.0
-OPENING = 12
+"""The most times that the model is fitted to. Its cost grows with their cube."""
+_OPTIMISM = 2.0
+"""Standard deviations added to a predicted speed. This falls to 0 as the budget is spent."""
 
 
-def _features(axes: Sequence[Axis], count: int) -> Array:
-    columns = [np.zeros(count)] if not axes else []
+def _features(axes: Sequence[Axis]) -> Array:
+    columns = []
     for axis in axes:
         places = np.array(axis.places, dtype=float)
         if axis.ordered or axis.size == 2:
-            columns.append(places * min(1, 3 / (axis.size - 1)))
+            columns.append(places * min(1, _LONGEST_AXIS / (axis.size - 1)))
         else:
             columns += [1.0 * (places == place) for place in range(axis.size)]
     return np.stack(columns, axis=1)
 
 
-def _spread(features: Array, taken: list[int], count: int, rng: random.Random) -> list[int]:
-    chosen = list(taken)
+def _spread(features: Array, taken: Sequence[int], count: int, rng: random.Random) -> list[int]:
+    """Random candidates, each the furthest of a few draws from all that came before it."""
+    chosen, free = list(taken), sorted(set(range(len(features))) - set(taken))
     for _ in range(count):
-        free = sorted(set(range(len(features))) - set(chosen))
-        drawn = rng.sample(free, min(len(free), 8))
+        drawn = rng.sample(free, min(len(free), _DRAWS))
         gaps = ((features[drawn, None] - features[chosen]) ** 2).sum(2).min(1, initial=math.inf)
         chosen.append(drawn[int(gaps.argmax())])
+        free.remove(chosen[-1])
     return chosen[len(taken) :]
 
 
-def _promising(features: Array, state: SearchState, count: int, left: float) -> list[int]:
-    measured = sorted(state.times, key=lambda index: state.times[index] or math.inf)
-    times = np.array([state.times[index] or math.inf for index in measured])
-    model = Surrogate(features, measured, (times[0] / times) ** POWER)
+def _fitted(features: Array, times: Mapping[int, float]) -> Surrogate:
+    """The model predicts speed, which stresses the fast candidates and makes a failure a plain 0."""
+    ranked, half = sorted(times, key=times.__getitem__), _MODELLED // 2
+    measured = ranked[:half] + ranked[half :: max(1, math.ceil(len(ranked) / half) - 1)]
+    return Surrogate(features, measured, np.array([times[ranked[0]] / times[index] for index in measured]))
+
+
+def _promising(model: Surrogate, taken: Sequence[int], count: int, optimism: float) -> list[int]:
     chosen: list[int] = []
     for _ in range(count):
-        scores = model.mean + KAPPA * left * model.deviation
-        scores[[*state.times, *chosen]] = -math.inf
+        scores = model.mean + optimism * model.deviation
+        scores[[*taken, *chosen]] = -math.inf
         chosen.append(int(scores.argmax()))
         model.expect(chosen[-1])
     return chosen
@@ -59,18 +67,41 @@ def _promising(features: Array, state: SearchState, count: int, left: float) -> 
 
 @dataclasses.dataclass(frozen=True)
 class ModelGuided:
+    """Tries the winners of nearby shapes and a spread of others, then those that a model favours.
+
+    `budget` is how many candidates are tried: a whole number, or as a float a share of them (but at
+    least 12). The same `seed` and times give the same proposals.
+    """
+
     budget: float = 0.15
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        count, share = type(self.budget) is int, isinstance(self.budget, float)
+        if not ((count and self.budget >= 1) or (share and 0 < self.budget <= 1)):
+            raise ValueError(
+                f"budget must be a number of configs, or a share above 0 and up to 1.0, not {self.budget!r}"
+            )
+        if type(self.seed) is not int:
+            raise TypeError(f"seed must be a whole number, not {self.seed!r}")
+
+    def _allowed(self, total: int) -> int:
+        if isinstance(self.budget, float):
+            return min(total, max(_SMALLEST_BUDGET, int(self.budget * total + 1e-9)))
+        return min(total, self.budget)
+
     def propose(self, state: SearchState) -> Sequence[int]:
-        total = len(state.points)
-        budget = self.budget if type(self.budget) is int else max(_SMALLEST_BUDGET, int(self.budget * total))
-        budget = min(budget, total)
-        left = budget - len(state.times)
-        if left <= 0:
+        budget = self._allowed(len(state.points))
+        if (left := budget - len(state.times)) <= 0:
             return []
-        count = min(left, max(min(state.workers, math.ceil(budget / _ROUNDS)), _SMALLEST_BATCH))
-        features = _features(axes_of(state.points), total)
-        if len(state.times) >= OPENING:
-            return _promising(features, state, count, left / budget)
-        return _spread(features, list(state.times), count, random.Random(self.seed + len(state.times)))
+        if budget == len(state.points) or not (axes := axes_of(state.points)):
+            return [index for index in range(len(state.points)) if index not in state.times][:left]
+        # A batch fills the pool, unless that would leave too few rounds to learn from.
+        size = min(state.workers, math.ceil(budget / _FEWEST_ROUNDS))
+        size = min(left, max(size, _SMALLEST_BATCH, budget // _MOST_ROUNDS))
+        hints = [index for index in state.hints[:_SMALLEST_BATCH] if index not in state.times][:size]
+        features, taken, count = _features(axes), [*state.times, *hints], size - len(hints)
+        times = {index: ms or math.inf for index, ms in state.times.items()}
+        if len(times) < min(_OPENING, budget / 3) or min(times.values()) == math.inf:
+            return hints + _spread(features, taken, count, random.Random(f"{self.seed} {len(times)}"))
+        return hints + _promising(_fitted(features, times), taken, count, _OPTIMISM * left / budget)

@@ -10,7 +10,7 @@ from typing import Any
 from cachetune.configs import Config
 
 MAX_CONFIGS = 20_000
-MAX_STEPS = 1_000_000
+MAX_STEPS = 400_000
 """How many values may be tried against the constraints while a space is listed."""
 
 _CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")

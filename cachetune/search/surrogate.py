@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-NOISE = 0.01
-SCALE = 0.25
-STEPS = 30
-PRIOR = 1.0
+_PRIOR_WEIGHT = 0.25
+"""The squared distance that one step in every feature is expected to make."""
+_PRIOR_NOISE = 0.01
+_LEAST_NOISE = 1e-6
+_FITTING_STEPS = 30
 
 
 def _matern(squared: Array) -> tuple[Array, Array]:
@@ -23,25 +24,29 @@ def _matern(squared: Array) -> tuple[Array, Array]:
 
 
 def _fit(features: Array, targets: Array) -> tuple[Array, float]:
-    """The features' weights and the noise that best explain the targets, near a prior."""
+    """The features' weights and the noise that best explain the targets.
+
+    It climbs the marginal likelihood, under a unit normal prior on their logarithms, with a step
+    that shrinks whenever its gradient changes sign.
+    """
     gaps = (features[:, None] - features[None]) ** 2
-    prior = np.log([SCALE / features.shape[1]] * features.shape[1] + [NOISE])
+    prior = np.log([_PRIOR_WEIGHT / features.shape[1]] * features.shape[1] + [_PRIOR_NOISE])
     logs, steps, before = prior.copy(), np.full_like(prior, 0.3), np.zeros_like(prior)
-    for _ in range(STEPS):
-        weights, noise = np.exp(logs[:-1]), np.exp(logs[-1]) + 1e-6
+    for _ in range(_FITTING_STEPS):
+        weights, noise = np.exp(logs[:-1]), np.exp(logs[-1]) + _LEAST_NOISE
         correlation, slope = _matern(gaps @ weights)
         inverse = np.linalg.inv(correlation + noise * np.eye(len(targets)))
         solved = inverse @ targets
         pull = (np.outer(solved, solved) * len(targets) / (targets @ solved + 1e-12) - inverse) / 2
         gradient = np.append(np.tensordot(pull * slope, gaps) * weights, np.trace(pull) * noise)
-        direction = np.sign(gradient - (logs - prior) / PRIOR**2)
+        direction = np.sign(gradient - (logs - prior))
         steps *= np.where(direction * before < 0, 0.5, 1.1)
         logs, before = logs + direction * steps, direction
-    return np.exp(logs[:-1]), float(np.exp(logs[-1]) + 1e-6)
+    return np.exp(logs[:-1]), float(np.exp(logs[-1]) + _LEAST_NOISE)
 
 
 class Surrogate:
-    """`mean` and `variance` hold a prediction for every candidate."""
+    """`mean` and `deviation` hold a prediction for every candidate."""
 
     def __init__(self, features: Array, measured: Sequence[int], speeds: Array) -> None:
         centred = speeds - speeds.mean()

@@ -23,13 +23,13 @@ OTHER_VALUES = {
     "maxnreg": 64,
     "min_shared_mem": 4096,
     "cluster_dims": (2, 1, 1),
-    "ptx_version": 84,
+    "ptx_version": 86,
     "ptx_options": "--opt-level=1",
     "supported_fp8_dtypes": ("fp8e5",),
     "deprecated_fp8_dot_operand_dtypes": ("fp8e5",),
     "default_dot_input_precision": "ieee",
     "allowed_dot_input_precisions": ("ieee",),
-    "arch": "sm80",
+    "arch": "sm90",
 }
 TRITONS_OWN = {"backend_name", "warp_size", "instrumentation_mode", "max_num_imprecise_acc_default"}
 """Triton sets these itself, from the target and the profiler."""
@@ -46,16 +46,16 @@ def binaries():
     return [each.record for each in manage.list_entries(open_store()) if isinstance(each.record, Binary)]
 
 
-def precompile(space):
-    cachetune.cached_autotune(space, META)(fused).precompile(90)
+def precompile(space, capability=90):
+    cachetune.cached_autotune(space, META)(fused).precompile(capability)
 
 
 def test_every_option_reaches_the_compiler_and_the_key():
     names = sorted(DEFAULTS.keys() - TRITONS_OWN - {"extern_libs", "ir_override"})
     values = {name: OTHER_VALUES.get(name, not DEFAULTS[name]) for name in names}
-    precompile([triton.Config({})])
+    precompile([triton.Config({})], 100)
     [plain] = binaries()
-    precompile([cachetune.Space(**{name: [value]})[0] for name, value in values.items()])
+    precompile([cachetune.Space(**{name: [value]})[0] for name, value in values.items()], 100)
     changed = [binary for binary in binaries() if binary.key != plain.key]
     for name, value in json.loads(json.dumps(values)).items():
         assert [binary.metadata[name] for binary in changed].count(value) >= 1, name

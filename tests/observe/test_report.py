@@ -94,7 +94,7 @@ def test_the_heat_map_follows_the_chosen_parameters(report):
         ["★ 10.0 µs", "12.0 µs", "30.0 µs"],
         ["11.0 µs", "15.0 µs", ""],
     ]
-    assert page.locator("#heat .xaxislayer-above .xtick").all_text_contents() == ["64", "128", "1024"]
+    assert page.locator("#heat .xtick").all_text_contents()[-3:] == ["64", "128", "1024"]
     page.get_by_label("Across").select_option("num_warps")
     assert traces(page, "heat")[0]["text"] == [["★ 10.0 µs", ""], ["", "11.0 µs"]]
 

@@ -59,7 +59,7 @@ def test_a_space_is_the_filtered_product(axes, limit):
             dict.fromkeys("ABCDEFGHIJKL", range(10)),
             "too large to list: it has 1,000,000,000,000 combinations",
         ),
-        ({**dict.fromkeys("ABCDEFGHIJKL", range(10)), "where": lambda L: False}, "over 1,000,000 to check"),
+        ({**dict.fromkeys("ABCDEFGHIJKL", range(10)), "where": lambda L: False}, "over 400,000 to check"),
     ],
 )
 def test_empty_and_huge_spaces_are_refused(arguments, message):
