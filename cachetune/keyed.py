@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -195,11 +196,24 @@ class KeyedAutotuner(autotuner.Autotuner):
         tuner = tuner_of(self)
         return super().run(*args, **kwargs) if tuner is None else tuner.dispatcher(*args, **kwargs)
 
-    def __getitem__(self, grid: Any) -> Callable[..., Any]:
+    @functools.cached_property
+    def _bind(self) -> Callable[[Any], Callable[..., Any]]:
         tuner = tuner_of(self)
         if tuner is None or type(self).run is not KeyedAutotuner.run or "run" in self.__dict__:
-            return functools.partial(self.run, grid=grid, warmup=False)
-        return tuner.dispatcher.bind(grid)
+            return lambda grid: functools.partial(self.run, grid=grid, warmup=False)
+        return tuner.dispatcher.bind
+
+    # As a method this would put a Python frame into every launch.
+    __getitem__: Callable[[Any], Callable[..., Any]] = property(operator.attrgetter("_bind"))  # type: ignore[assignment]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("fn", "run"):
+            self.__dict__.pop("_bind", None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets an engine of its own."""
+        return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
 
     def warmup(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Compile every pruned config in parallel, and return the kernels that can run."""

@@ -142,6 +142,7 @@ def _search(problem: Problem, memory: Memory, previous: Tuning | None, attempts:
             problem, attempts, f"there is no memory for trials ({str(error).partition(chr(10))[0]})"
         )
     if _profiling():  # times taken under a profiler serve only for as long as it runs
+        notices.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
         return _stand_in(problem, tuning.winner, lambda: not _profiling())
     memory[problem.key] = tuning
     problem.store.put_tuning(tuning)

@@ -14,7 +14,7 @@ from typing import Any
 
 import triton.language.target_info as target_info
 
-from cachetune._triton import access, stages
+from cachetune._triton import access, hooks, stages
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.keys import Key, digest_of
 from cachetune.records import Access, ConfigFailure
@@ -104,7 +104,7 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
 
 def lower(variant: Variant) -> FrontEnd:
     """The front end's result, shared by variants that differ only in options that it does not read."""
-    inputs = digest_of({**variant.key_parts, "options": None})
+    inputs = digest_of({**variant.key_parts, "options": None, "instrumented": hooks.instrumented()})
     with language.lock:
         if not variant.resolved:
             return _lower(variant)[1]

@@ -39,10 +39,13 @@ def launch_guards(jit: Any) -> list[Guard]:
 
 def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with what `JITFunction.run` adds to every call."""
-    added = {"debug": bool(options.get("debug", jit.debug) or knobs.runtime.debug)}
+    added: dict[str, Any] = {"debug": bool(options.get("debug", jit.debug) or knobs.runtime.debug)}
     for name in ("instrumentation_mode", "fpsan_homomorphic_casts"):
         if value := getattr(knobs.compilation, name, None):
             added[name] = value
+    if "instrumentation_mode" not in added and instrumented():  # Triton 3.5 has no knob for it
+        active = sys.modules["triton.profiler.hooks"].HookManager.active_hooks
+        added["instrumentation_mode"] = "".join(str(getattr(hook, "mode", "")) for hook in active) or "default"
     return {**options, **added}
 
 

@@ -18,6 +18,7 @@ from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import make_backend
 from triton.compiler.compiler import parse
 
+from cachetune._triton import toolchain
 from cachetune.records import Failure, Target, pack_stages
 
 _KNOB_GROUPS = ("compilation", "language", "nvidia", "amd")
@@ -76,7 +77,9 @@ def too_much_shared(needed: int, limit: int) -> Failure:
 
 def _twin_digest(job: Job, ttgir: str) -> str:
     rest = sorted((name, repr(value)) for name, value in job.options.items() if name != "num_stages")
-    return hashlib.sha256(repr((ttgir, rest, job.target, job.environment, job.knobs)).encode()).hexdigest()
+    files = [job.options.get("ir_override"), *dict(job.options.get("extern_libs") or ()).values()]
+    contents = [toolchain.library_identity(path) for path in files if path]
+    return hashlib.sha256(repr((ttgir, rest, contents, job.target, job.environment, job.knobs)).encode()).hexdigest()
 
 
 def new_context(backend: Any) -> Any:
@@ -122,7 +125,8 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
 def _reason(error: Exception) -> str:
     lines = [line for line in str(error).splitlines() if line.strip()]
     # ptxas's message also has statistics and a command line.
-    lines = [line for line in lines if not line.startswith(("ptxas info", "Repro command"))]
+    noise = ("ptxas info", "Repro command", "Ptx assembly aborted")
+    lines = [line for line in lines if not any(text in line for text in noise)]
     return f"{type(error).__name__}: " + "\n".join(lines[:12])[:2000]
 
 

@@ -15,7 +15,8 @@ typedef struct {
     PyObject *slow, *describe, *published;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
-    PyObject *best_config; /* the interned name */
+    PyObject *best_config;           /* the interned name */
+    PyObject *last_key, *last_entry; /* saves hashing the key when a call repeats */
 } Dispatcher;
 
 typedef struct {
@@ -155,6 +156,28 @@ static void *current_context(void) {
     return runtime.current_context && runtime.current_context(&context) == 0 ? context : NULL;
 }
 
+static void set_last(Dispatcher *self, PyObject *key, PyObject *entry) {
+    PyObject *old_key = self->last_key, *old_entry = self->last_entry;
+    self->last_key = Py_XNewRef(key);
+    self->last_entry = Py_XNewRef(entry);
+    Py_XDECREF(old_key);
+    Py_XDECREF(old_entry);
+}
+
+/* Gives new references to the call's key and to its entry, if it has one. */
+static PyObject *find(Dispatcher *self, const Arguments *arguments, PyObject **entry) {
+    PyObject *key = self->last_key;
+    if (key && PyBytes_GET_SIZE(key) == arguments->key_size &&
+        memcmp(PyBytes_AS_STRING(key), arguments->key, (size_t)arguments->key_size) == 0) {
+        *entry = Py_NewRef(self->last_entry);
+        return Py_NewRef(key);
+    }
+    key = PyBytes_FromStringAndSize(arguments->key, arguments->key_size);
+    *entry = key ? Py_XNewRef(PyDict_GetItem(self->table, key)) : NULL;
+    if (*entry) set_last(self, key, *entry);
+    return key;
+}
+
 static int remember(Dispatcher *self, PyObject *key, PyObject *entry) {
     if (!PyTuple_Check(entry) || PyTuple_GET_SIZE(entry) != ENTRY_SIZE ||
         !PyDict_Check(PyTuple_GET_ITEM(entry, CONSTANTS)) || !are_guards(PyTuple_GET_ITEM(entry, GUARDS))) {
@@ -162,7 +185,9 @@ static int remember(Dispatcher *self, PyObject *key, PyObject *entry) {
         return -1;
     }
     if (PyDict_GET_SIZE(self->table) >= MAX_ENTRIES) PyDict_Clear(self->table);
-    return PyDict_SetItem(self->table, key, entry);
+    int status = PyDict_SetItem(self->table, key, entry);
+    set_last(self, NULL, NULL);
+    return status;
 }
 
 static PyObject *miss(Dispatcher *self, Call *call, PyObject *key, void *context) {
@@ -204,9 +229,8 @@ static PyObject *dispatch(Dispatcher *self, PyObject *grid, PyObject *const *arg
     int status = context ? bind(self, &call, &arguments) : DECLINED;
     if (status == FAILED) return NULL;
     if (status == DECLINED) return miss(self, &call, NULL, NULL);
-    PyObject *key = PyBytes_FromStringAndSize(arguments.key, arguments.key_size), *result = NULL;
+    PyObject *entry, *key = find(self, &arguments, &entry), *result = NULL;
     if (!key) return NULL;
-    PyObject *entry = Py_XNewRef(PyDict_GetItem(self->table, key));
     if (!entry || hit(self, &call, &arguments, entry, &result) == DECLINED) result = miss(self, &call, key, context);
     Py_XDECREF(entry);
     Py_DECREF(key);
@@ -255,7 +279,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
 #define EACH_FIELD(apply)                                                                                  \
     apply(self->slow); apply(self->describe); apply(self->published); apply(self->names); apply(self->roles); \
     apply(self->positional); apply(self->defaults); apply(self->indices); apply(self->table);               \
-    apply(self->guards); apply(self->best_config)
+    apply(self->guards); apply(self->best_config); apply(self->last_key); apply(self->last_entry)
 
 static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_FIELD(Py_VISIT);
@@ -273,6 +297,7 @@ static PyObject *dispatcher_reset(Dispatcher *self, PyObject *guards) {
     PyObject *previous = self->guards;
     self->guards = Py_NewRef(guards);
     PyDict_Clear(self->table);
+    set_last(self, NULL, NULL);
     Py_DECREF(previous);
     Py_RETURN_NONE;
 }

@@ -7,7 +7,6 @@ import gc
 import sys
 
 import torch
-import torch.nn.functional as F
 from triton.runtime.autotuner import Autotuner
 
 import cachetune
@@ -20,8 +19,7 @@ def random(*shape, scale=1.0):
 def simple_gla():
     from fla.ops.simple_gla import chunk_simple_gla
 
-    gate = F.logsigmoid(torch.randn(1, 256, 2, device="cuda")).requires_grad_()
-    return lambda *a: chunk_simple_gla(*a)[0], [*(random(1, 256, 2, 64) for _ in range(3)), gate]
+    return lambda *a: chunk_simple_gla(*a)[0], [random(1, 256, 2, 64) for _ in range(3)]
 
 
 def delta_rule():
@@ -81,7 +79,7 @@ def main(name):
             *(torch.autograd.grad(output, inputs, output.detach()) if output.requires_grad else ()),
         ]
 
-    cold, before = step(), cachetune.stats()
+    cold, _, before = step(), step(), cachetune.stats()
     warm, after = step(), cachetune.stats()
     cachetune.uninstall()
     stock = step()

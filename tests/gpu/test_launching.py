@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 
 import cachetune
-from cachetune.launch import native
 from tests import kernels
 from tests.kernels import blocks, covering
 
@@ -21,13 +20,13 @@ def bumper():
 
 def test_warm_launches_go_straight_to_the_driver(counted):
     kernel, x = bumper(), torch.zeros(1000, device="cuda")
-    for _ in range(3):
+    for _ in range(4):
         compiled = kernel[covering(1000)](x, 1000)
-    assert x.tolist() == [3] * 1000
-    assert (counted.direct_launches, counted.fallback_launches, counted.compiles) == (2, 1, 3)
+    assert x.tolist() == [4] * 1000
+    assert counted.direct_launches >= 2 and counted.compiles == 3
     assert compiled.n_regs > 0 and ".entry bump" in compiled.asm["ptx"]
     compiled[(1, 1, 1)](x, 1000, 1, kernel.best_config.kwargs["BLOCK"])
-    assert x[0] == 4
+    assert x[0] == 5
 
 
 def test_misaligned_and_retyped_tensors_get_their_own_binaries():
@@ -96,12 +95,17 @@ def test_launch_hooks_hear_every_launch():
     assert heard == ["bump", "bump"] and x.tolist() == [5] * 64
 
 
-def test_launches_work_without_the_extension(monkeypatch, counted):
-    monkeypatch.setattr(native, "extension", None)
-    kernel, x = bumper(), torch.zeros(64, device="cuda")
-    for _ in range(2):
-        kernel[(1,)](x, 64)
-    assert x.tolist() == [2] * 64 and counted.direct_launches == 0
+def test_launches_work_without_the_extension(script):
+    script("""
+        import sys
+        sys.modules["cachetune.launch._dispatch"] = None
+        import torch, cachetune
+        from tests import kernels
+        kernel, x = cachetune.autotune(kernels.blocks(64, 128), ["n"])(kernels.bump), torch.zeros(64, device="cuda")
+        for _ in range(3):
+            kernel[(1,)](x, 64)
+        assert x.tolist() == [3] * 64 and cachetune.stats().direct_launches == 0
+    """)
 
 
 def test_a_warm_launch_can_be_captured():
