@@ -31,7 +31,8 @@ def dtype_named(name: str) -> Any:
 
 def sources(fingerprint: Fingerprint) -> list[tuple[str, str]]:
     """The name and text of each function that the fingerprint covers."""
-    return [(owner.__name__, text) for owner, name, text in fingerprint.guards if name == "_src"]
+    texts = [text for _, name, text in fingerprint.guards if name == "_src" and isinstance(text, str)]
+    return [(text.partition("(")[0].removeprefix("def ").strip(), text) for text in texts]
 
 
 def jit_flags(jit: Any) -> dict[str, Any]:

@@ -67,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     from cachetune.store import manage, open_store
 
     store = open_store(settings.current())
-    searches, binaries, incidents = [], [], []
+    searches, binaries = [], []
+    incidents: list[dict[str, Any]] = []
     for entry in manage.list_entries(store, args.kernels):
         if isinstance(record := entry.record, Tuning):
             searches.append(_search(record))

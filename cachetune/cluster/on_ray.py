@@ -128,7 +128,8 @@ def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Ou
             manage.export_bundle(store, path := Path(folder, "known.zip"), kernels=[glob.escape(kernel)])
             return ray.put(path.read_bytes())
 
-    waiting, running = list(reversed(groups)), {}
+    waiting = list(reversed(groups))
+    running: dict[Any, list[Line]] = {}
     while waiting or running:
         while waiting and len(running) <= _TASKS_PER_SLOT * _slots(resource):
             group = waiting.pop()

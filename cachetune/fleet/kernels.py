@@ -61,7 +61,8 @@ def _locate(tuner: Tuner) -> references.Reference:
 def _globals(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any], str]]:
     """The label, namespace and name of each module variable that the kernel or a callee reads."""
     for owner, name, _ in kernel.fingerprint.guards:
-        if isinstance(namespace := vars(owner) if inspect.ismodule(owner) else owner, dict):
+        namespace = vars(owner) if inspect.ismodule(owner) else owner
+        if isinstance(namespace, dict) and "__spec__" in namespace:
             yield f"{references.module_name(namespace)}.{name}", namespace, name
 
 
@@ -119,7 +120,8 @@ class Recorded:
         return self.kernel.variant(target, specialization, resolved.values, resolved.options)
 
     def _restore_globals(self, undo: contextlib.ExitStack) -> list[str]:
-        recorded, seen, changed = self._fields["globals"], set(), []
+        recorded, changed = self._fields["globals"], []
+        seen: set[str] = set()
         # A callee that is put back may read globals that the one it replaces did not.
         while fresh := [found for found in _globals(self.kernel) if found[0] in recorded.keys() - seen]:
             for label, namespace, name in fresh:

@@ -93,7 +93,9 @@ class _Run:
 
     def _settle(self, order: Order, outcome: Binary | Failure, count: str) -> None:
         if isinstance(outcome, Binary) and count == "compiled" and not self._store.has_binary(order.key):
-            raise CachetuneError(f"the store {self._store.local.label} does not keep what is written to it")
+            raise CachetuneError(
+                f"the store {self._store.local.label} is not writable, or max_size is too small"
+            )
         self._usable[order.key.digest] = isinstance(outcome, Binary) and outcome.failure is None
         if isinstance(outcome, Failure):
             self._failed(f"{order.line.label} [{order.config}] for {order.target.name}", outcome)

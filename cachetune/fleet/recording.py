@@ -40,7 +40,8 @@ def _outline(tuner: Tuner, call: Call) -> dict[str, Any]:
     kernel, policy, outline = tuner.kernel, tuner.policy, _encoded(call.given, tensor)
     for name, parameter in kernel.parameters.items():
         exact = parameter.constexpr or name in policy.key_names or name in (policy.promised or ())
-        if not exact and not kernel.heuristics and type(value := call.given.get(name)) in (int, float):
+        value: Any = call.given.get(name)
+        if not exact and not kernel.heuristics and type(value) in (int, float):
             ranges = [value >= bound for bound in (-(2**31), 0, 2**31, 2**32, 2**63)]
             outline[name] = [value == 1, value % 16 == 0, ranges] if type(value) is int else "float"
     return outline

@@ -1,0 +1,3 @@
+from tests.fleet.conftest import command
+
+__all__ = ["command"]
