@@ -51,7 +51,7 @@ def add_up(trace_events: Iterable[Mapping[str, Any]], launches: Mapping[str, int
         if event.get("ph") == "X" and (warp := re.match(r"warp (\d+)", str(event.get("tid")))):
             start, length = (round(event[part] * _ASSUMED_MHZ) for part in ("ts", "dur"))
             spans[event["cat"], int(warp[1]), event["pid"]].append((start, length, event["name"]))
-            programs[event["cat"]].add(event["pid"].rpartition(" ")[2])
+            programs[event["cat"]].update(re.findall(r" CTA(\d+)", event["pid"])[-1:])
     lengths = collections.defaultdict(list)
     for (variant, number, _), found in spans.items():
         for path, length in _with_paths(found):

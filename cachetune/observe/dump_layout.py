@@ -85,7 +85,7 @@ def _remove_others(root: Path, keep: Iterable[str]) -> None:
 
 def _abbreviations(folders: Folders) -> dict[str, dict[str, str]]:
     """By kernel, so that one abbreviation means the same in all of its folders."""
-    varying = collections.defaultdict(list)
+    varying: dict[str, list[str]] = collections.defaultdict(list)
     for (_, kernel), usages in folders.items():
         varying[kernel] += naming.varying_constexprs([usage.variant for usage in usages])
     return {kernel: naming.abbreviations(names) for kernel, names in varying.items()}

@@ -106,7 +106,7 @@ def _retitled(path: Path, titles: Mapping[str, str]) -> str:
 def _claim(stem: Path) -> str:
     """A name that no other process or run has taken."""
     rank = os.environ.get("RANK", "")
-    base = f"{stem}.rank{rank}" if rank.isdigit() else str(stem)
+    base = f"{stem}-rank{rank}" if rank.isdigit() and f"rank{rank}" not in stem.name else str(stem)
     for number in itertools.count(1):
         name = base if number == 1 else f"{base}-{number}"
         if not any(os.path.lexists(name + suffix) for suffix in _SUFFIXES):

@@ -10,7 +10,13 @@ def stub(monkeypatch, tmp_path):
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     monkeypatch.setattr(triton.runtime.driver, "_active", driver := StubDriver())
-    return driver
+    kernels, create = [], triton.compiler.CompiledKernel.__init__
+    monkeypatch.setattr(
+        triton.compiler.CompiledKernel, "__init__", lambda *args: kernels.append(args[0]) or create(*args)
+    )
+    yield driver
+    for kernel in kernels:  # otherwise Triton 3.8 and later would ask the real driver to unload them
+        kernel.module = None
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def test_protons_runtime_on_a_stub_driver(script):
                 stock(matmul.fn)[grid](*arguments)
             assert [launch.profile_scratch_size > 0 for launch in stub.launched] == [False, False, True]
             assert {row.warp for row in result.rows} == {0, 1, 2, 3}
-            assert result.files[0].name == "stock.rank3.txt"
+            assert result.files[0].name == "stock-rank3.txt"
 
         main("cpu", cycles_are_those_of_each_warp, a_rank_starts_late_and_profiles_only_a_stock_tuners_winner)
     """
