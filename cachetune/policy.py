@@ -151,6 +151,8 @@ class Policy(abc.ABC):
         options = [
             f"{name}={describe(given[name])}" for name in sorted(given.keys() - self.kernel.parameters.keys())
         ]
+        if callable(self.verify):  # passing one reference says nothing about another
+            options.append(f"verify={digest_of(describe(self.verify))[:16]}")
         values = self.key_values(given, bucketed=True)
         return Key(
             {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -76,7 +77,7 @@ def _refusing(operation: Callable[..., Any]) -> Callable[..., Any]:
 def _mend(patch: Callable[[Any, str, Any], None]) -> None:
     """Correct, or refuse, what the interpreter would get wrong without an error."""
     builder, cast = interpreter.InterpreterBuilder, interpreter.InterpreterBuilder.cast_impl
-    patch_tensor = interpreter._patch_lang_tensor
+    patch_tensor, convert = interpreter._patch_lang_tensor, interpreter._implicit_cvt
 
     def cast_impl(self: Any, source: Any, kind: Any) -> Any:
         if _is_bfloat16(source):
@@ -92,6 +93,14 @@ def _mend(patch: Callable[[Any, str, Any], None]) -> None:
         # NumPy 2.4 no longer turns an array of one element into an int.
         tensor.__index__ = lambda self: int(self.handle.data.item())
 
+    def convert_argument(value: Any) -> Any:
+        # The interpreter gives a bool, and an integer just above 2^31, an array of the wrong type.
+        if type(value) is bool or (type(value) is int and 2**31 <= value < 2**32):
+            kind, dtype = (tl.int1, np.bool_) if type(value) is bool else (tl.int64, np.int64)
+            return tl.tensor(interpreter.TensorHandle(np.array([value], dtype=dtype), kind), kind)
+        return convert(value)
+
+    patch(interpreter, "_implicit_cvt", convert_argument)
     patch(builder, "cast_impl", cast_impl)
     patch(builder, "get_bf16", lambda self, value: cast_impl(self, self.get_fp32(value), tl.bfloat16))
     patch(interpreter, "_patch_lang_tensor", patch_lang_tensor)
@@ -130,10 +139,13 @@ def _patched() -> Iterator[None]:
         interpreter,
     ]
     owners += [interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
-    saved = [(owner, dict(vars(owner))) for owner in owners]
+    scopes = sys.modules.get("triton.profiler.language")
+    saved = [(owner, dict(vars(owner))) for owner in (*owners, scopes) if owner is not None]
     try:
         _mend(setattr)
         _route_calls(setattr)
+        if scopes is not None:  # Proton's markers mean nothing here
+            vars(scopes).update(dict.fromkeys(("enter_scope", "exit_scope"), lambda *args, **kwargs: None))
         yield
     finally:
         for owner, before in saved:

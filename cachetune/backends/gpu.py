@@ -18,6 +18,7 @@ from cachetune.backends.base import Backend, Clock, Grid, Program, Sample
 from cachetune.backends.clock import EventClock
 from cachetune.backends.driver import Allocation, Driver, Module
 from cachetune.compiling import compiler
+from cachetune.errors import CachetuneError
 from cachetune.launch import native
 from cachetune.records import Binary, ConfigFailure
 from cachetune.settings import Settings
@@ -135,6 +136,8 @@ class Gpu(Backend):
         return bool(capturing or torch.cuda.is_current_stream_capturing())
 
     def drain(self) -> None:
+        if self.stuck:
+            raise CachetuneError(f"an earlier config took {self.device} down; the process has to restart")
         torch.cuda.synchronize(self.index)
 
     def settle(self, timeout: float) -> bool:
