@@ -42,7 +42,7 @@ class _Worker:
         context = multiprocessing.get_context("spawn")
         self.gpu = gpu
         self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, gpu, plan, wanted), daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, gpu, plan, wanted))
         self._process.start()
         theirs.close()
 

@@ -1,6 +1,7 @@
 """Kernels with each kind of argument that a manifest holds."""
 
 import enum
+import os
 from typing import NamedTuple
 
 import torch
@@ -52,8 +53,6 @@ def valid_inputs(kernel, arguments):
 
 def deadly_inputs(kernel, arguments):
     if arguments["n"] == 13:
-        import os
-
         os._exit(9)
 
 

@@ -29,20 +29,22 @@ ray.shutdown()
 
 LIBRARY = """
 import os, pathlib, signal, sys, triton, triton.language as tl, cachetune
+from cachetune import events
 
-@triton.constexpr_function
-def filler(block):
-    on_a_node = sys.argv[0].endswith("default_worker.py")
-    if on_a_node and block == 32 and not (mark := pathlib.Path(__file__).with_name("killed")).exists():
+def die_once(event):
+    midway = isinstance(event, (events.CompileFinished, events.SearchAdvanced))
+    if midway and not (mark := pathlib.Path(__file__).with_name("killed")).exists():
         mark.touch()
         os.kill(os.getpid(), signal.SIGKILL)
-    return 1.0
+
+if sys.argv[0].endswith("default_worker.py"):
+    events.subscribe(die_once)
 
 @cachetune.autotune([triton.Config({"BLOCK": 2**power}) for power in range(4, 10)], key=["n"])
 @triton.jit
 def fill(out, n, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
-    tl.store(out + at, filler(BLOCK), mask=at < n)
+    tl.store(out + at, 1.0, mask=at < n)
 """
 
 
@@ -50,7 +52,7 @@ def fill(out, n, BLOCK: tl.constexpr):
 def address():
     search = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        for name, value in {**LOOPBACK_ONLY, "PYTHONPATH": search}.items():
+        for name, value in {**LOOPBACK_ONLY, "PYTHONPATH": search, "HOME": folder}.items():
             patch.setenv(name, value)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([sys.executable, "-c", CLUSTER, folder], **pipes) as head:
