@@ -11,7 +11,7 @@ import numpy as np
 
 from cachetune.search.axes import Axis, axes_of
 from cachetune.search.strategy import SearchState
-from cachetune.search.surrogate import Array, Surrogate
+from cachetune.search.surrogate import Array, Surrogate, chance_to_run
 
 _SMALLEST_BUDGET = 12
 _SMALLEST_BATCH = 4
@@ -49,16 +49,23 @@ def _spread(features: Array, taken: Sequence[int], count: int, rng: random.Rando
 
 
 def _fitted(features: Array, times: Mapping[int, float]) -> Surrogate:
-    """The model predicts speed, which stresses the fast candidates and makes a failure a plain 0."""
-    ranked, half = sorted(times, key=times.__getitem__), _MODELLED // 2
+    """It predicts speed and not time, which stresses the differences between the fast candidates."""
+    ranked = sorted((index for index in times if times[index] < math.inf), key=times.__getitem__)
+    half = _MODELLED // 2
     measured = ranked[:half] + ranked[half :: max(1, math.ceil(len(ranked) / half) - 1)]
     return Surrogate(features, measured, np.array([times[ranked[0]] / times[index] for index in measured]))
 
 
-def _promising(model: Surrogate, taken: Sequence[int], count: int, optimism: float) -> list[int]:
+def _promising(
+    features: Array, times: Mapping[int, float], taken: Sequence[int], count: int, optimism: float
+) -> list[int]:
+    # The best candidates are often the largest that still fit, so a failure says nothing about
+    # its neighbours' speed, and only those that are more likely to fail than not are held back.
+    model = _fitted(features, times)
+    trust = np.minimum(1, 2 * chance_to_run(features, list(times), [ms < math.inf for ms in times.values()]))
     chosen: list[int] = []
     for _ in range(count):
-        scores = model.mean + optimism * model.deviation
+        scores = (model.mean + optimism * model.deviation) * trust
         scores[[*taken, *chosen]] = -math.inf
         chosen.append(int(scores.argmax()))
         model.expect(chosen[-1])
@@ -104,4 +111,4 @@ class ModelGuided:
         times = {index: ms or math.inf for index, ms in state.times.items()}
         if len(times) < min(_OPENING, budget / 3) or min(times.values()) == math.inf:
             return hints + _spread(features, taken, count, random.Random(f"{self.seed} {len(times)}"))
-        return hints + _promising(_fitted(features, times), taken, count, _OPTIMISM * left / budget)
+        return hints + _promising(features, times, taken, count, _OPTIMISM * left / budget)

@@ -110,7 +110,7 @@ class Space(Sequence[Config]):
         if not values:
             raise ValueError("the space is empty: name at least one parameter, as in Space(BLOCK=[64, 128])")
         self._axes = {name: _axis(name, given) for name, given in values.items()}
-        constraints = where if isinstance(where, (list, tuple)) else [where]
+        constraints: list[Any] = list(where) if isinstance(where, (list, tuple)) else [where]
         self._configs = [_config(point, pre_hook) for point in _points(self._axes, constraints)]
 
     def __len__(self) -> int:

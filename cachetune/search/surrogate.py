@@ -1,4 +1,4 @@
-"""A Gaussian process that predicts candidates' speeds from those measured."""
+"""Predicts, from the candidates tried, how fast the others are and whether they can run."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _PRIOR_WEIGHT = 0.25
 _PRIOR_NOISE = 0.01
 _LEAST_NOISE = 1e-6
 _FITTING_STEPS = 30
+_RIDGE = 0.5
+_NEWTON_STEPS = 12
 
 
 def _matern(squared: Array) -> tuple[Array, Array]:
@@ -45,8 +47,21 @@ def _fit(features: Array, targets: Array) -> tuple[Array, float]:
     return np.exp(logs[:-1]), float(np.exp(logs[-1]) + _LEAST_NOISE)
 
 
+def chance_to_run(features: Array, tried: Sequence[int], ran: Sequence[bool]) -> Array:
+    """By logistic regression: limits such as shared memory are nearly planes in the sizes' logarithms."""
+    if all(ran):
+        return np.ones(len(features))
+    inputs = np.column_stack([features - features.mean(0), np.ones(len(features))])
+    known, weights = inputs[tried], np.zeros(inputs.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        chance = (1 + np.tanh(known @ weights / 2)) / 2
+        curvature = (known.T * chance * (1 - chance)) @ known + _RIDGE * np.eye(len(weights))
+        weights += np.linalg.solve(curvature, known.T @ (np.array(ran) - chance) - _RIDGE * weights)
+    return (1 + np.tanh(inputs @ weights / 2)) / 2
+
+
 class Surrogate:
-    """`mean` and `deviation` hold a prediction for every candidate."""
+    """A Gaussian process. `mean` and `deviation` hold a prediction for every candidate."""
 
     def __init__(self, features: Array, measured: Sequence[int], speeds: Array) -> None:
         centred = speeds - speeds.mean()

@@ -52,9 +52,9 @@ def precompile(space, capability=90):
 
 def test_every_option_reaches_the_compiler_and_the_key():
     names = sorted(DEFAULTS.keys() - TRITONS_OWN - {"extern_libs", "ir_override"})
-    values = {name: OTHER_VALUES.get(name, not DEFAULTS[name]) for name in names}
     precompile([triton.Config({})], 100)
     [plain] = binaries()
+    values = {name: OTHER_VALUES.get(name, not plain.metadata[name]) for name in names}
     precompile([cachetune.Space(**{name: [value]})[0] for name, value in values.items()], 100)
     changed = [binary for binary in binaries() if binary.key != plain.key]
     for name, value in json.loads(json.dumps(values)).items():

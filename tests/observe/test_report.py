@@ -101,7 +101,7 @@ def test_the_heat_map_follows_the_chosen_parameters(report):
 
 def test_winners_costs_and_losers_across_shapes(report):
     page = report([LARGE, SMALL])
-    assert traces(page, "winners")[0]["z"] == [pytest.approx([1, 1.2]), pytest.approx([2, 1])]
+    assert traces(page, "winners")[0]["z"] == [pytest.approx([1, 2]), pytest.approx([1.2, 1])]
     assert [(bars["name"], bars["x"]) for bars in traces(page, "cost")] == [
         ("compiling", [3, 3]),
         ("timing", [0.5, 0.5]),

@@ -38,14 +38,20 @@ def test_chance_alone_would_not_do():
     assert statistics.median(regrets) > 0.02
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_model_copes_with_noise_and_failures(shape):
-    rng, times = random.Random(shape), SHAPES[shape]
-    failing = [
-        None if p["BLOCK_M"] == 256 or rng.random() < 0.1 else t for p, t in zip(POINTS, times, strict=True)
-    ]
-    noisy = [time and time * rng.gauss(1, 0.02) for time in failing]
-    assert regret(failing, replay(ModelGuided(), noisy)) <= 0.02
+def overflows(point, rng):
+    """As on a GPU with 99 KiB of shared memory, where the best configs border on those that fail."""
+    return 2 * (point["BLOCK_M"] + point["BLOCK_N"]) * point["BLOCK_K"] * point["num_stages"] > 99 * 1024
+
+
+@pytest.mark.parametrize("fails", [overflows, lambda point, rng: rng.random() < 0.1])
+def test_the_model_copes_with_noise_and_failures(fails):
+    regrets = []
+    for seed, recorded in enumerate([*SHAPES.values()] * 3):
+        rng = random.Random(seed)
+        times = [None if fails(point, rng) else time for point, time in zip(POINTS, recorded, strict=True)]
+        noisy = [time and time * rng.gauss(1, 0.02) for time in times]
+        regrets.append(regret(times, replay(ModelGuided(seed=seed), noisy)))
+    assert statistics.fmean(each <= 0.02 for each in regrets) >= 0.9
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -94,7 +94,7 @@ function showKey(plots, tables, kernel, key, axes) {
   }
   const failed = key.trials.filter(trial => trial.failure);
   table(
-    card(tables, "configs", "Configs", `For ${key.label}, winner first. \`cachetune inspect\` takes the id.`),
+    card(tables, "configs", "Configs", `For ${key.label}, winner first. The id selects a config in cachetune inspect.`),
     ["Config", "Time", "Spread", "Slowdown", "Samples", "Registers", "Spills", "Shared bytes", "Compile", "Id"],
     key.trials.filter(trial => !trial.failure).map(trial => [
       kernel.configs[trial.config], duration(trial.ms) || "not timed",
@@ -108,11 +108,13 @@ function showKey(plots, tables, kernel, key, axes) {
 }
 
 function showAcrossKeys(parent, kernel) {
-  const note = "Each key's winner (★), and how much slower the other keys' winners are there.";
+  const figure = winnersFigure(kernel);
+  const note = "Where each config wins (★), and how far behind it is elsewhere." +
+    (figure.rowNames ? ` Rows are ${figure.rowNames}.` : "");
   const winners = card(parent, "winners", "Winner across shapes", note);
   const cost = card(parent, "cost", "Cost of tuning", "Waiting for compiles, against timing.");
-  const height = rowsHeight(kernel.keys.length) + 30;
-  draw(winners, winnersFigure(kernel), height);
+  const height = rowsHeight(Math.max(figure.rows, Math.min(kernel.keys.length, MAX_TICKS)));
+  draw(winners, figure, height);
   draw(cost, costFigure(kernel.keys), height);
 }
 

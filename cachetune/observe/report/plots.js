@@ -27,8 +27,8 @@ function abbreviated(labels) {
   const names = new Set(pairs.map(terms => terms.map(term => term[0]).join(" · ")));
   if (names.size > 1 || pairs.flat().some(term => term.length < 2)) return {labels, title: {}};
   return {
-    labels: pairs.map(terms => terms.map(term => term[1]).join(" · ")),
-    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}},
+    labels: pairs.map(terms => terms.map(term => term[1]).join(" · ")), names: [...names][0],
+    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}, standoff: 10},
   };
 }
 
@@ -95,20 +95,19 @@ function heatFigure(kernel, key, across, up) {
 
 function winnersFigure(kernel) {
   const winners = [...new Set(kernel.keys.map(key => key.winner))];
-  const cells = kernel.keys.map(key => {
-    const trials = new Map(key.trials.map(trial => [trial.config, trial]));
-    return winners.map(config => {
-      const won = config === key.winner, trial = trials.get(config), ratio = won ? 1 : slowdown(key, trial);
-      return ratio && {
-        ratio, label: won ? "★" : times(ratio), hover: hover(key.label, kernel.configs[config], duration(trial?.ms)),
-      };
-    });
-  });
+  const trials = kernel.keys.map(key => new Map(key.trials.map(trial => [trial.config, trial])));
+  const cells = winners.map(config => kernel.keys.map((key, column) => {
+    const won = config === key.winner, trial = trials[column].get(config), ratio = won ? 1 : slowdown(key, trial);
+    return ratio && {
+      ratio, label: won ? "★" : times(ratio), hover: hover(key.label, kernel.configs[config], duration(trial?.ms)),
+    };
+  }));
   const keys = abbreviated(kernel.keys.map(key => key.label)), configs = abbreviated(configLabels(kernel, winners));
-  const wrapped = labelledAxis(configs.labels, {title: configs.title, tickfont: {size: 10}});
+  const xaxis = labelledAxis(keys.labels, {title: keys.title, tickfont: {size: 11}}, 60);
+  xaxis.ticktext = xaxis.ticktext.map(text => text.replaceAll(" · ", "<br>"));
   return {
-    data: [ratioMap(cells)],
-    layout: {xaxis: wrapped, yaxis: labelledAxis(keys.labels, {title: keys.title, autorange: "reversed"}, 30)},
+    data: [ratioMap(cells)], rows: winners.length, rowNames: configs.names,
+    layout: {xaxis, yaxis: labelledAxis(configs.labels, {autorange: "reversed", tickfont: {size: 11}})},
   };
 }
 
