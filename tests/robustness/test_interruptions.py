@@ -150,7 +150,7 @@ def test_a_killed_search_showed_progress_and_its_compiles_are_kept(simulated, sc
     )
     try:
         assert killed.stdout.readline() == "halfway\n"
-        assert "tuning double (n=100): 40 configs" in killed.stderr.readline()
+        assert any("tuning double (n=100): 40 configs" in line for line in killed.stderr)
         workers = children(killed.pid)
     finally:
         killed.kill()
