@@ -36,6 +36,15 @@ def test_a_reference_overrules_a_wrong_majority(simulated):
     assert set(failures()) == {32, 64}
 
 
+def test_a_winner_that_passed_one_check_is_not_trusted_under_another(simulated, counted):
+    configs = erring(1.0, 1.0, 0.0)
+    for verify in (True, lambda values: values["x"] * 2 + 1):
+        tuned(double, configs, verify=verify)[grid](torch.ones(100), torch.zeros(100), 100)
+    check_double(tuned(double, configs, verify=lambda values: values["x"] * 2))
+    check_double(tuned(double, configs, verify=lambda values: values["x"] * 2))
+    assert counted.searches == 3
+
+
 def test_rounding_differences_pass(simulated):
     check_double(tuned(double, erring(1e-5, 0.0, -1e-5), verify=returns_a_dict))
     assert not failures()
