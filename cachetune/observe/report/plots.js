@@ -28,7 +28,7 @@ function abbreviated(labels) {
   if (names.size > 1 || pairs.flat().some(term => term.length < 2)) return {labels, title: {}};
   return {
     labels: pairs.map(terms => terms.map(term => term[1]).join(" · ")), names: [...names][0],
-    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}, standoff: 10},
+    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}},
   };
 }
 
