@@ -129,7 +129,7 @@ function costFigure(rows) {
 
 function draw(target, {data, layout}, height = 280) {
   const shared = {
-    height, margin: {t: 8, r: 8, b: 40, l: 56}, font: {family: "system-ui, sans-serif", size: 12},
+    height, margin: {t: 28, r: 8, b: 40, l: 56}, font: {family: "system-ui, sans-serif", size: 12},
     legend: {orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal"}, hoverlabel: {align: "left"},
   };
   const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
