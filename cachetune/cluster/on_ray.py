@@ -7,8 +7,10 @@ import dataclasses
 import functools
 import glob
 import logging
+import socket
 import sys
 import tempfile
+import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ try:
 except ImportError:
     raise CachetuneError("--ray needs Ray: pip install 'cachetune[ray]'") from None
 
+_CONNECT_SECONDS = 10
 _RETRIES = 3
 _CONFIGS_PER_TASK = 4
 """Neighbouring configs usually share one run of the front end."""
@@ -39,11 +42,19 @@ def _slots(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
 
 
+def _knock(address: str) -> None:
+    """Ray itself keeps trying an address where nothing listens."""
+    parts = urllib.parse.urlsplit(address if "//" in address else f"//{address}")
+    if parts.port is not None:
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+
+
 @contextlib.contextmanager
 def connect(address: str, resource: str) -> Iterator[None]:
     """Refuses a cluster that has no `resource`, where tasks would wait for ever."""
     with contextlib.redirect_stdout(sys.stderr):  # Ray passes on what its workers print
         try:
+            _knock(address)
             ray.init(address, logging_level=logging.WARNING)
         except Exception as error:  # Ray raises several kinds, from several libraries
             raise CachetuneError(f"cannot reach Ray at {address}: {error}") from None

@@ -33,7 +33,10 @@ class Replay:
         if line.fault is not None:
             raise Unusable(line.fault)
         if (slot := digest_of(line.fields["kernel"])) not in self._kernels:
-            self._kernels[slot] = Recorded(line.fields["kernel"], self.decoder)
+            try:
+                self._kernels[slot] = Recorded(line.fields["kernel"], self.decoder)
+            except (TypeError, ValueError) as error:
+                raise Unusable(f"its kernel cannot be used: {error}") from None
         return self._kernels[slot]
 
     def variants(self, line: Line, target: Target) -> Generator[tuple[str, Variant | Failure], None, None]:

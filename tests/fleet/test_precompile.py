@@ -4,9 +4,15 @@ from pathlib import Path
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 
 import cachetune
+from cachetune import settings
+from cachetune.compiling import compiler
+from cachetune.devices import parse_target
 from cachetune.fleet import precompile
+from cachetune.fleet.kernels import tuner_in
 from tests.conftest import ROOT, has_gpu
 from tests.fleet import kernels
 from tests.fleet.conftest import calls_in
@@ -200,3 +206,31 @@ def test_bad_arguments_are_named(work, command):
 def test_format_1_stays_readable(command):
     result = command("precompile", Path(ROOT, "tests/fixtures/manifest-1.jsonl"), "--target", "90", "--json")
     assert (result.code, result.data["calls"], result.data["compiled"]) == (0, 2, 4), result
+
+
+def test_gluon_layouts_and_reinterpreted_tensors_get_the_keys_of_a_real_call(work, library, command):
+    module = library("""
+        import triton, cachetune
+        from triton.experimental import gluon
+        from triton.experimental.gluon import language as gl
+
+        @cachetune.autotune([triton.Config({})], key=[])
+        @gluon.jit
+        def count(out, source, LAYOUT: gl.constexpr):
+            at = gl.arange(0, 128, layout=LAYOUT)
+            gl.store(out + at, at)
+    """)
+    from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
+
+    shared = module.gl.NVMMASharedLayout(swizzle_byte_width=64, element_bitwidth=32, rank=2)
+    arguments = (
+        triton.reinterpret(torch.zeros(128), tl.int32),
+        TensorDescriptor.from_tensor(torch.zeros(16, 16), [16, 16], shared),
+        module.gl.BlockedLayout([1], [32], [4], [0]),
+    )
+    cachetune.Manifest(work).add(module.count, *arguments)
+    result = command("precompile", work, "--target", "sm_90", "--json")
+    assert (result.code, result.data["compiled"]) == (0, 1), result
+    policy = tuner_in(module.count).policy
+    resolved = policy.resolve(policy.bind(arguments, {}, (1,)), module.count.configs[0])
+    assert compiler.is_built(policy.variant(parse_target(90), resolved), settings.current())

@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -85,6 +86,13 @@ def test_tune_survives_a_killed_worker(address, work, module, command, counted):
     assert (result.code, result.data["tuned"], counted.searches) == (0, 1, 0), result
     assert was_killed(module)
     assert command("ls", "--json").data[0]["winners"][0]["key"] == {"n": "16"}
+
+
+def test_an_address_where_nothing_listens_is_refused(address, work, module, command):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        result = command("tune", work, "--ray", f"127.0.0.1:{unused.getsockname()[1]}")
+    assert result.code == 1 and "cannot reach Ray" in result.err
 
 
 def test_a_cluster_without_gpus_is_refused(address, work, module, command):
