@@ -6,7 +6,9 @@ setup(
     ext_modules=[
         Extension(
             "cachetune.launch._dispatch",
-            sources=[f"cachetune/launch/{name}.c" for name in ("module", "arguments", "function", "dispatcher")],
+            sources=[
+                f"cachetune/launch/{name}.c" for name in ("module", "arguments", "function", "dispatcher")
+            ],
             depends=["cachetune/launch/dispatch.h"],
             extra_compile_args=["-O2", "-fvisibility=hidden"],
             libraries=["dl"],

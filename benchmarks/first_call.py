@@ -1,4 +1,4 @@
-"""The first call of an fp16 matmul (4096^3, 48 configs): with empty caches, then in a new process with full ones.
+"""The first call of an fp16 matmul (4096^3, 48 configs): with empty caches, then in a new process.
 
 The clock runs from decorating the kernel until its result is ready. It includes starting the compile
 workers. Imports and CUDA's start-up are over before it starts, on both sides.

@@ -1,4 +1,4 @@
-"""fla-core's `chunk_gla`, forward and backward (1 x 512 x 4 x 128, bf16): cold, in the background mode, and warm.
+"""fla-core's `chunk_gla`, forward and backward (1 x 512 x 4 x 128, bf16): cold and warm.
 
 Each side is a new process with empty caches. Imports and CUDA's start-up are outside the clock.
 Outputs and gradients are checked against fla's reference in plain torch.

@@ -79,7 +79,9 @@ def _twin_digest(job: Job, ttgir: str) -> str:
     rest = sorted((name, repr(value)) for name, value in job.options.items() if name != "num_stages")
     files = [job.options.get("ir_override"), *dict(job.options.get("extern_libs") or ()).values()]
     contents = [toolchain.library_identity(path) for path in files if path]
-    return hashlib.sha256(repr((ttgir, rest, contents, job.target, job.environment, job.knobs)).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((ttgir, rest, contents, job.target, job.environment, job.knobs)).encode()
+    ).hexdigest()
 
 
 def new_context(backend: Any) -> Any:

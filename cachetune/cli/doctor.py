@@ -56,7 +56,7 @@ def _dispatcher() -> Finding:
     from cachetune.launch import native
 
     if native.extension is None:
-        return "note", "the C extension is not built, so warm launches go through Python"
+        return "note", "the C extension is not built, so warm launches go through Python and are slower"
     return "ok", "the C extension is loaded"
 
 

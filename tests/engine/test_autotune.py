@@ -142,7 +142,8 @@ def test_a_changed_list_times_only_newcomers_and_leaders(simulated):
     simulated.cost = lambda settings: 1 / settings["BLOCK"]
     assert marked(autotune(blocks(*range(1, 11)), ["n"])(kernels.mark)) == 10
     assert len(timed_blocks(simulated)) == 10
-    assert marked(kernel := autotune(blocks(*range(1, 12)), ["n"])(kernels.mark)) == 11
+    kernel = autotune(blocks(*range(1, 12)), ["n"])(kernels.mark)
+    assert marked(kernel) == 11
     assert timed_blocks(simulated) == {8, 9, 10, 11}
     assert marked(autotune(blocks(3, 11), ["n"])(kernels.mark)) == 11 and not simulated.timed
     del kernel.configs[-2:]

@@ -51,7 +51,8 @@ def unruly_ptxas(tmp_path, monkeypatch):
     """A ptxas that aborts its worker when given `--abort`, and never ends when given `--hang`."""
     wrapper = tmp_path / "ptxas"
     wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in *--abort*) kill -ABRT $PPID; exit;; *--hang*) touch "{tmp_path}/hung"; sleep 600;; esac\n'
+        f'#!/bin/sh\ncase "$*" in *--abort*) kill -ABRT $PPID; exit;;\n'
+        f'*--hang*) touch "{tmp_path}/hung"; sleep 600;; esac\n'
         f'exec "{triton.knobs.nvidia.ptxas.path}" "$@"\n'
     )
     wrapper.chmod(0o755)
@@ -169,7 +170,8 @@ def test_idle_workers_go_away_and_come_back(script):
 def test_without_workers_it_compiles_in_the_caller(script):
     done = script(
         PRECOMPILE
-        + "    import sys; sys.executable = '/missing'; make(1).precompile(90); print(cachetune.stats().compiles)"
+        + "    import sys; sys.executable = '/missing'\n"
+        + "    make(1).precompile(90); print(cachetune.stats().compiles)"
     )
     assert done.stdout == "2\n" and done.stderr.count("cannot start compile workers") == 1
 

@@ -28,7 +28,8 @@ def test_frozen_takes_the_nearest_winner_else_the_first_that_runs(simulated, cou
     assert kernel.best_config.kwargs == {"BLOCK": 32} and counted.searches == 0
     tune_for(simulated, {100: 2, 10000: 3})
     with configure(mode="frozen"):
-        assert [marked(kernel := tuner(), n) for n in (100, 1, 900, 1100, 10**6)] == [2, 2, 2, 3, 3]
+        kernel = tuner()
+        assert [marked(kernel, n) for n in (100, 1, 900, 1100, 10**6)] == [2, 2, 2, 3, 3]
     assert counted.searches == 2
     assert marked(kernel, 1) == 3 and counted.searches == 3
 

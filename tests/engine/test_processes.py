@@ -115,7 +115,8 @@ def test_decorated_kernels_import_without_a_gpu(script, fresh_store):
         import torch, cachetune
         from tests import kernels
         cachetune.autotune(kernels.blocks(1, 2), ["n"])(kernels.mark)
-        cachetune.cached_autotune(kernels.blocks(1, 2), {"signature": {0: "*i32", 1: "i32"}, "device": 3})(kernels.mark)
+        meta = {"signature": {0: "*i32", 1: "i32"}, "device": 3}
+        cachetune.cached_autotune(kernels.blocks(1, 2), meta)(kernels.mark)
         print(torch.cuda.is_initialized())
     """
     done = script(text, CUDA_VISIBLE_DEVICES="")

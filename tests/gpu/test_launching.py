@@ -101,7 +101,8 @@ def test_launches_work_without_the_extension(script):
         sys.modules["cachetune.launch._dispatch"] = None
         import torch, cachetune
         from tests import kernels
-        kernel, x = cachetune.autotune(kernels.blocks(64, 128), ["n"])(kernels.bump), torch.zeros(64, device="cuda")
+        kernel = cachetune.autotune(kernels.blocks(64, 128), ["n"])(kernels.bump)
+        x = torch.zeros(64, device="cuda")
         for _ in range(3):
             kernel[(1,)](x, 64)
         assert x.tolist() == [3] * 64 and cachetune.stats().direct_launches == 0

@@ -100,6 +100,7 @@ def fill_the_gpu(leaving):
     return torch.empty(torch.cuda.mem_get_info()[0] - leaving, dtype=torch.uint8, device="cuda")
 
 
+@pytest.mark.alone
 def test_nearly_full_gpu_degrades_and_keeps_the_inputs(counted, warned):
     """It takes all of the GPU's memory, so run it alone."""
     flush = 2 * torch.cuda.get_device_properties(0).L2_cache_size
