@@ -59,7 +59,22 @@ class Case:
         return functools.partial(launch, grid=grid(*(numels.get(f"{axis}numel") for axis in "xyz")))
 
 
-def select(kernels: Iterable[Kernel], count: int) -> list[Kernel]:
+def spaced(pool: list[int], count: int) -> list[int]:
+    count = min(count, len(pool))
+    return [pool[(2 * i + 1) * len(pool) // (2 * count)] for i in range(count)]
+
+
+def positions(total: int, count: int, sample: int) -> list[int]:
+    """Evenly spaced among those that earlier samples left, and among the others where too few are left."""
+    used: set[int] = set()
+    for _ in range(sample + 1):
+        chosen = spaced([i for i in range(total) if i not in used], count)
+        chosen += spaced(sorted(used), count - len(chosen))
+        used.update(chosen)
+    return sorted(chosen)
+
+
+def select(kernels: Iterable[Kernel], count: int, sample: int) -> list[Case]:
     """An evenly spaced sample of the distinct kernels, in order of kind and size. Timings play no part."""
     distinct: dict[str, Kernel] = {}
     for kernel in kernels:
@@ -70,9 +85,9 @@ def select(kernels: Iterable[Kernel], count: int) -> list[Kernel]:
         return math.prod(value for value in kernel.arguments if isinstance(value, int))
 
     ordered = sorted(distinct.values(), key=lambda kernel: (kernel.generator, size(kernel)))
-    count = min(count, len(ordered))
-    print(f"{len(ordered)} distinct kernels, of which {count} are measured", flush=True)
-    return [ordered[(2 * i + 1) * len(ordered) // (2 * count)] for i in range(count)]
+    chosen, first = (positions(len(ordered), count, number) for number in (sample, 0))
+    print(f"{len(ordered)} distinct kernels, of which {len(chosen)} are measured", flush=True)
+    return [Case(ordered[i], row={"in_sample_0": i in first}) for i in chosen]
 
 
 def attempts(
@@ -101,7 +116,9 @@ def in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
         raise RuntimeError(repr(error)) from error
 
 
-def ask_inductor(count: int, folder: Path, deadline: float, meanwhile: Callable[[], Any]) -> list[Case]:
+def ask_inductor(
+    count: int, sample: int, folder: Path, deadline: float, meanwhile: Callable[[], Any]
+) -> list[Case]:
     def result(job: Any) -> Any:
         return job.get(max(deadline - time.monotonic(), 0))
 
@@ -114,9 +131,9 @@ def ask_inductor(count: int, folder: Path, deadline: float, meanwhile: Callable[
                 kernels += result(job)
             except Exception:
                 print(f"FAILED to generate {region}:\n{traceback.format_exc()}", flush=True)
-        transformer = select((kernel for kernel in kernels if kernel.region == "transformer"), count // 3)
-        resnet = select((k for k in kernels if k.region != "transformer"), count - len(transformer))
-        cases = [Case(kernel) for kernel in (*transformer, *resnet)]
+        transformer = select((k for k in kernels if k.region == "transformer"), count // 3, sample)
+        resnet = select((k for k in kernels if k.region != "transformer"), count - len(transformer), sample)
+        cases = [*transformer, *resnet]
         choose = functools.partial(inductor_peer.choose, lock=folder / "gpu.lock")
         # ResNet's reductions come last and take longest, so they start first.
         jobs = {id(case): pool.apply_async(in_worker, (choose, case.kernel)) for case in reversed(cases)}
@@ -144,8 +161,8 @@ def precompile(case: Case) -> None:
     case.candidates = list(case.tuner.launchers)
 
 
-def tune(cases: list[Case], folder: Path, deadline: float) -> float:
-    """Seconds for cachetune to get from source to a tuned first call, for all the cases."""
+def tune(cases: list[Case], folder: Path, deadline: float) -> dict[str, Any]:
+    """What it costs cachetune to get from source to a tuned first call, for all the cases."""
 
     def first_call(case: Case) -> None:
         arguments = case.kernel.random_arguments("cuda")
@@ -163,8 +180,9 @@ def tune(cases: list[Case], folder: Path, deadline: float) -> float:
         list(threads.map(lambda case: list(attempts([case], precompile, deadline)), cases))
     compiling = time.perf_counter() - started
     timing = sum(case.row["first_call_seconds"] for case in attempts(cases, first_call, deadline))
-    print(f"cachetune compiled in {compiling:.1f} s and searched in {timing:.1f} s: {cachetune.stats()}")
-    return compiling + timing
+    stats = cachetune.stats()
+    print(f"cachetune compiled in {compiling:.1f} s and searched in {timing:.1f} s: {stats}")
+    return {"precompile_seconds": compiling, "first_call_seconds": timing, "stats": dataclasses.asdict(stats)}
 
 
 def expected(case: Case) -> list[Any]:
@@ -210,6 +228,8 @@ def compare(case: Case, judge: Judge) -> None:
     picks = {"default": peer.default, "descent": peer.descent, "cachetune": case.tuner.best_config}
     row |= {"picks": {name: label(config) for name, config in picks.items()}, "numels": case.numels}
     row |= {name: getattr(peer, name) for name in ("default_seconds", "descent_seconds", "descent_configs")}
+    shapes = [tuple(sorted(config.kwargs.items())) for config in case.tuner.configs]
+    row |= {"candidates": len(shapes), "block_shapes": len(set(shapes))}
     times = " ".join(f"{us:8.2f}" for us in row["us"].values())
     verdict = "ok" if is_right(row) else "WRONG"
     print(
@@ -257,12 +277,14 @@ def widen(case: Case, judge: Judge) -> None:
         print(f"{case.kernel.size_hints:<36} cachetune {wide['us']['cachetune']:.2f}, wider {best}")
 
 
-def summarise(cases: list[Case], seconds: float) -> dict[str, Any]:
+def summarise(cases: list[Case], tuning: dict[str, Any]) -> dict[str, Any]:
+    seconds = tuning["precompile_seconds"] + tuning["first_call_seconds"]
     rows = [case.row for case in cases if "us" in case.row]
     descent_seconds = sum(row["descent_seconds"] for row in rows)
     return {
         "kernels": len(rows),
         "regions": len({case.kernel.region for case in cases if "us" in case.row}),
+        **{name: sum(row[name] for row in rows) for name in ("in_sample_0", "candidates", "block_shapes")},
         "failed": sum("error" in case.row for case in cases),
         "with_every_candidate_checked": sum("offered" in row for row in rows),
         "wrong": sum(not is_right(row) for row in rows),
@@ -287,20 +309,24 @@ def run(options: argparse.Namespace, folder: Path) -> bool:
     use_fresh_caches(folder)
     judge = Judge()
     start_profiler = functools.partial(judge.microseconds, {"warm-up": torch.ones(8, device="cuda").neg_})
-    cases = ask_inductor(options.kernels, folder, started + 0.65 * options.budget, start_profiler)
+    peer_deadline = started + 0.65 * options.budget
+    cases = ask_inductor(options.kernels, options.sample, folder, peer_deadline, start_profiler)
     print(f"Inductor has generated and tuned after {time.monotonic() - started:.0f} s", flush=True)
-    seconds = tune(cases, folder, deadline)
+    tuning = tune(cases, folder, deadline)
     print(f"{'microseconds':<47} {'default':>8} {'descent':>8} cachetune")
     measured = list(attempts(cases, functools.partial(compare, judge=judge), deadline))
     random.Random(0).shuffle(measured)  # so that a budget that runs out leaves some of every kind
 
     def save() -> dict[str, Any]:
-        summary = summarise(cases, seconds) if measured else {}
-        write_results(options.json, judge, summary=summary, kernels=list(map(describe, cases)))
+        summary = summarise(cases, tuning) if measured else {}
+        rows = list(map(describe, cases))
+        write_results(
+            options.json, judge, sample=options.sample, summary=summary, tuning=tuning, kernels=rows
+        )
         return summary
 
     save()
-    for step in (survey, widen) if options.wide else (survey,):
+    for step in itertools.compress((survey, widen), (not options.no_survey, options.wide)):
         print(f"{time.monotonic() - started:.0f} s: {step.__name__}")
         in_time = itertools.takewhile(lambda _: time.monotonic() < deadline, measured)
         for _ in attempts(in_time, functools.partial(step, judge=judge)):
@@ -316,9 +342,15 @@ def main() -> int:
     parser.add_argument("--budget", type=float, default=300, help="start nothing new after this many seconds")
     parser.add_argument("--kernels", type=int, default=30, help="how many of the kernels to measure")
     parser.add_argument(
+        "--sample", type=int, default=1, help="which kernels: the candidate lists were designed on sample 0"
+    )
+    parser.add_argument("--no-survey", action="store_true", help="do not check and time every candidate")
+    parser.add_argument(
         "--wide", action="store_true", help="spend what is left of the budget on other configs"
     )
     options = parser.parse_args()
+    if options.sample < 0:
+        parser.error(f"--sample must be 0 or more, not {options.sample}")
     if not torch.cuda.is_available():
         parser.error("this benchmark needs a GPU")
     sys.stdout.reconfigure(line_buffering=True)

@@ -116,7 +116,7 @@ def persistent_reduction(
         )
         tiles = classic.persistent_tiles(whole, hint)
         if max_autotune:
-            tiles = extended(tiles, _sizer(whole, meta).persistent())
+            tiles = extended(tiles, _sizer(whole, meta).persistent(hint))
         configs = _configs(whole, tiles, without=in_body, fixed=fixed)
         return _tuned(fn, configs, meta, filename, _scope("persistent_reduction", axes))
 

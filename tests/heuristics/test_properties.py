@@ -50,7 +50,7 @@ def meta_for(kernel, device, pointer):
 
 
 def check(configs, kept, device):
-    assert 1 <= len(configs) == len(set(map(numbers, configs))) <= 72
+    assert 1 <= len(configs) == len(set(map(numbers, configs))) <= 32
     for config in configs:
         assert all(value > 0 and value & (value - 1) == 0 for value in numbers(config)[:-1])
         assert math.prod(config.kwargs.values()) <= 2**20
@@ -106,10 +106,35 @@ def most_per_thread(configs):
 
 def test_narrow_types_get_more_elements_for_each_thread():
     wide, narrow = (most_per_thread(candidates(H100, pointer, 2**24)) for pointer in ("*fp32", "*bf16"))
-    assert (wide, narrow) == (8, 16)
+    assert (wide, narrow) == (16, 32)
 
 
 def test_more_sms_get_smaller_programs():
     small = next(device for device in KNOWN_DEVICES if device.name == "T4")
-    many, few = (most_per_thread(candidates(device, "*bf16", 2**17)) for device in (H100, small))
+    many, few = (most_per_thread(candidates(device, "*bf16", 2**18)) for device in (H100, small))
     assert many < few
+
+
+def added_steps(device, hints, hint):
+    """The reduction blocks of the candidates that follow the five classic ones."""
+    kernel = REDUCTION[2]
+    with cachetune.configure(max_autotune=True):
+        configs = reduction(hints, hint, meta_for(kernel, device, "*bf16"))(kernel).configs
+    return {config.kwargs["RBLOCK"] for config in configs[5:]}
+
+
+def test_outer_reductions_split_a_row_only_as_far_as_filling_the_device_takes():
+    small = next(device for device in KNOWN_DEVICES if device.name == "T4")
+    few_rows, many_rows = (added_steps(H100, [x, 1024], ReductionHint.OUTER) for x in (2**14, 2**17))
+    assert (min(few_rows), min(many_rows)) == (8, 1)
+    assert max(added_steps(small, [2**14, 1024], ReductionHint.OUTER)) < max(few_rows)
+
+
+def test_inner_reductions_take_long_steps_however_many_rows_there_are():
+    assert min(added_steps(H100, [2**17, 4096], ReductionHint.INNER)) >= 512
+
+
+@quick
+@given(st.integers(1, 2**31 - 1), DEVICES, TYPES)
+def test_flat_kernels_get_few_block_shapes(size, device, pointer):
+    assert len({config.kwargs["XBLOCK"] for config in candidates(device, pointer, size)}) <= 3

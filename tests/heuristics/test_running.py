@@ -120,8 +120,8 @@ def test_kernels_from_torch_compile(tmp_path):
     from benchmarks import inductor_kernels
     from benchmarks.inductor_capture import capture
 
-    for kernel in inductor_kernels.select(capture("transformer"), 4):
-        case = inductor_kernels.Case(kernel)
+    for case in inductor_kernels.select(capture("transformer"), 4, sample=0):
+        kernel = case.kernel
         inductor_kernels.decorate(case, tmp_path)
         ours, theirs = kernel.random_arguments("cuda"), kernel.random_arguments("cuda")
         case.with_grid(case.tuner.run)(*ours)
