@@ -58,7 +58,7 @@ def bare(compiled: Any, args: tuple[Any, ...], folder: Path) -> Batch:
 
 
 def inductor(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Batch:
-    """The `CachingAutotuner.run` call that `torch.compile` makes for the same sum, stream look-up included."""
+    """The `CachingAutotuner.run` that `torch.compile` calls for the same sum, with its stream look-up."""
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     compiled = torch.compile(lambda a, b: a + b, options={"compile_threads": 1})

@@ -48,6 +48,9 @@ def look_up(problem: Problem, memory: Memory, *, fresh: bool = False) -> tuple[C
     if stored is not None and (known := history.stored_winner(stored, problem)):
         counters.add("store_hits")
         memory[problem.key] = stored
+        for trial in stored.trials:
+            if trial.config == known and trial.binary is not None:
+                problem.store.expect_binary(trial.binary)
         return _winner(problem, known, stored), stored
     return None, stored or remembered
 

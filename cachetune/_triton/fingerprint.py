@@ -18,6 +18,7 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
+from cachetune._triton import language
 from cachetune.guards import Guard, watch
 from cachetune.keys import digest_of
 
@@ -171,7 +172,8 @@ class _Describer:
         if is_interpreted(jitted):
             jitted = sys.modules["triton.runtime.jit"].JITFunction(jitted.fn, **jitted.kwargs)
         self._watch(jitted, "_src")
-        tree = jitted.parse().body[0]
+        with language.lock:
+            tree = jitted.parse().body[0]
         parameters = jitted.signature.parameters
         assigned = {
             node.id

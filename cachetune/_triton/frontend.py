@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import os
 import re
 import threading
 import types
@@ -14,7 +13,7 @@ from typing import Any
 
 import triton.language.target_info as target_info
 
-from cachetune._triton import access, hooks, stages
+from cachetune._triton import access, hooks, language, stages
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.keys import Key, digest_of
 from cachetune.records import Access, ConfigFailure
@@ -29,19 +28,6 @@ class FrontEnd:
     gluon: bool
     access: Access
 
-
-class _Language:
-    """The interpreter patches `triton.language` for the whole process, so it takes turns with compiles."""
-
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.lock = threading.RLock()
-
-
-language = _Language()
-os.register_at_fork(after_in_child=language.reset)
 
 # By what is known before the front end runs: its results, each with the options that it read.
 _results: collections.OrderedDict[str, list[tuple[dict[str, Any], FrontEnd]]] = collections.OrderedDict()

@@ -15,7 +15,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from cachetune._triton.frontend import language
+from cachetune._triton import language
 from cachetune._triton.kernel import Kernel
 from cachetune.errors import CachetuneError
 

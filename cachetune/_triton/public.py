@@ -12,7 +12,7 @@ from typing import Any
 import triton
 
 from cachetune import notices
-from cachetune._triton import access, frontend, stages, toolchain
+from cachetune._triton import access, frontend, language, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.keys import Key
 from cachetune.records import Access, Binary, ConfigFailure
@@ -37,7 +37,7 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
     started = time.perf_counter()
     target = compiler_backend(variant.target).target
     try:
-        with frontend.language.lock, frontend.aimed_at(target):
+        with language.lock, frontend.aimed_at(target):
             compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
     except Exception as error:
         raise ConfigFailure("compile", frontend.reason_for(error)) from error

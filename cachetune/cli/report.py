@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from cachetune.store import manage, open_store
 
     store = open_store()
-    records = (listed.record for listed in manage.list_entries(store, args.kernels))
+    records = (listed.record for listed in manage.list_entries(store, args.kernels, binaries=False))
     if not (tunings := [record for record in records if isinstance(record, Tuning)]):
         which = f" for {' or '.join(map(repr, args.kernels))}" if args.kernels else ""
         raise CachetuneError(f"nothing to report: {store.local.label} holds no search{which}")

@@ -75,6 +75,7 @@ class Store:
         self.local = Folder(settings.dir, settings.group_shared)
         self.max_size = settings.max_size
         self.mounts = [_mount(path) for path in settings.mounts]
+        self._expected: set[str] = set()
         self.remote: Remote | None = None
         if settings.remote:
             from cachetune.store import remote
@@ -106,7 +107,14 @@ class Store:
         return [tuning for tuning in tunings if tuning is not None]
 
     def get_binary(self, key: Key) -> Binary | None:
-        return self._get(entries.name_for(BINARIES, key))
+        binary = self._get(name := entries.name_for(BINARIES, key))
+        if binary is None and key.digest in self._expected:
+            _warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
+        return binary
+
+    def expect_binary(self, digest: str) -> None:
+        """Note a stored winner's binary, so that its absence is reported like damage."""
+        self._expected.add(digest)
 
     def has_binary(self, key: Key) -> bool:
         """Whether `get_binary` would find it intact."""

@@ -90,14 +90,14 @@ def _sized(name: str, data: bytes) -> tuple[Any, int]:
     return entries.decode(name, data), len(data)
 
 
-def list_entries(store: Store, kernels: Collection[str] = ()) -> Iterator[Listed]:
+def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool = True) -> Iterator[Listed]:
     """Winners, binaries and incidents of the local store and the mounts, each once. This is not a use.
 
     `kernels` are shell patterns, here and below.
     """
     seen = set()
     for layer in [store.local, *store.mounts]:
-        for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS)):
+        for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS) if binaries else (TUNINGS, INCIDENTS)):
             if name not in seen and (found := load(layer, name, _sized)) and matches(found[0].key, kernels):
                 seen.add(name)
                 yield Listed(found[0], layer.label, found[1])

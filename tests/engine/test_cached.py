@@ -205,3 +205,15 @@ def test_a_subclass_can_override_run(device):
     kernel, x = Counting(kernels.bump, None, blocks(16)), torch.zeros(16, device=device)
     kernel[(1,)](x, 16)
     assert kernel.calls == 1 and x[0] == 1
+
+
+def test_it_runs_behind_a_graph_break(device, counted):
+    kernel = cached_autotune(blocks(16, 32))(kernels.bump)
+
+    @torch.compile(backend="eager")
+    def model(x):
+        doubled = x * 2
+        kernel[(1,)](doubled, 16)
+        return doubled * 2
+
+    assert [model(torch.ones(16, device=device))[0] for _ in range(2)] == [6, 6] and counted.searches == 1

@@ -76,7 +76,7 @@ def test_a_damaged_binary_never_reaches_the_driver(driver, fresh_store, counted,
         start()
         start()
         assert (counted.compiles, counted.searches) == ((1, 0) if part else (2, 1)), damage
-        assert len(warned()) - said == (damage != "gone"), damage
+        assert len(warned()) - said == 1 or (damage, part) == ("gone", ""), damage
     assert set(loaded) == intact
 
 
