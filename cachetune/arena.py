@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from cachetune import arguments, notices, timing, verification
+from cachetune._triton.failures import no_viable_config
 from cachetune.backends.base import Clock
 from cachetune.entrants import Entrant, Team, Trial
 from cachetune.errors import CachetuneError
@@ -74,8 +75,8 @@ class Arena:
             "The next start skips it. With the isolate setting a process survives such a config."
         )
 
-    def _run_first(self, entrant: Entrant, journal: Journal) -> None:
-        trial, error = self.trial(entrant), None
+    def _run_first(self, entrant: Entrant, journal: Journal) -> Trial:
+        trial = self.trial(entrant)
         self._protection.reset(everything=bool(self._problem.verify))
         trial.before()
         self._meet()
@@ -87,13 +88,16 @@ class Arena:
             except Exception as raised:
                 if "out of memory" in str(raised):
                     raise MemoryError(str(raised).partition("\n")[0]) from None
-                error = raised
                 entrant.failure = Failure("launch", f"{type(raised).__name__}: {raised}"[:2000])
             self._survives(entrant, journal)
         self._meet()
         entrant.has_run = True
-        if error is not None:
-            trial.after(error)
+        return trial
+
+    def _error(self, entrant: Entrant) -> Exception | None:
+        if entrant.failure is None:
+            return None
+        return no_viable_config(self._problem.key.kernel, {entrant.name: entrant.failure})
 
     def _jury(self, written: set[str]) -> verification.Jury | None:
         verify = self._problem.verify
@@ -112,12 +116,11 @@ class Arena:
         for entrant in entrants:
             if entrant.has_run and jury is None:
                 continue
-            self._run_first(entrant, journal)
-            if entrant.failure is None:
-                if jury is not None:
-                    outputs = verification.outputs_of(self._protection.values, written)
-                    jury.hear(entrant.name, outputs, trusted=entrant.verified)
-                self.trial(entrant).after()
+            trial = self._run_first(entrant, journal)
+            if entrant.failure is None and jury is not None:
+                outputs = verification.outputs_of(self._protection.values, written)
+                jury.hear(entrant.name, outputs, trusted=entrant.verified)
+            trial.after(self._error(entrant))
         journal.rest()
         rejected = {} if jury is None else jury.verdict()
         if self._team.highest([rejected is None])[0] or rejected is None:
@@ -131,9 +134,10 @@ class Arena:
     def report(self, entrant: Entrant) -> None:
         """Let the user's hooks see a config that could not be launched, as they would under Triton."""
         if self._rules.post_hook is not None and entrant.failure is not None:
+            trial = self.trial(entrant)
             if self._rules.pre_hook is not None:
-                self._rules.pre_hook(self.trial(entrant).hook_values())
-            self.trial(entrant).after(CachetuneError(entrant.failure.reason))
+                self._rules.pre_hook(trial.hook_values())
+            trial.after(self._error(entrant))
 
     def measure(self, entrants: Sequence[Entrant]) -> list[float]:
         if not self._team.shared:
@@ -153,7 +157,8 @@ class Arena:
         """Set the entrants' timings. Gives the winner, and whether the measurement was too noisy."""
         timer = None if self._team.shared else self._rules.timer
         if timer is not None and self._rules.timer_judges_all:
-            return self._judge(entrants, timer)[0], False
+            best = self._judge(entrants, timer)[0]
+            return best, best.timing is None or not math.isfinite(best.timing.ms)
         for _ in range(2):
             standings = timing.race(len(entrants), lambda order: self.measure([entrants[i] for i in order]))
             if not (noisy := self._backend.steady and standings.timings[standings.finalists[0]].noisy):

@@ -21,6 +21,10 @@ def is_descriptor(value: Any) -> bool:
     return hasattr(value, "block_shape") and hasattr(value, "base")
 
 
+def has_descriptor(value: Any) -> bool:
+    return any(map(has_descriptor, value)) if isinstance(value, tuple) else is_descriptor(value)
+
+
 def _is_wrapper(value: Any) -> bool:
     return isinstance(getattr(value, "base", None), torch.Tensor)
 
@@ -54,6 +58,12 @@ def map_tensors(value: Any, change: Callable[[Any], Any]) -> Any:
         vars(value).update({name: list(item) for name, item in vars(value).items() if type(item) is list})
         vars(value)["base"] = map_tensors(value.base, change)
     return value
+
+
+def _can_be_copied(tensor: Any) -> bool:
+    """A copy would lose a subclass's behaviour, and cannot start between two elements."""
+    ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return bool(ordinary and tensor.data_ptr() % tensor.element_size() == 0)
 
 
 def _bytes_of(storage: Any) -> Any:
@@ -120,8 +130,8 @@ class Protection:
                     region.read |= name in read
         self._regions = [region for region in regions if region.protected]
         for region in self._regions:
-            aligned = all(t.data_ptr() % t.element_size() == 0 for _, t in found if region.holds(t))
-            movable = not in_place and aligned and region.originals[0].device == device
+            plain = all(_can_be_copied(tensor) for _, tensor in found if region.holds(tensor))
+            movable = not in_place and plain and region.originals[0].device == device
             if not (movable and self._shadow(region, allocate)):
                 self._back_up(region, allocate)
         self.values = {name: map_tensors(value, self._redirect) for name, value in values.items()}
@@ -151,6 +161,7 @@ class Protection:
             if region.shadow is not None and region.holds(tensor):
                 offset = region.shadow.storage_offset() + tensor.data_ptr() - region.start
                 view = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+                vars(view).update(vars(tensor))  # grids and hooks may read what a program hung on it
                 storage = region.shadow.untyped_storage()
                 return view.set_(storage, offset // tensor.element_size(), tensor.shape, tensor.stride())
         return tensor

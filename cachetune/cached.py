@@ -21,7 +21,7 @@ from cachetune.configs import Config
 from cachetune.contest import preview
 from cachetune.errors import CachetuneError
 from cachetune.keys import Key
-from cachetune.policy import Choice, Policy, TrialRules
+from cachetune.policy import Choice, Policy, Problem, TrialRules
 from cachetune.records import ConfigFailure, Target
 from cachetune.search.strategy import Strategy
 from cachetune.tuner import Tuner
@@ -56,6 +56,8 @@ class _CachedPolicy(Policy):
         self._mutated = metas.names_in(self.kernel, "mutated_arg_names", mutated)
         if not (filename is None or isinstance(filename, (str, os.PathLike))):
             raise TypeError(f"filename must be a path, not {filename!r}")
+        if filename is not None and os.path.isdir(filename or "."):
+            raise ValueError(f"filename must name a file, not the folder {filename!r}")
         self._path = None if filename is None else best_config.path_for(os.path.abspath(filename))
         if self.meta is not None:
             constants = self.meta.constants
@@ -69,7 +71,8 @@ class _CachedPolicy(Policy):
 
     def positional(self, count: int | None = None) -> Sequence[str]:
         """Callers may pass all of `meta`'s constants, or none."""
-        return self._short_order if count == len(self._short_order) else self._order
+        short = count == len(self._short_order) and not self.defaults.keys() >= set(self._order[count:])
+        return self._short_order if short else self._order
 
     def rules(self, settings: settings.Settings, *, on_gpu: bool) -> TrialRules:
         return TrialRules(written=self._mutated)
@@ -81,19 +84,21 @@ class _CachedPolicy(Policy):
     def grid_values(self, resolved: Resolved) -> dict[str, Any]:
         return {**resolved.options, **resolved.values}
 
-    def shipped(self, key: Key, verified: bool) -> Config | None:
+    def shipped(self, problem: Problem) -> Config | None:
         if self._path is None:
             return None
-        entries = best_config.read(self._path, key.digest)
-        if verified:
-            entries = [entry for entry in entries if entry.get("cachetune", {}).get("verified") is True]
+        entries = best_config.read(self._path, problem.key.digest)
+        if problem.verify:
+            checks = [(entry, entry.get("cachetune", {}).get("verified")) for entry in entries]
+            entries = [entry for entry, passed in checks if passed and problem.reference in (None, passed)]
         return config_lists.pick(entries, config_lists.hash_configs(self.owner.configs), self.owner.configs)
 
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
         owner, found = self.owner, choice.tuning
         owner.best_config, owner.launchers = choice.config, [Launcher(choice.config, owner._tuner)]
         if self._path is not None and found is not None and not found.provisional:
-            verified = any(trial.verified for trial in found.trials if trial.config == choice.name)
+            trial = next(trial for trial in found.trials if trial.config == choice.name)
+            verified = trial.verified and (trial.reference or True)
             entry = config_lists.file_entry(
                 choice.config, choice.name, config_lists.hash_configs(owner.configs), verified
             )
@@ -137,6 +142,7 @@ class CachingAutotuner:
         self._policy = _CachedPolicy(self, mutated_arg_names, filename)
         self._policy.steer(search, verify, scope)
         self._tuner = Tuner(self._policy)
+        self.arg_names = list(self._policy.positional())  # triton.heuristics needs this of what it wraps
         if type(self).run is CachingAutotuner.run:
             vars(self)["run"] = self._tuner.dispatcher  # no Python frame on a warm launch
 
@@ -194,6 +200,7 @@ class CachingAutotuner:
         entrant = trials.Entrant(config_lists.identity(launcher.config), launcher.config)
         try:
             resolved = preview(self._policy, call, entrant.config)
+            entrant.note_supplied(call, resolved)
             entrant.program = self._tuner.program(entrant.name, resolved, problem.backend)
             return trials.bench(problem, entrant)
         except ConfigFailure as error:

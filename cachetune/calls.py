@@ -114,6 +114,14 @@ def resolve(kernel: Kernel, call: Call, config: Config, defaults: Mapping[str, A
     return split(kernel, merged, defaults)
 
 
+def run_pre_run_hooks(kernel: Kernel, call: Call, resolved: Resolved) -> None:
+    """Those that `add_pre_run_hook` gave the jitted function."""
+    for hook in kernel.jit.pre_run_hooks:
+        values = list(resolved.values.items())
+        named = {**dict(values[call.positional :]), **resolved.options}
+        hook(*(value for _, value in values[: call.positional]), **named)
+
+
 def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     """Three sizes. Too many programs are the config's failure if `grid` is callable, else the caller's."""
     given = grid(values) if callable(grid) else grid

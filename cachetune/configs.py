@@ -115,8 +115,8 @@ def pick(entries: Iterable[Mapping[str, Any]], configs_hash: str, configs: Seque
     return named[picked.pop()] if len(picked) == 1 else None
 
 
-def file_entry(config: Config, name: str, configs_hash: str, verified: bool) -> dict[str, Any]:
-    """What a `.best_config` file holds for a winner."""
+def file_entry(config: Config, name: str, configs_hash: str, verified: bool | str) -> dict[str, Any]:
+    """What a `.best_config` file holds for a winner. `verified` may name the reference that it passed."""
     return {
         **_RARE_OPTIONS,
         **parameters(config),

@@ -27,17 +27,13 @@ LEADERS = 3
 _TEAM_BATCH = 8
 
 
-def _has_descriptor(value: Any) -> bool:
-    return any(map(_has_descriptor, value)) if isinstance(value, tuple) else arguments.is_descriptor(value)
-
-
 def preview(policy: Policy, call: Call, config: configs.Config) -> Resolved:
     """The call as this config would launch it, with the caller's arguments left alone.
 
     A config's hook may set a descriptor's block shape, which is part of the signature. So where
     there are descriptors, the hook runs on copies of them that have no data.
     """
-    if config.pre_hook is None or not any(map(_has_descriptor, call.given.values())):
+    if config.pre_hook is None or not arguments.has_descriptor(tuple(call.given.values())):
         return policy.resolve(call, config)
     originals: dict[int, Any] = {}
 
@@ -68,7 +64,7 @@ class Contest:
         self._problem = problem
         self._team = Team(declarations.declared(problem.policy.kernel.jit).gather)
         self._previous = previous
-        self._known = {} if self._team.shared else history.settled_trials(previous, bool(problem.verify))
+        self._known = {} if self._team.shared else history.settled_trials(previous, problem)
         self._entrants = {name: Entrant(name, config) for name, config in problem.candidates.items()}
         self._tried: list[Entrant] = []
         self._winner: Entrant | None = None
@@ -76,6 +72,9 @@ class Contest:
         self._seconds = {"compile_seconds": 0.0, "timing_seconds": 0.0}
         for name in self._known.keys() & self._entrants.keys():
             self._entrants[name].verified = self._known[name].verified
+        for name, failure in ({} if self._team.shared else history.rejected(previous, problem)).items():
+            if name in self._entrants:
+                self._entrants[name].failure = failure
 
     def _leaders(self) -> list[Entrant]:
         timed = [
@@ -125,7 +124,10 @@ class Contest:
             if entrant.build is None and entrant.failure is None:
                 try:
                     resolved = preview(problem.policy, problem.call, entrant.config)
-                    calls.launch_grid(problem.call.grid, problem.policy.grid_values(resolved))
+                    grid = calls.launch_grid(problem.call.grid, problem.policy.grid_values(resolved))
+                    if not all(grid) and not self._team.shared:
+                        raise ConfigFailure("grid", "its grid is empty, so it would win by doing nothing")
+                    entrant.note_supplied(problem.call, resolved)
                     entrant.variant = problem.policy.variant(problem.backend.target, resolved)
                     entrant.build = problem.backend.request(
                         entrant.variant, entrant.name, problem.settings, urgent=entrant.name == urgent
@@ -224,12 +226,15 @@ class Contest:
             trial = dataclasses.replace(
                 trial, registers=entrant.program.registers, spills=entrant.program.spills
             )
-        return dataclasses.replace(trial, verified=entrant.verified)
+        earlier = self._known.get(entrant.name)
+        reference = self._problem.reference or (earlier and earlier.reference) or None
+        return dataclasses.replace(trial, verified=entrant.verified, reference=reference)
 
     def _record(self, winner: Entrant) -> Tuning:
         previous, entrants = self._previous, self._entrants.values()
         trials = {trial.config: trial for trial in previous.trials} if previous else {}
-        trials |= {e.name: self._trial(e) for e in entrants if e in self._tried or e.failure is not None}
+        tried = [e for e in entrants if e in self._tried or (e.failure and e.name not in self._known)]
+        trials |= {entrant.name: self._trial(entrant) for entrant in tried}
         decisions = dict(previous.decisions) if previous and not previous.provisional else {}
         return Tuning(
             key=self._problem.key,

@@ -28,6 +28,22 @@ class Entrant:
     timing: timing.Timing | None = None
     verified: bool = False
     has_run: bool = False
+    supplied: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Arguments with tensors that the config, a heuristic or a default gives, and not the caller."""
+
+    def note_supplied(self, call: calls.Call, resolved: calls.Resolved) -> None:
+        self.supplied = {
+            name: value
+            for name, value in resolved.values.items()
+            if value is not call.given.get(name)
+            and not (arguments.has_descriptor(value) and name in call.given and self.config.pre_hook)
+            and any(True for _ in arguments.pointers_in(value))
+        }
+
+
+def has_hooks(problem: Problem, rules: TrialRules, entrants: Sequence[Entrant]) -> bool:
+    own = problem.policy.kernel.jit.pre_run_hooks or any(entrant.config.pre_hook for entrant in entrants)
+    return bool(own or rules.pre_hook or rules.post_hook)
 
 
 class Team:
@@ -61,9 +77,13 @@ class Trial:
         self.grid: Grid = (0, 0, 0)
         self.values: dict[str, Any] = {}
         """Every parameter, from `before` until the launch."""
+        self._for_hooks: dict[str, Any] = {}
 
     def hook_values(self) -> dict[str, Any]:
-        return calls.hook_values(self._call.with_values(self._protection.values), self.entrant.config)
+        """One dict from `before` to `after`, so that a hook can leave something in it for the next."""
+        call = self._call.with_values(self._protection.values)
+        self._for_hooks = self._for_hooks or calls.hook_values(call, self.entrant.config)
+        return self._for_hooks
 
     def before(self) -> None:
         self._protection.reset()
@@ -78,6 +98,7 @@ class Trial:
         resolved = self._policy.resolve(self._call.with_values(given), config)
         self.grid = calls.launch_grid(self._call.grid, self._policy.grid_values(resolved))
         self.values = resolved.values
+        calls.run_pre_run_hooks(self._policy.kernel, self._call, resolved)
 
     def launch(self) -> None:
         assert self.entrant.program is not None
@@ -89,6 +110,7 @@ class Trial:
     def after(self, error: Exception | None = None) -> None:
         if self._rules.post_hook is not None:
             self._rules.post_hook(self.hook_values(), exception=error)
+        self._for_hooks = {}
 
     def __call__(self) -> None:
         self.before()

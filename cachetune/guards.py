@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 class Guard(NamedTuple):
-    """A dict's item or an object's attribute is `expected`, or a list's length equals it."""
+    """A dict's item or an object's attribute is `expected`, or, with no name, a list's length equals it."""
 
     owner: Any
     name: Any
@@ -18,6 +18,8 @@ class Guard(NamedTuple):
 
 
 def _read(owner: Any, name: Any) -> Any:
+    if isinstance(owner, list):
+        return owner[name] if name < len(owner) else None
     return owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
 
 
@@ -38,6 +40,6 @@ def watch_length(items: list[Any]) -> Guard:
 
 def hold(guards: Iterable[Guard]) -> bool:
     return all(
-        len(owner) == expected if isinstance(owner, list) else _read(owner, name) is expected
+        len(owner) == expected if name is None else _read(owner, name) is expected
         for owner, name, expected in guards
     )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
 
 from cachetune.policy import Problem
-from cachetune.records import Trial, Tuning
+from cachetune.records import Failure, Trial, Tuning
 
 PROVISIONAL_SECONDS = 3600.0
 """How long a provisional winner serves before a process that may search does so again."""
@@ -14,20 +15,37 @@ PROVISIONAL_SECONDS = 3600.0
 _DANGEROUS = ("mismatch", "crash", "hang", "suspect")
 
 
-def settled_trials(tuning: Tuning | None, verified: bool) -> dict[str, Trial]:
+def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
+    """The trials, without the verdicts of any check other than the problem's reference."""
+    if problem.reference is None:
+        return list(tuning.trials)
+    return [
+        dataclasses.replace(trial, verified=trial.verified and trial.reference == problem.reference)
+        for trial in tuning.trials
+        if trial.reference == problem.reference or trial.failure is None or trial.failure.kind != "mismatch"
+    ]
+
+
+def rejected(tuning: Tuning | None, problem: Problem) -> dict[str, Failure]:
+    """Under `verify`, the configs that are known to give wrong results."""
+    trials = _trials(tuning, problem) if tuning is not None and problem.verify else []
+    return {t.config: t.failure for t in trials if t.failure is not None and t.failure.kind == "mismatch"}
+
+
+def settled_trials(tuning: Tuning | None, problem: Problem) -> dict[str, Trial]:
     """The trials that need not be repeated."""
     if tuning is None or tuning.provisional:
         return {}
     return {
         trial.config: trial
-        for trial in tuning.trials
+        for trial in _trials(tuning, problem)
         if (trial.failure is not None and trial.failure.kind != "grid")
-        or (trial.samples and (trial.verified or not verified))
+        or (trial.samples and (trial.verified or not problem.verify))
     }
 
 
 def _usable(tuning: Tuning, name: str | None, problem: Problem) -> bool:
-    trial = next((trial for trial in tuning.trials if trial.config == name), None)
+    trial = next((trial for trial in _trials(tuning, problem) if trial.config == name), None)
     if name not in problem.candidates or trial is None or trial.failure is not None:
         return False
     return trial.verified or not problem.verify
@@ -43,7 +61,7 @@ def stored_winner(tuning: Tuning | None, problem: Problem) -> str | None:
     if _usable(tuning, name := tuning.decisions.get(problem.list_digest), problem):
         return name
     # A list with no newcomers keeps the winner, unless that was the one removed.
-    if problem.candidates.keys() <= settled_trials(tuning, bool(problem.verify)).keys():
+    if problem.candidates.keys() <= settled_trials(tuning, problem).keys():
         timed = [
             (trial.ms, trial.config)
             for trial in tuning.trials
@@ -75,7 +93,7 @@ def nearby_winners(problem: Problem) -> list[str]:
 
 def distrusted(problem: Problem) -> set[str]:
     """Configs that gave wrong results, crashed or hung, for this key or a nearby one."""
-    trials = [trial for tuning in _neighbours(problem) for trial in tuning.trials]
+    trials = [trial for tuning in _neighbours(problem) for trial in _trials(tuning, problem)]
     names = {trial.config for trial in trials if trial.failure and trial.failure.kind in _DANGEROUS}
     incidents = problem.store.get_incidents(problem.key)
     return names | set(incidents.failures if incidents else ())

@@ -119,6 +119,9 @@ class KeyedPolicy(Policy):
                 self._published[key] = config
                 self.owner.cache[key] = config
 
+    def skipped(self) -> None:
+        self.owner.best_config = self.owner.configs[0]  # libraries read it after every call
+
     def recalled(self, call: Call, choice: Choice) -> None:
         self._publish(call, choice.config, replace=False)
 
@@ -136,8 +139,8 @@ class KeyedPolicy(Policy):
         self.owner.bench_time = found.compile_seconds + found.timing_seconds
         if choice.searched and hooks.prints_autotuning():
             print(
-                f"Autotuning {self.kernel.name} for {key.values} took {self.owner.bench_time:.2f} s; "
-                f"best config selected: {choice.config}"
+                f"Triton autotuning for function {self.kernel.name} with {key.values} took "
+                f"{self.owner.bench_time:.2f} s; best config selected: {choice.config}"
             )
 
     def compile_all(self, call: Call) -> list[Any]:
@@ -256,7 +259,7 @@ def autotune(
             fn,
             fn.arg_names,
             configs if type(configs) is list else listed,
-            key,
+            key or [],
             reset_to_zero,
             restore_value,
             pre_hook=pre_hook,

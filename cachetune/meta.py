@@ -108,7 +108,7 @@ def _promises(meta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             for path, attributes in promise.items():
                 whole = not isinstance(path, tuple) or len(path) == 1
                 if whole and any(
-                    name == "tt.divisibility" and number % 16 == 0 for name, number in attributes
+                    name == "tt.divisibility" and number % 16 == 0 for name, number in attributes or ()
                 ):
                     yield "divisible_by_16", path
         elif hasattr(promise, "divisible_by_16") or hasattr(promise, "equal_to_1"):

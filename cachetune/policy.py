@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -113,12 +114,15 @@ class Policy(abc.ABC):
         """While these hold, `pinned` gives the same answer for calls like this one."""
         return ()
 
-    def shipped(self, key: Key, verified: bool) -> Config | None:
+    def shipped(self, problem: Problem) -> Config | None:
         """A winner that is kept outside the store."""
         return None
 
     def decided(self, call: Call, key: Key, choice: Choice) -> None:  # noqa: B027
         """Told of each winner, searched or adopted."""
+
+    def skipped(self) -> None:  # noqa: B027
+        """Told of a call with an empty grid, for which nothing was chosen."""
 
     def recalled(self, call: Call, choice: Choice) -> None:  # noqa: B027
         """Told when Python finds a call's winner in memory."""
@@ -151,8 +155,6 @@ class Policy(abc.ABC):
         options = [
             f"{name}={describe(given[name])}" for name in sorted(given.keys() - self.kernel.parameters.keys())
         ]
-        if callable(self.verify):  # passing one reference says nothing about another
-            options.append(f"verify={digest_of(describe(self.verify))[:16]}")
         values = self.key_values(given, bucketed=True)
         return Key(
             {
@@ -183,6 +185,11 @@ class Problem:
     @property
     def verify(self) -> bool | Reference:
         return self.settings.verify if self.policy.verify is None else self.policy.verify
+
+    @functools.cached_property
+    def reference(self) -> str | None:
+        """Names the `verify` function. Passing one says nothing about another."""
+        return digest_of(describe(self.verify))[:16] if callable(self.verify) else None
 
     @property
     def list_digest(self) -> str:

@@ -93,6 +93,8 @@ class Trial:
     samples: int = 0
     failure: Failure | None = None
     verified: bool = False
+    reference: str | None = None
+    """Digest of the `verify` function that passed or rejected it, if one did."""
     binary: str | None = None
     """Digest of the binary's key."""
     compile_ms: float | None = None

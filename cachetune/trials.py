@@ -9,7 +9,7 @@ import torch
 
 from cachetune import arguments, declarations
 from cachetune.arena import Arena, CannotTime
-from cachetune.entrants import Entrant, Team, Trial
+from cachetune.entrants import Entrant, Team, Trial, has_hooks
 from cachetune.isolation.arena import IsolatedArena
 from cachetune.policy import Problem, TrialRules
 
@@ -32,6 +32,14 @@ def protect(problem: Problem, rules: TrialRules, entrants: Sequence[Entrant]) ->
     accesses = [entrant.program.binary.access for entrant in entrants if entrant.program is not None]
     written = {name for access in accesses for name in access.writes}
     read = {name for access in accesses for name in access.reads}
+    supplied = {
+        f"{name} #{number}": value
+        for number, entrant in enumerate(entrants)
+        for name, value in entrant.supplied.items()
+        if name in written
+    }
+    given = {**given, **supplied}
+    written |= supplied.keys()
     foreign = any(access.indirect for access in accesses) or any(
         not isinstance(pointer, torch.Tensor)
         for name in written & given.keys()
@@ -47,13 +55,16 @@ def protect(problem: Problem, rules: TrialRules, entrants: Sequence[Entrant]) ->
             "tensors in restore_value, or call cachetune.declare(kernel, repeatable=True) if repeats "
             "do no harm"
         )
-    in_place = foreign or declaration.gather is not None
+    # What a heuristic or a config supplies cannot be swapped for a copy.
+    in_place = foreign or bool(supplied) or declaration.gather is not None
     written |= {*rules.written, *rules.zeroed}
-    if in_place or rules.pre_hook or rules.post_hook or any(entrant.config.pre_hook for entrant in entrants):
+    if in_place or has_hooks(problem, rules, entrants):
         written = read = set(given)  # a hook, or a loaded pointer, can lead to any of them
-    return arguments.Protection(
+    protection = arguments.Protection(
         given, written=written, read=read, device=backend.device, allocate=backend.allocate, in_place=in_place
     )
+    protection.values = {name: protection.values[name] for name in problem.call.given}
+    return protection
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ from cachetune.backends import selection
 from cachetune.backends.base import Backend, Program
 from cachetune.buckets import ChurnWatch
 from cachetune.calls import Call, Resolved
+from cachetune.guards import Guard
 from cachetune.keys import Key
 from cachetune.launch.dispatcher import Dispatcher, Entry, SlowPath, make_dispatcher
 from cachetune.policy import Choice, Policy, Problem
@@ -61,13 +62,21 @@ def _extension_reads(value: Any) -> bool:
     return all(map(_extension_reads, value)) if type(value) is tuple else type(value) in _READABLE
 
 
+def _config_guards(config: configs.Config) -> list[Guard]:
+    """Scripts that sweep by hand edit a tuner's only config, which Triton reads on every call."""
+    fields = [guards.watch(config, name) for name in ("kwargs", "num_warps", "num_stages")]
+    return fields + [guards.watch(config.kwargs, name) for name in config.kwargs]
+
+
 @dataclasses.dataclass
 class _Tables:
     """What a tuner remembers. All of it rests on `basis`, and all but its winners on `guards`."""
 
-    guards: tuple[guards.Guard, ...]
+    guards: tuple[Guard, ...]
     backend: str
     basis: Hashable
+    places: dict[int, Guard] = dataclasses.field(default_factory=dict)
+    """That each config in use is still at its place in the list."""
     choices: dict[Hashable, Choice] = dataclasses.field(default_factory=dict)
     tunings: dict[Key, Tuning] = dataclasses.field(default_factory=dict)
     candidates: dict[Hashable, dict[str, configs.Config]] = dataclasses.field(default_factory=dict)
@@ -99,7 +108,7 @@ class Tuner:
 
     def tables(self) -> _Tables:
         old = self._tables
-        if old is not None and guards.hold(old.guards):
+        if old is not None and guards.hold((*old.guards, *old.places.values())):
             return old
         owner, fingerprint = self.policy.owner, self.kernel.fingerprint
         watched = (
@@ -108,12 +117,14 @@ class Tuner:
             guards.watch_length(events.launch_listeners),
             guards.watch(owner, "configs"),
             *([guards.watch_length(owner.configs)] if isinstance(owner.configs, list) else []),
+            *(_config_guards(owner.configs[0]) if len(owner.configs) == 1 else []),
             *hooks.launch_guards(self.kernel.jit),
             *fingerprint.guards,
             *self.policy.guards(),
         )
         now = settings.current()
-        basis = (now.dir, now.verify, fingerprint.digest, tuple(map(id, owner.configs)))
+        lone = len(owner.configs) == 1 and configs.identity(owner.configs[0])
+        basis = (now.dir, now.verify, fingerprint.digest, tuple(map(id, owner.configs)), lone)
         tables = _Tables(watched, now.backend, basis)
         if old is not None and old.basis == basis:
             tables.choices = {
@@ -197,17 +208,22 @@ class Tuner:
             raise ConfigFailure(program.kind, program.reason)
         return program
 
-    def _resolve(self, call: Call, config: configs.Config) -> Resolved:
+    def _resolve(self, call: Call, choice: Choice, backend: Backend, *, built: bool = False) -> Resolved:
+        config = choice.config
         if config.pre_hook is not None:
+            # A config that cannot run must not leave its hook's effect. Descriptors need the hook first.
+            if len(choice.candidates) > 1 and not arguments.has_descriptor(tuple(call.given.values())):
+                resolved = self.policy.resolve(call, config)
+                calls.launch_grid(call.grid, self.policy.grid_values(resolved))
+                if not built:
+                    self.program(choice.name, resolved, backend)
             config.pre_hook(calls.hook_values(call, config))
         return self.policy.resolve(call, config)
 
     def _launch(self, call: Call, name: str, resolved: Resolved, backend: Backend) -> Program:
         grid = calls.launch_grid(call.grid, self.policy.grid_values(resolved))
         program = self.program(name, resolved, backend)
-        for hook in self.kernel.jit.pre_run_hooks:
-            values = list(call.given.values())[: call.positional]
-            hook(*values, **{**dict(list(resolved.values.items())[call.positional :]), **resolved.options})
+        calls.run_pre_run_hooks(self.kernel, call, resolved)
         if events.launch_listeners:
             events.emit(events.Launched(program, resolved.values, trial=False))
         program.launch(grid, call.stream, resolved.values)
@@ -218,7 +234,7 @@ class Tuner:
         """Launch one config from Python. Raises `ConfigFailure` if it cannot run this call."""
         if events.launch_listeners:
             events.emit(events.Called(self, call, list(choice.candidates.values())))
-        resolved = self._resolve(call, choice.config)
+        resolved = self._resolve(call, choice, backend)
         return self._launch(call, choice.name, resolved, backend), resolved
 
     @hide_from_dynamo
@@ -230,6 +246,7 @@ class Tuner:
         failed: dict[str, Failure] = {}
         while choice := self._choose(call, backend, failed):
             self.policy.owner.best_config = choice.config
+            place = self._place(choice.config, tables)
             try:
                 program, resolved = self.launch(call, choice, backend)
             except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
@@ -241,13 +258,21 @@ class Tuner:
             if not lasting or sized or choice.retry is not None:
                 return program.compiled, None
             # Another thread may have replaced the tables meanwhile.
-            watched = (guards.Guard(vars(self), "_tables", tables), *self.policy.call_guards(call))
+            watched = (Guard(vars(self), "_tables", tables), *place, *self.policy.call_guards(call))
             target, constants = (
                 self._target(call, choice, backend, program, resolved),
                 self._constants(call, resolved),
             )
             return program.compiled, Entry(target, program.compiled, choice.config, constants, watched)
+        self.policy.skipped()
         return None, None
+
+    def _place(self, config: configs.Config, tables: _Tables) -> list[Guard]:
+        listed = self.policy.owner.configs
+        if id(config) not in tables.places and isinstance(listed, list):
+            for index in (index for index, other in enumerate(listed) if other is config):
+                tables.places[id(config)] = Guard(listed, index, config)
+        return [tables.places[id(config)]] if id(config) in tables.places else []
 
     def _is_direct(self, program: Program, resolved: Resolved) -> bool:
         observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.jit.pre_run_hooks
@@ -304,7 +329,7 @@ class Tuner:
         try:
             if inner is None:
                 return self.launch(call, choice, backend)[0].compiled
-            resolved = self._resolve(call, choice.config)
+            resolved = self._resolve(call, choice, backend, built=not self.kernel.heuristics)
             stream = {} if call.stream is None else {"stream": call.stream}
             return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
         except ConfigFailure:

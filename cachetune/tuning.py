@@ -12,12 +12,14 @@ import torch
 
 from cachetune import calls, configs, counters, declarations, history, notices
 from cachetune._triton import hooks
+from cachetune._triton.failures import no_viable_config
 from cachetune.compiling import compiler
 from cachetune.contest import Contest, preview
 from cachetune.errors import CacheMissError, CachetuneError
 from cachetune.keys import Key
 from cachetune.policy import Choice, Problem
 from cachetune.records import ConfigFailure, Trial, Tuning
+from cachetune.store import Store
 from cachetune.trials import CannotTime, Team
 
 Memory = MutableMapping[Key, Tuning]
@@ -36,7 +38,7 @@ def _winner(problem: Problem, name: str, tuning: Tuning | None, *, searched: boo
 
 def look_up(problem: Problem, memory: Memory, *, fresh: bool = False) -> tuple[Choice | None, Tuning | None]:
     """The stored winner if there is one, and whatever is known about the key."""
-    shipped = problem.policy.shipped(problem.key, bool(problem.verify))
+    shipped = problem.policy.shipped(problem)
     for name, config in problem.candidates.items():
         if config is shipped:
             counters.add("store_hits")
@@ -69,17 +71,18 @@ def _has_work(problem: Problem) -> bool:
 def _unopposed(problem: Problem) -> Choice:
     """A lone candidate needs no search. It is recorded, so that listings and bundles include it."""
     [(name, config)] = problem.candidates.items()
+    trials = (Trial(name, configs.parameters(config)),)
+    tuning = Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time())
+    record = functools.partial(_store_if_new, problem.store, tuning)
+    writes = problem.settings.mode in ("tune", "background")
+    return Choice(name, config, problem.candidates, on_launch=[record] if writes else [])
 
-    def record() -> None:
-        if problem.settings.mode in ("tune", "background") and problem.store.get_tuning(problem.key) is None:
-            with problem.store.lock(problem.key, wait=0) as held:
-                if held and problem.store.get_tuning(problem.key) is None:
-                    trials = (Trial(name, configs.parameters(config)),)
-                    problem.store.put_tuning(
-                        Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time())
-                    )
 
-    return Choice(name, config, problem.candidates, on_launch=[record])
+def _store_if_new(store: Store, tuning: Tuning) -> None:
+    if store.get_tuning(tuning.key) is None:
+        with store.lock(tuning.key, wait=0) as held:
+            if held and store.get_tuning(tuning.key) is None:
+                store.put_tuning(tuning)
 
 
 def _is_built(problem: Problem, name: str) -> bool:
@@ -189,7 +192,7 @@ def search_afresh(problem: Problem, memory: Memory) -> Choice | None:
 def _miss_reason(problem: Problem, known: Tuning | None) -> str:
     if known is None:
         return problem.store.explain_miss(problem.key)
-    if problem.verify and not any(trial.verified for trial in known.trials):
+    if problem.verify and not any(t.verified for t in history.settled_trials(known, problem).values()):
         return "the stored winner was not verified"
     if known.provisional:
         return "the stored winner is provisional"
@@ -199,6 +202,10 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
 def decide(problem: Problem, memory: Memory, attempts: int = 0) -> Choice | None:
     """Gives `None` if the grid is empty. `attempts` is that of the stand-in which this replaces."""
     mode, backend, stream = problem.settings.mode, problem.backend, problem.call.stream
+    if problem.verify and len(problem.policy.owner.configs) > 1:
+        wrong = history.rejected(memory.get(problem.key) or problem.store.get_tuning(problem.key), problem)
+        if problem.candidates.keys() <= wrong.keys():
+            raise no_viable_config(problem.key.kernel, {name: wrong[name] for name in problem.candidates})
     if len(problem.candidates) == 1 and not callable(problem.verify):
         return _unopposed(problem) if _has_work(problem) else None
     together = declarations.declared(problem.policy.kernel.jit).gather is not None

@@ -173,10 +173,16 @@ def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
     return labels
 
 
-def everything(signature: Mapping[str, Any]) -> Access:
+def everything(signature: Mapping[str, Any], indirect: bool) -> Access:
     """What to assume when the IR cannot be read."""
     names = tuple(name for name, kind in signature.items() if any(_pointer_owners(name, kind)))
-    return Access(names, names)
+    return Access(names, names, indirect)
+
+
+def from_source(signature: Mapping[str, Any], sources: Iterable[str]) -> Access:
+    """Without any IR: a kernel may make addresses if it gets 64-bit integers and casts to a pointer."""
+    cast = re.compile(rf"pointer_type|\bpi32_t\b|\.to\(({'|'.join(signature)})\.dtype\)")
+    return everything(signature, bool(re.search("[iu]64", str(signature)) and any(map(cast.search, sources))))
 
 
 def analyse(module: Any, signature: Mapping[str, Any]) -> Access:
@@ -185,9 +191,12 @@ def analyse(module: Any, signature: Mapping[str, Any]) -> Access:
     entry = graph.arguments(graph.functions[module.get_entry_func_name()])
     owners = [owner for name, kind in signature.items() for owner in _pointer_owners(name, kind)]
     try:
-        labels = _label(graph, dict(zip(filter(graph.is_pointer, entry), owners, strict=True)))
+        seeds = dict(zip(filter(graph.is_pointer, entry), owners, strict=True))
+        # A 64-bit argument can hold an address, as a loaded value can.
+        seeds |= {value: _LOADED for value in entry if str(graph.values[value].get_type()) == "i64"}
+        labels = _label(graph, seeds)
     except (ValueError, KeyError):
-        return everything(signature)
+        return everything(signature, any(op.name == "tt.int_to_ptr" for op in graph.operations))
     reads: set[str] = set()
     writes: set[str] = set()
     for op in graph.operations:

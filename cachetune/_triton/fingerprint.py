@@ -10,6 +10,7 @@ import dataclasses
 import enum
 import inspect
 import numbers
+import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,10 @@ UNRESOLVED = "<unresolved "
 """Marks text that does not pin its value down. Binaries are then keyed on the front end's IR."""
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
+_MACHINERY = re.compile(
+    r"_(?!_getitem__|_getattr__).*_|_(fields|field_defaults|make|replace|asdict|abc_impl)"
+)
+"""Attributes that Python gives a class."""
 _PURE_MODULES = frozenset({"builtins", "math", "operator", "_operator", "functools", "_functools", "typing"})
 
 
@@ -36,6 +41,11 @@ class Fingerprint:
     """Every name that the kernel reads was resolved to a value."""
     guards: tuple[Guard, ...]
     """The digest holds for as long as these do."""
+
+    @property
+    def sources(self) -> list[str]:
+        """The text of the kernel and of each callee."""
+        return [text for _, name, text in self.guards if name == "_src" and isinstance(text, str)]
 
 
 def is_interpreted(value: object) -> bool:
@@ -91,14 +101,15 @@ class _Describer:
 
     def _data(self, value: Any) -> str | None:
         kind = type(value).__name__
+        own_class = _package(type(value)) != "triton"
         if isinstance(value, tl.constexpr):
             return self.text(value.value)
         if isinstance(value, enum.Enum):
-            return f"{kind}.{value.name}({self.text(value.value)})"
+            return f"{self.text(type(value))}.{value.name}({self.text(value.value)})"
         if isinstance(value, tl.dtype):
             return f"tl.{value}"
         if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return self._fields(kind, dict(zip(value._fields, value, strict=True)))
+            return self._fields(self.text(type(value)), dict(zip(value._fields, value, strict=True)))
         if isinstance(value, (tuple, list, tl.tuple)):
             items = ", ".join(map(self.text, value))
             return f"[{items}]" if isinstance(value, list) else f"({items})"
@@ -108,7 +119,8 @@ class _Describer:
             return self._fields("dict", {self.text(name): item for name, item in value.items()})
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-            return self._fields(self.text(type(value)), fields)
+            extra = getattr(value, "__dict__", {}) if own_class else {}
+            return self._fields(self.text(type(value)), {**extra, **fields})
         if isinstance(value, numbers.Integral):
             return repr(int(value))
         if isinstance(value, numbers.Real):
@@ -139,18 +151,17 @@ class _Describer:
         return self._class(value) if isinstance(value, type) else None
 
     def _class(self, kind: type) -> str:
-        if issubclass(kind, enum.Enum):
-            return self._fields(kind.__name__, {member.name: member.value for member in kind})
+        fields = getattr(kind, "_fields", ())
         members = {
-            name: member
+            name: member.value if isinstance(member, kind) and isinstance(member, enum.Enum) else member
             for base in reversed(kind.__mro__[:-1])
-            if _package(base) != "builtins"
+            if _package(base) not in ("builtins", "enum", "typing", "abc")
             for name, member in vars(base).items()
-            if name not in getattr(kind, "_fields", ())
-            and (not name.startswith("_") or isinstance(member, JITCallable))
+            if name not in fields and (isinstance(member, JITCallable) or not _MACHINERY.fullmatch(name))
         }
-        fields = self._fields(repr(getattr(kind, "_fields", ())), members)
-        return f"{kind.__name__}@{digest_of(fields)[:32]}"
+        if issubclass(kind, enum.Enum):  # Python's releases keep the members in different places
+            members |= {name: member.value for name, member in kind.__members__.items()}
+        return f"{kind.__name__}@{digest_of(self._fields(repr(fields), dict(sorted(members.items()))))[:32]}"
 
     def _unresolved(self, value: Any) -> str:
         self.complete = False

@@ -15,8 +15,8 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from cachetune._triton import language
-from cachetune._triton.kernel import Kernel
+from cachetune._triton import frontend, language
+from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.errors import CachetuneError
 
 _rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
@@ -77,7 +77,7 @@ def _refusing(operation: Callable[..., Any]) -> Callable[..., Any]:
 def _mend(patch: Callable[[Any, str, Any], None]) -> None:
     """Correct, or refuse, what the interpreter would get wrong without an error."""
     builder, cast = interpreter.InterpreterBuilder, interpreter.InterpreterBuilder.cast_impl
-    patch_tensor, convert = interpreter._patch_lang_tensor, interpreter._implicit_cvt
+    patch_tensor = interpreter._patch_lang_tensor
 
     def cast_impl(self: Any, source: Any, kind: Any) -> Any:
         if _is_bfloat16(source):
@@ -93,14 +93,6 @@ def _mend(patch: Callable[[Any, str, Any], None]) -> None:
         # NumPy 2.4 no longer turns an array of one element into an int.
         tensor.__index__ = lambda self: int(self.handle.data.item())
 
-    def convert_argument(value: Any) -> Any:
-        # The interpreter gives a bool, and an integer just above 2^31, an array of the wrong type.
-        if type(value) is bool or (type(value) is int and 2**31 <= value < 2**32):
-            kind, dtype = (tl.int1, np.bool_) if type(value) is bool else (tl.int64, np.int64)
-            return tl.tensor(interpreter.TensorHandle(np.array([value], dtype=dtype), kind), kind)
-        return convert(value)
-
-    patch(interpreter, "_implicit_cvt", convert_argument)
     patch(builder, "cast_impl", cast_impl)
     patch(builder, "get_bf16", lambda self, value: cast_impl(self, self.get_fp32(value), tl.bfloat16))
     patch(interpreter, "_patch_lang_tensor", patch_lang_tensor)
@@ -157,12 +149,27 @@ def _patched() -> Iterator[None]:
                     setattr(owner, name, value)
 
 
-def interpret(kernel: Kernel, grid: tuple[int, int, int], values: Mapping[str, Any]) -> None:
+def _typed(value: Any, kind: Any) -> Any:
+    """A number as the type that the signature gives it. The interpreter would guess from its value."""
+    if isinstance(kind, tuple):
+        items = list(map(_typed, value, kind))
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if not isinstance(value, (int, float)) or kind == "constexpr":
+        return value
+    dtype = tl.str_to_ty(kind, None)
+    data = _to_bfloat16(np.array([value])) if dtype == tl.bfloat16 else np.array([value])
+    return tl.tensor(interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype), dtype)
+
+
+def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str, Any]) -> None:
     """Run every program of the grid on the CPU. `values` has every parameter, in order."""
-    with language.lock, _patched(), np.errstate(all="ignore"):
-        function = _python_function(kernel.jit)
+    kernel, target = variant.kernel, compiler_backend(variant.target).target
+    # The analysis of what is written saw this target's branches, so those are the ones to run.
+    with language.lock, _patched(), frontend.aimed_at(target), np.errstate(all="ignore"):
+        executor = interpreter.GridExecutor(_python_function(kernel.jit), list(kernel.parameters), grid)
+        executor.constexprs = [name for name, kind in variant.signature.items() if kind == "constexpr"]
         try:
-            interpreter.GridExecutor(function, list(kernel.parameters), grid)(*values.values())
+            executor(*map(_typed, values.values(), variant.signature.values()))
         except Exception as error:
             cause: BaseException = error
             while cause.__cause__ is not None:

@@ -158,7 +158,7 @@ def _token(value: Any) -> Hashable:
     if value is None or type(value) in (int, str):
         return value
     text = describe(value)
-    return (text, _Same(value)) if UNRESOLVED in text else (text,)
+    return (text, _Same(value)) if UNRESOLVED in text and not hasattr(value, "data_ptr") else (text,)
 
 
 class _Same:
@@ -168,7 +168,7 @@ class _Same:
         self.value = value
         try:
             hash(value)
-            self._key = id(value) if hasattr(value, "data_ptr") else value
+            self._key = value
         except TypeError:
             self._key = id(value)
 

@@ -31,7 +31,7 @@ def dtype_named(name: str) -> Any:
 
 def sources(fingerprint: Fingerprint) -> list[tuple[str, str]]:
     """The name and text of each function that the fingerprint covers."""
-    texts = [text for _, name, text in fingerprint.guards if name == "_src" and isinstance(text, str)]
+    texts = fingerprint.sources
     return [(text.partition("(")[0].removeprefix("def ").strip(), text) for text in texts]
 
 

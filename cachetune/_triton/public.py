@@ -19,10 +19,11 @@ from cachetune.records import Access, Binary, ConfigFailure
 
 
 def _access(variant: Variant) -> Access:
+    """Hooks and overrides can change what is written."""
     try:
-        return frontend.lower(variant).access
+        return access.everything(variant.signature, frontend.lower(variant).access.indirect)
     except Exception:  # an unknown release may have changed anything about its IR
-        return access.everything(variant.signature)
+        return access.from_source(variant.signature, variant.kernel.fingerprint.sources)
 
 
 def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:

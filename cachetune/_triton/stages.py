@@ -72,7 +72,7 @@ def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def too_much_shared(needed: int, limit: int) -> Failure:
-    return Failure("resources", f"needs {needed} bytes of shared memory, and the limit is {limit}")
+    return Failure("resources", f"out of resource: shared memory (needs {needed} bytes of {limit})")
 
 
 def _twin_digest(job: Job, ttgir: str) -> str:

@@ -169,12 +169,14 @@ class NvidiaGpu(Gpu):
             failure = stages.too_much_shared(metadata["shared"], self._max_shared)
             raise ConfigFailure(failure.kind, failure.reason)
         if (columns := metadata.get("tmem_size") or 0) > _TENSOR_MEMORY_COLUMNS:
-            raise ConfigFailure("resources", f"needs {columns} columns of tensor memory, and there are 512")
+            raise ConfigFailure(
+                "resources", f"out of resource: tensor memory (needs {columns} columns of 512)"
+            )
         module = self._driver.load(binary.code, metadata["name"], metadata["shared"], self._max_shared)
         if (threads := 32 * metadata["num_warps"]) > module.max_threads:
             self._driver.unload(module)
             raise ConfigFailure(
-                "resources", f"needs {threads} threads, and the limit is {module.max_threads}"
+                "resources", f"out of resource: threads (needs {threads} of {module.max_threads})"
             )
         return module
 

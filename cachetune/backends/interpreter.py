@@ -10,21 +10,21 @@ from typing import Any
 
 import torch
 
-from cachetune import devices
+from cachetune import devices, notices
 from cachetune._triton import access, frontend
 from cachetune._triton.interpreter import interpret
 from cachetune._triton.kernel import Variant
 from cachetune.backends.base import Backend, Clock, Grid, Program, Sample
 from cachetune.compiling.compiler import Build
 from cachetune.keys import Key
-from cachetune.records import Binary, ConfigFailure
+from cachetune.records import Binary, ConfigFailure, Failure
 from cachetune.settings import Settings
 
 
 class InterpretedProgram(Program):
     def launch(self, grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
         if all(grid):
-            interpret(self.variant.kernel, grid, values)
+            interpret(self.variant, grid, values)
 
 
 class Interpreter(Backend):
@@ -40,11 +40,18 @@ class Interpreter(Backend):
 
     def request(self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False) -> Build:
         """Only the front end runs: it refuses what a GPU's would, and finds the written arguments."""
+        kernel = variant.kernel
+        if variant.options.ir_override:
+            notices.once((kernel.name, "override"), f"{kernel.name}: the interpreter ignores ir_override")
         try:
-            compilable = variant.kernel.compilable
-            found = frontend.lower(variant).access if compilable else access.everything(variant.signature)
+            lowered = frontend.lower(variant) if kernel.compilable else None
         except ConfigFailure as error:
             return Build(error.failure)
+        if lowered and ("tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text):
+            return Build(Failure("launch", "Triton's interpreter cannot run libdevice or inline assembly"))
+        found = (
+            lowered.access if lowered else access.from_source(variant.signature, kernel.fingerprint.sources)
+        )
         return Build(Binary(Key({**variant.key_parts, "target": self.name}), config, {}, b"", found, 0.0))
 
     def load(self, variant: Variant, build: Build, settings: Settings, *, trial: bool = False) -> Program:

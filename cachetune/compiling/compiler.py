@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cachetune import counters, devices, events
-from cachetune._triton import frontend, hooks, public, stages
+from cachetune._triton import access, frontend, hooks, public, stages
 from cachetune._triton.kernel import Variant
 from cachetune.compiling import capacity
 from cachetune.compiling.pool import CANCELLED, Outcome, Task, pool
@@ -34,6 +34,7 @@ class Build:
         """Triton's own `CompiledKernel`, where its compiler had to make the binary."""
         self.task: Task | None = None
         self.waiters = 1
+        self.timeout = math.inf
         self.ready = threading.Event()
         if outcome is not None:
             self.ready.set()
@@ -60,16 +61,27 @@ class _Builds:
         self.pending: dict[tuple[Any, str], Build] = {}
         self.unstored: collections.OrderedDict[tuple[Any, str], Build] = collections.OrderedDict()
 
-    def join(self, slot: tuple[Any, str]) -> Build | None:
+    def disown(self) -> None:
+        """In a forked child, where no thread will finish the parent's builds."""
+        for build in self.pending.values():
+            build.outcome, build.ready = CANCELLED, threading.Event()
+            build.ready.set()
+        self.reset()
+
+    def join(self, key: Key, settings: Settings) -> Build | None:
         with self.lock:
-            build = self.pending.get(slot) or self.unstored.get(slot)
+            build = self.pending.get(slot := (settings.dir, key.digest)) or self.unstored.get(slot)
+            timed_out = build is not None and getattr(build.outcome, "kind", None) == "compiler_timeout"
+            if build is not None and timed_out and settings.compile_timeout > build.timeout:
+                self.unstored.pop(slot, None)
+                return None
             if build is not None:
                 build.waiters += 1
             return build
 
 
 _builds = _Builds()
-os.register_at_fork(after_in_child=_builds.reset)
+os.register_at_fork(after_in_child=_builds.disown)
 _default_jobs = functools.cache(capacity.default_jobs)
 
 
@@ -109,11 +121,14 @@ class _Compile:
         self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings
     ):
         self._key, self._config, self._access = key, config, lowered.access
+        if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
+            self._access = access.everything(variant.signature, lowered.access.indirect)
         self._store: Store = open_store(settings)
         self._slot = (settings.dir, key.digest)
         self._stages_option = variant.options.num_stages
         self._started = _announce(variant)
         self.build = Build()
+        self.build.timeout = settings.compile_timeout
         job = stages.Job(
             text=lowered.text,
             gluon=lowered.gluon,
@@ -148,6 +163,8 @@ class _Compile:
                 self._store.put_binary(build.outcome, outcome.stages)
                 stored = self._store.has_binary(self._key)
             events.emit(events.CompileFinished(self._started, milliseconds, failure))
+        except Exception as error:  # the pool's thread has other tasks to serve
+            build.outcome = build.outcome or Failure("compile", repr(error))
         finally:
             with _builds.lock:
                 if _builds.pending.get(self._slot) is build:
@@ -161,7 +178,7 @@ class _Compile:
 
 
 def _known(key: Key, settings: Settings, urgent: bool) -> Build | None:
-    if build := _builds.join((settings.dir, key.digest)):
+    if build := _builds.join(key, settings):
         if urgent and (task := build.task):
             pool.hurry(task)
         return build
@@ -200,7 +217,7 @@ def request(variant: Variant, config: str, settings: Settings, *, urgent: bool =
         events.emit(events.CompileFinished(_announce(variant), 0.0, error.failure))
         return Build(error.failure)
     with _builds.lock:
-        if build := _builds.join((settings.dir, key.digest)):
+        if build := _builds.join(key, settings):
             return build
         compile_ = _Compile(variant, key, config, lowered, settings)
         compile_.task.urgent = urgent

@@ -109,10 +109,19 @@ class Pool:
     def _serve(self) -> None:
         worker = None
         while task := self._take():
-            if worker is None or not worker.usable:
-                self._release(worker)
-                worker = self._hire(task.job.target)
-            self._settle(task, *self._run(task, worker))
+            try:
+                if worker is None or not worker.usable:
+                    self._release(worker)
+                    worker = self._hire(task.job.target)
+                outcome, milliseconds = self._run(task, worker)
+            except Exception as error:  # whatever went wrong, somebody is waiting for this task
+                outcome, milliseconds = (
+                    Failure("compile", f"it could not be sent to a worker: {error!r}"),
+                    0.0,
+                )
+                if worker is not None:
+                    worker.kill()
+            self._settle(task, outcome, milliseconds)
         self._release(worker)
         with self._changed:
             template = self._template if self._threads == 0 else None

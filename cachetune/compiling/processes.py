@@ -18,6 +18,7 @@ from cachetune._triton.stages import Job, Output
 from cachetune.records import Failure, Target
 
 START_SECONDS = 120
+_LONGEST_POLL = 3600.0
 _OUTPUT_BYTES = 2**20
 
 _BOOTSTRAP = """\
@@ -85,8 +86,9 @@ class Worker:
         self.usable = True
 
     def _receive(self, deadline: float) -> Any:
-        if not self._connection.poll(max(0.0, deadline - time.monotonic())):
-            raise TimeoutError("the compile worker did not answer")
+        while not self._connection.poll(min(max(0.0, deadline - time.monotonic()), _LONGEST_POLL)):
+            if time.monotonic() >= deadline:
+                raise TimeoutError("the compile worker did not answer")
         return self._connection.recv()
 
     def _take_output(self) -> str:
@@ -131,7 +133,8 @@ class Worker:
                 outcome.kind, outcome.reason + ("" if "ptxas" in outcome.reason else details)
             ), milliseconds
         if (printed := self._take_output()) and sys.stderr is not None:
-            sys.stderr.write(printed)
+            with contextlib.suppress(OSError, ValueError):
+                sys.stderr.write(printed)
         return outcome, milliseconds
 
     def kill(self) -> None:

@@ -96,7 +96,9 @@ def _read_arguments(problem: Problem) -> set[str]:
             compilable = variant.kernel.compilable
             read |= {
                 *(
-                    frontend.lower(variant).access if compilable else access.everything(variant.signature)
+                    frontend.lower(variant).access
+                    if compilable
+                    else access.everything(variant.signature, indirect=False)
                 ).reads
             }
     return read

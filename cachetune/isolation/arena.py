@@ -13,7 +13,7 @@ from cachetune import notices
 from cachetune._triton import frontend
 from cachetune._triton.failures import no_viable_config
 from cachetune.arena import Arena, CannotTime
-from cachetune.entrants import Entrant
+from cachetune.entrants import Entrant, Trial, has_hooks
 from cachetune.incidents import Journal
 from cachetune.isolation import scene
 from cachetune.isolation.sandbox import Lost, Sandbox
@@ -45,13 +45,14 @@ class IsolatedArena(Arena):
             if any(word in frontend.lower(entrant.program.variant).text for word in _MADE_POINTERS):
                 raise CannotIsolate("it follows addresses that mean nothing in another process")
 
-    def _show(self, entrants: Sequence[Entrant]) -> None:
-        launches = {}
-        for entrant in entrants:
+    def _show(self, entrants: Sequence[Entrant]) -> list[Trial]:
+        launches, trials = {}, [self.trial(entrant) for entrant in entrants]
+        for entrant, trial in zip(entrants, trials, strict=True):
             assert entrant.program is not None
-            (trial := self.trial(entrant)).before()
+            trial.before()
             launches[entrant.name] = scene.describe(entrant.program, trial.grid, trial.values)
         self._sandbox.show(launches)
+        return trials
 
     def _condemn(self, entrant: Entrant, lost: Lost) -> None:
         """The journal keeps stand-ins away from the config, even if this search stores nothing."""
@@ -63,8 +64,7 @@ class IsolatedArena(Arena):
             self._show(entrants)
         for entrant in entrants:
             if hooked:  # each config's hooks may leave other data
-                self._show([entrant])
-                self.trial(entrant).after()
+                self._show([entrant])[0].after()
             try:
                 entrant.failure = self._sandbox.run(entrant.name)
                 self._journal.acquit(entrant.name)
@@ -73,7 +73,7 @@ class IsolatedArena(Arena):
 
     def qualify(self, entrants: Sequence[Entrant], journal: Journal) -> None:
         self._journal, rules, kernel = journal, self._rules, self._problem.key.kernel
-        hooked = bool(rules.pre_hook or rules.post_hook or any(e.config.pre_hook for e in entrants))
+        hooked = has_hooks(self._problem, rules, entrants)
         try:
             self._check(entrants)
             self._screen(entrants, hooked=hooked)

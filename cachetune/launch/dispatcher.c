@@ -39,11 +39,14 @@ static int guards_hold(PyObject *guards) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
         PyObject *guard = PyTuple_GET_ITEM(guards, i);
         PyObject *owner = PyTuple_GET_ITEM(guard, 0), *name = PyTuple_GET_ITEM(guard, 1), *found;
-        if (PyList_Check(owner)) {
+        if (PyList_Check(owner) && name == Py_None) {
             if (PyList_GET_SIZE(owner) != PyLong_AsSsize_t(PyTuple_GET_ITEM(guard, 2))) return 0;
             continue;
         }
-        if (PyDict_Check(owner)) {
+        if (PyList_Check(owner)) {
+            size_t index = PyLong_AsSize_t(name);
+            found = index < (size_t)PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, index) : NULL;
+        } else if (PyDict_Check(owner)) {
             found = PyDict_GetItemWithError(owner, name);
         } else {
             found = PyObject_GetAttr(owner, name);
@@ -60,7 +63,8 @@ static int are_guards(PyObject *guards) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
         PyObject *guard = PyTuple_GET_ITEM(guards, i);
         if (!PyTuple_Check(guard) || PyTuple_GET_SIZE(guard) != 3) return 0;
-        if (PyList_Check(PyTuple_GET_ITEM(guard, 0)) && !PyLong_Check(PyTuple_GET_ITEM(guard, 2))) return 0;
+        PyObject *number = PyTuple_GET_ITEM(guard, PyTuple_GET_ITEM(guard, 1) == Py_None ? 2 : 1);
+        if (PyList_Check(PyTuple_GET_ITEM(guard, 0)) && !PyLong_Check(number)) return 0;
     }
     return 1;
 }

@@ -1,5 +1,8 @@
 """A kernel's key follows everything that its compile reads, and nothing else."""
 
+import collections
+import dataclasses
+import enum
 import importlib.util
 import itertools
 import sys
@@ -9,6 +12,7 @@ import pytest
 import torch
 
 import cachetune
+from cachetune._triton.fingerprint import UNRESOLVED, describe
 from cachetune._triton.kernel import Kernel
 from tests.kernels import blocks
 
@@ -106,3 +110,25 @@ def test_what_cannot_be_resolved_is_keyed_by_the_ir(load, driver, counted, monke
         )
         assert f"{value}.000000e+00" in compiled.asm["ttir"]
     assert counted.compiles == 2
+
+
+def test_what_a_constexprs_class_adds_is_part_of_its_text():
+    def values(number):
+        @dataclasses.dataclass
+        class Data:
+            def __post_init__(self):
+                self.scale = number
+
+        class Private:
+            _scale = number
+
+        class Choice(enum.Enum):
+            A = number
+
+        class Named(collections.namedtuple("Named", "a")):
+            scale = number
+
+        return [describe(value) for value in (Data(), Private, Choice.A, Named(1))]
+
+    assert values(2) == values(2) and not set(values(2)) & set(values(3))
+    assert not any(UNRESOLVED in text for text in values(2))

@@ -76,3 +76,24 @@ def test_the_backend_setting_and_tritons_own_switch(script):
         "torch finds no GPU"
         in script(text, check=False, CUDA_VISIBLE_DEVICES="", CACHETUNE_BACKEND="gpu").stderr
     )
+
+
+@triton.jit
+def scalars(out, n, s, flag):
+    tl.store(out, n * n)
+    tl.store(out + 1, ((s + 1e-9) - s).to(tl.float64))
+    if flag and tl.target_info.is_cuda():
+        tl.store(out + 2, 1)
+
+
+def test_scalars_have_their_declared_types_and_the_target_is_known():
+    meta, out = {"signature": {0: "*fp64", 1: "i64", 2: "fp32", 3: "i1"}}, torch.zeros(3).double()
+    cachetune.cached_autotune([triton.Config({})], meta)(scalars)[(1,)](out, 100000, 1.0, True)
+    assert out.tolist() == [1e10, 0, 1]
+
+
+def test_libdevice_is_refused_by_name():
+    from tests.contract.test_compiles import library_call
+
+    with pytest.raises(cachetune.NoViableConfigError, match="cannot run libdevice"):
+        cachetune.autotune([], [])(library_call)[(1,)]((torch.zeros(4), torch.zeros(4)), 3)

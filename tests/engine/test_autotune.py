@@ -1,7 +1,10 @@
 """`cachetune.autotune` means what `triton.autotune` does."""
 
+import contextlib
 import copy
+import gc
 import inspect
+import weakref
 
 import pytest
 import torch
@@ -318,3 +321,69 @@ def test_many_lengths_need_buckets_or_bring_one_warning(simulated, counted, capl
         marked(kernel, round(65536 ** (step / 499)))
     assert counted.searches == 17 if buckets else counted.searches > 300
     assert caplog.text.count("values of 'n'") == (0 if buckets else 1)
+
+
+def test_configs_edited_in_place_are_noticed(driver):
+    out = torch.zeros(1)
+
+    def launched(kernel):
+        compiled = [kernel[(1,)](out, 5) for _ in range(2)][-1]
+        return compiled.src.constants[2,], compiled.metadata.num_warps
+
+    lone, pair = autotune(blocks(1), [])(kernels.mark), autotune(blocks(1, 2), [])(kernels.mark)
+    assert launched(lone) == launched(pair) == (1, 4)
+    lone.configs[0], pair.configs[:] = triton.Config({"BLOCK": 3}), blocks(3, 4)
+    assert launched(lone) == launched(pair) == (3, 4)
+    lone.configs[0].kwargs["BLOCK"] = 4
+    assert launched(lone) == (4, 4)
+    lone.configs[0].num_warps = 8
+    assert launched(lone) == (4, 8)
+
+
+def test_hooks_share_one_dict_and_the_functions_own_hooks_run_in_trials(simulated, monkeypatch):
+    runs, restored = [], []
+    monkeypatch.setattr(kernels.mark, "pre_run_hooks", [lambda out, n, **rest: runs.append(rest["BLOCK"])])
+    kernel = autotune(
+        blocks(1, 2),
+        [],
+        pre_hook=lambda values, reset_only=False: values.update(saved=values["BLOCK"]),
+        post_hook=lambda values, exception: restored.append(values["saved"]),
+    )(kernels.mark)
+    marked(kernel)
+    assert runs == [values["BLOCK"] for values in simulated.launched] and restored == runs[:-1]
+
+
+def test_an_empty_grid_neither_wins_nor_leaves_best_config_unset(simulated):
+    simulated.cost, out = lambda settings: 1 / settings["BLOCK"], torch.zeros(1)
+    kernel = autotune(blocks(16, 64), ["n"])(kernels.mark)
+    for n in (0, 32):
+        kernel[lambda meta: (meta["n"] // meta["BLOCK"],)](out, n)
+        assert kernel.best_config is kernel.configs[0]
+    assert out.item() == 16
+
+
+def test_a_config_that_verify_rejected_is_no_fallback(simulated):
+    simulated.on_launch = lambda program, values: values["out"].fill_(values["BLOCK"] == 8)
+    simulated.executes, kernel = False, autotune(blocks(2, 4, 8), [], verify=True)(kernels.mark)
+    launch = kernel[lambda meta: (1, meta["n"] // meta["BLOCK"])]
+    launch(torch.zeros(1), 8)
+    with pytest.raises(cachetune.NoViableConfigError, match="mismatch"):
+        launch(torch.zeros(1), 262144)
+
+
+def test_a_verified_winner_also_serves_without_verify(simulated, counted):
+    simulated.cost = lambda settings: settings["BLOCK"]
+    assert marked(autotune(blocks(1, 2), [], verify=lambda values: {"out": 2})(kernels.mark)) == 2
+    assert marked(autotune(blocks(1, 2), [])(kernels.mark)) == 2 and counted.searches == 1
+
+
+def test_no_tensor_outlives_its_call(simulated):
+    for kernel in (autotune(blocks(24), []), autotune(blocks(16, 32), ["x"])):
+        tuned, x = kernel(kernels.bump), torch.zeros(32)
+        with contextlib.suppress(cachetune.NoViableConfigError):
+            tuned[(1,)](x, 16)
+        alive = weakref.ref(x)
+        del x
+        simulated.launched.clear()
+        gc.collect()
+        assert alive() is None

@@ -217,3 +217,18 @@ def test_it_runs_behind_a_graph_break(device, counted):
         return doubled * 2
 
     assert [model(torch.ones(16, device=device))[0] for _ in range(2)] == [6, 6] and counted.searches == 1
+
+
+def test_a_left_out_default_is_not_taken_for_a_left_out_constant(device):
+    meta = {"signature": {0: "*fp32", 2: "i32"}, "constants": {1: 8}}
+    x = torch.zeros(16, device=device)
+    cached_autotune(blocks(16), meta)(kernels.bump).run(x, 8, grid=(1,))
+    assert x.tolist() == [1] * 8 + [0] * 8
+
+
+def test_heuristics_may_wrap_it(device):
+    kernel = triton.heuristics({"step": lambda args: args["n"]})(
+        cached_autotune(blocks(16, 32))(kernels.bump)
+    )
+    kernel[(1,)](x := torch.zeros(16, device=device), 16)
+    assert x.tolist() == [16] * 16

@@ -200,3 +200,29 @@ def test_the_default_number_of_workers(tmp_path, monkeypatch, files, ranks, jobs
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert capacity.default_jobs(tmp_path) == jobs
+
+
+def test_a_timeout_is_forgotten_when_the_limit_rises(counted):
+    kernel = cachetune.cached_autotune(kernels.blocks(73), {"signature": {0: "*i32", 1: "i32"}})(kernels.mark)
+    with (
+        cachetune.configure(compile_timeout=1e-6),
+        pytest.raises(cachetune.NoViableConfigError, match="took over"),
+    ):
+        kernel.precompile(90)
+    with cachetune.configure(compile_timeout=1e12):
+        kernel.precompile(90)
+    assert counted.compiles == 1
+
+
+def test_a_fault_in_the_pool_fails_the_config_and_not_the_pool(monkeypatch, counted):
+    from cachetune.compiling.processes import Worker
+
+    def precompile(block):
+        meta = {"signature": {0: "*i32", 1: "i32"}}
+        cachetune.cached_autotune(kernels.blocks(block), meta)(kernels.mark).precompile(90)
+
+    with monkeypatch.context() as patch, pytest.raises(cachetune.NoViableConfigError, match="ZeroDivision"):
+        patch.setattr(Worker, "run", lambda *args: 1 / 0)
+        precompile(74)
+    precompile(75)
+    assert counted.compiles == 1

@@ -91,3 +91,24 @@ def test_times_taken_under_a_profiler_are_not_stored(simulated, counted):
     assert counted.searches == 1
     marked(kernel), marked(tuner())
     assert (counted.searches, counted.store_hits) == (2, 1)
+
+
+def test_a_child_forked_during_background_compiles_tunes_for_itself(script):
+    text = """
+        import os, torch, cachetune
+        from cachetune.compiling.pool import pool
+        from tests import kernels
+        from tests.doubles.simulated import SimulatedGpu
+        SimulatedGpu(compiles=True).plug_in()
+        cachetune.configure(mode="background")
+        pool._next = lambda: next((task for task in pool._queue if task.urgent), None)
+        launch = cachetune.autotune(kernels.blocks(1, 2), [])(kernels.mark)[(1,)]
+        launch(torch.zeros(1), 5)
+        if os.fork() == 0:
+            del pool._next
+            launch(torch.zeros(1), 5)
+            print(cachetune.stats().searches, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert script(text, CUDA_VISIBLE_DEVICES="").stdout == "1\n"

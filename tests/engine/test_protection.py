@@ -113,3 +113,55 @@ def test_autograd_does_not_notice_trials(device, mode):
     with mode():
         cachetune.autotune(blocks(16, 32), [], restore_value=["x"])(kernels.bump)[(1,)](x, 16)
     assert x.tolist() == [1] * 16 and x.grad_fn is None
+
+
+def test_a_tensor_that_a_heuristic_or_a_config_supplies_is_protected(device):
+    workspace = torch.zeros(16, device=device)
+    layer = triton.heuristics({"x": lambda args: workspace})
+    cachetune.autotune(blocks(16, 32), [])(layer(kernels.bump))[(1,)](n=16)
+    configs = [triton.Config({"x": workspace}, num_warps=warps) for warps in (1, 2)]
+    cachetune.autotune(configs, [])(kernels.bump)[(1,)](n=16)
+    assert workspace.tolist() == [2] * 16
+
+
+def test_copies_keep_what_a_program_hung_on_a_tensor(device):
+    x = torch.nn.Parameter(torch.zeros(64, device=device))
+    x.rows = 64
+    kernel = cachetune.autotune(blocks(16, 32), [])(kernels.bump)
+    kernel[lambda values: (values["x"].rows // values["BLOCK"],)](x, 64)
+    assert x.tolist() == [1] * 64
+
+
+def test_a_winner_that_does_not_fit_the_call_leaves_no_trace_of_its_hook(driver):
+    driver.cost, out = lambda settings: settings["BLOCK"], torch.zeros(1)
+    configs = blocks(4, 8, pre_hook=lambda values: values["out"].add_(1))
+    kernel = cachetune.cached_autotune(configs)(kernels.mark)
+    for n in (8, 8, 262144, 262144):
+        kernel[lambda meta: (1, meta["n"] // meta["BLOCK"])](out, n)
+    assert out.item() == 4
+
+
+def test_what_an_override_might_write_is_protected(driver, tmp_path):
+    x, seen = torch.zeros(64), []
+    plain = cachetune.cached_autotune(blocks(64))(kernels.add)[(1,)](x, x, x, 64)
+    (override := tmp_path / "add.ttir").write_text(plain.asm["ttir"])
+    configs = [triton.Config({"BLOCK": 64}, num_warps=warps, ir_override=str(override)) for warps in (1, 2)]
+    kernel = cachetune.cached_autotune(configs)(kernels.add)
+    kernel[lambda values: seen.append(values["x"] is x) or (1,)](x, x.clone(), x.clone(), 64)
+    assert False in seen
+
+
+def test_loaded_pointers_are_noticed_under_tritons_interpret_switch(script):
+    text = """
+        import torch, triton, triton.language as tl, cachetune
+        @cachetune.autotune([triton.Config({}, num_warps=warps) for warps in (1, 2)], [])
+        @triton.jit
+        def kernel(table):
+            target = tl.load(table).to(tl.pointer_type(tl.float32))
+            tl.store(target, tl.load(target) + 1)
+        x = torch.zeros(1)
+        kernel[(1,)](torch.tensor([x.data_ptr()]))
+        print(int(x))
+    """
+    done = script(text, TRITON_INTERPRET="1")
+    assert done.stdout == "1\n" and "is not tuned" in done.stderr
