@@ -97,6 +97,7 @@ def main() -> None:
     parser.add_argument(
         "--bundle", type=Path, help="also start from these binaries, then from the winners alone"
     )
+    parser.add_argument("--winners", type=Path, help="export the cold side's winners to this bundle")
     parser.add_argument("--child")
     options = parser.parse_args()
     if options.child:
@@ -118,6 +119,8 @@ def main() -> None:
     for side in options.sides:
         with tempfile.TemporaryDirectory() as folder:
             run(side, side, folder)
+            if side == "cachetune" and options.winners:
+                harness.command(["export", str(options.winners), "--winners-only"], Path(folder))
     harness.finish(options.json, figures)
 
 

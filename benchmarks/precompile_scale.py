@@ -21,6 +21,7 @@ import triton
 import triton.language as tl
 
 import cachetune
+from cachetune import events
 from cachetune.cli.main import main as command
 
 MATMUL_CONFIGS = [
@@ -54,6 +55,8 @@ def fill(out, SALT: tl.constexpr):
 
 def measure(manifest, jobs):
     """Runs in the new process."""
+    compile_ms = []
+    events.subscribe(lambda event: isinstance(event, events.CompileFinished) and compile_ms.append(event.ms))
     started = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         command(["precompile", manifest, "--target", "sm_90", "--jobs", jobs, "--json"])
@@ -62,6 +65,7 @@ def measure(manifest, jobs):
     peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     own = resource.getrusage(resource.RUSAGE_SELF)
     facts = {"seconds": seconds, "peak_mib": peak / 1024, "caller_cpu_seconds": own.ru_utime + own.ru_stime}
+    facts["worker_seconds"] = sum(compile_ms) / 1000
     print(json.dumps({**json.loads(printed.getvalue()), **facts}))
 
 
@@ -78,7 +82,8 @@ def run(kernel, arguments, calls, jobs):
         )
     result = json.loads(done.stdout)
     assert result["compiled"] == calls * len(kernel.configs) and not result["problems"], result
-    return {"jobs": jobs, **{n: result[n] for n in ("compiled", "seconds", "peak_mib", "caller_cpu_seconds")}}
+    names = ("compiled", "seconds", "peak_mib", "caller_cpu_seconds", "worker_seconds")
+    return {"jobs": jobs, **{name: result[name] for name in names}}
 
 
 def physical_cores():
@@ -91,7 +96,7 @@ def main():
     parser.add_argument("--json", type=Path)
     parser.add_argument("--jobs", type=int, nargs="+", help="default: the physical and the logical cores")
     parser.add_argument("--calls-per-job", type=int, default=2)
-    parser.add_argument("--usual", type=int, default=200, help="configs in a manifest of the usual size")
+    parser.add_argument("--usual", type=int, default=200, help="a usual manifest's configs; 0 skips this")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -105,10 +110,12 @@ def main():
         row["speed_up"] = row["per_second"] / results["speed"][0]["per_second"]
         print(
             f"{jobs:3} jobs: {row['compiled']} configs in {row['seconds']:.1f} s, {row['speed_up']:.1f}x, "
-            f"{row['speed_up'] / jobs:.0%} of linear",
+            f"{row['speed_up'] / jobs:.0%} of linear; workers were busy "
+            f"{row['worker_seconds'] / jobs / row['seconds']:.0%} of the time, and a compile took "
+            f"{row['worker_seconds'] / row['compiled']:.2f} s",
             flush=True,
         )
-    for size in (args.usual, 10 * args.usual):
+    for size in (args.usual, 10 * args.usual) if args.usual else ():
         row = run(fill, [torch.float32], max(1, size // len(FILL_CONFIGS)), counts[-1])
         results["memory"].append(row)
         print(
