@@ -57,6 +57,6 @@ def finish(path: Path | None, figures: dict[str, Any]) -> None:
         "torch": torch.__version__,
         "triton": triton.__version__,
     }
-    print(json.dumps({**machine, **figures}), flush=True)
+    print(json.dumps({"machine": machine, **figures}), flush=True)
     if path is not None:
-        path.write_text(json.dumps({**machine, **figures}, indent=1) + "\n")
+        path.write_text(json.dumps({"machine": machine, **figures}, indent=1) + "\n")
