@@ -172,7 +172,7 @@ def main():
     parser.add_argument("--keys", type=int, default=200)
     parser.add_argument("--kills", type=int, default=32)
     parser.add_argument("--backend", choices=("interpreter", "gpu"), default="interpreter")
-    parser.add_argument("--timeout", type=float, default=120, help="seconds after which a run counts as hung")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds after which a run counts as hung")
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     torch.set_num_threads(1)

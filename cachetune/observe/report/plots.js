@@ -103,7 +103,7 @@ function winnersFigure(kernel) {
     };
   }));
   const keys = abbreviated(kernel.keys.map(key => key.label)), configs = abbreviated(configLabels(kernel, winners));
-  const xaxis = labelledAxis(keys.labels, {title: keys.title, tickfont: {size: 11}}, 60);
+  const xaxis = labelledAxis(keys.labels, {title: {...keys.title, standoff: 12}, tickfont: {size: 11}}, 60);
   xaxis.ticktext = xaxis.ticktext.map(text => text.replaceAll(" · ", "<br>"));
   return {
     data: [ratioMap(cells)], rows: winners.length, rowNames: configs.names,
