@@ -36,7 +36,7 @@ def _winner(problem: Problem, name: str, tuning: Tuning | None, *, searched: boo
     return Choice(name, problem.candidates[name], problem.candidates, tuning=tuning, searched=searched)
 
 
-def look_up(problem: Problem, memory: Memory, *, fresh: bool = False) -> tuple[Choice | None, Tuning | None]:
+def look_up(problem: Problem, memory: Memory) -> tuple[Choice | None, Tuning | None]:
     """The stored winner if there is one, and whatever is known about the key."""
     shipped = problem.policy.shipped(problem)
     for name, config in problem.candidates.items():
@@ -46,7 +46,7 @@ def look_up(problem: Problem, memory: Memory, *, fresh: bool = False) -> tuple[C
     remembered = memory.get(problem.key)
     if known := history.stored_winner(remembered, problem):
         return _winner(problem, known, remembered), remembered
-    stored = problem.store.get_tuning(problem.key, fresh=fresh)
+    stored = problem.store.get_tuning(problem.key, lambda tuning: history.stored_winner(tuning, problem))
     if stored is not None and (known := history.stored_winner(stored, problem)):
         counters.add("store_hits")
         memory[problem.key] = stored
@@ -166,7 +166,7 @@ def search_now(problem: Problem, memory: Memory, attempts: int = 0) -> Choice:
         return choice if choice and highest == -lowest else _search(problem, memory, previous, attempts)
     wait = 0.0 if attempts else problem.settings.lock_timeout
     with problem.store.lock(problem.key, wait=wait) as held:
-        choice, previous = look_up(problem, memory, fresh=True)
+        choice, previous = look_up(problem, memory)
         if choice is not None:
             return choice
         if held:

@@ -67,14 +67,15 @@ class Pruner:
     """The model in the shape of Triton's `prune_configs_by`. The first tensor gives the element size."""
 
     read: Callable[[Mapping[str, Any], int], Gemm]
+    defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The kernel's, which Triton leaves out of a pruner's arguments."""
 
     def _problem(self, arguments: Mapping[str, Any]) -> tuple[Gemm, devices.DeviceFacts]:
         tensors = (getattr(value, "base", value) for value in arguments.values())  # a descriptor has a base
-        first = next((tensor for tensor in tensors if hasattr(tensor, "element_size")), None)
+        first = next((tensor for tensor in tensors if hasattr(tensor, "data_ptr")), None)
+        element_bytes = getattr(getattr(first, "dtype", None), "itemsize", 2)
         index = getattr(getattr(first, "device", None), "index", None)
-        return self.read(arguments, 2 if first is None else first.element_size()), devices.current_facts(
-            index
-        )
+        return self.read({**self.defaults, **arguments}, element_bytes), devices.current_facts(index)
 
     def early_config_prune(
         self, configs: Sequence[Config], named_args: Mapping[str, Any], /, **kwargs: Any
@@ -94,9 +95,9 @@ def conv_heuristics(
 ) -> Callable[[Any], Any]:
     """Tune an implicit-GEMM convolution over `BLOCK_M`, `BLOCK_N` and `BLOCK_K`, for each shape.
 
-    The kernel has a parameter for each name in `CONV_KEY`. `options` go to `cachetune.autotune`.
+    docs/convolution.md lists the parameters that the kernel needs. `options` go to `cachetune.autotune`.
     """
-    return _autotune(CONV_TILES, CONV_KEY, Pruner(conv_gemm), configs, top_k, options)
+    return _autotune(CONV_TILES, CONV_KEY, conv_gemm, configs, top_k, options)
 
 
 def matmul_heuristics(
@@ -106,7 +107,7 @@ def matmul_heuristics(
 
     `options` go to `cachetune.autotune`.
     """
-    return _autotune(MATMUL_TILES, MATMUL_KEY, Pruner(matmul_gemm), configs, top_k, options)
+    return _autotune(MATMUL_TILES, MATMUL_KEY, matmul_gemm, configs, top_k, options)
 
 
 def tile_config(tile: GemmTile) -> Config:
@@ -116,7 +117,7 @@ def tile_config(tile: GemmTile) -> Config:
 def _autotune(
     tiles: Sequence[GemmTile],
     key: Sequence[str],
-    pruner: Pruner,
+    read: Callable[[Mapping[str, Any], int], Gemm],
     configs: Sequence[Config] | None,
     top_k: int,
     options: Mapping[str, Any],
@@ -127,19 +128,22 @@ def _autotune(
     for config in configs:
         if missing := [name for name in _BLOCKS if name not in getattr(config, "kwargs", ())]:
             raise ValueError(f"configs must each set {', '.join(_BLOCKS)}, but {config} has no {missing[0]}")
-    prune = {
-        "early_config_prune": pruner.early_config_prune,
-        "perf_model": pruner.perf_model,
-        "top_k": whole_number(top_k, "top_k"),
-    }
+    top_k = whole_number(top_k, "top_k")
 
     def decorate(fn: Any) -> Any:
+        from cachetune._triton.kernel import Kernel
         from cachetune.keyed import autotune
 
         if missing := [name for name in key if name not in getattr(fn, "arg_names", key)]:
             raise ValueError(
                 f"the kernel lacks parameters that the key and the model need: {', '.join(missing)}"
             )
+        pruner = Pruner(read, Kernel(fn).defaults)
+        prune = {
+            "early_config_prune": pruner.early_config_prune,
+            "perf_model": pruner.perf_model,
+            "top_k": top_k,
+        }
         return autotune(configs, list(key), prune_configs_by=prune, **options)(fn)
 
     return decorate

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+import triton
 
 from cachetune import devices
 from cachetune._triton import hooks, loaded, stages
@@ -34,6 +35,11 @@ _timing = threading.local()
 
 def raw_stream(index: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(index))
+
+
+def allocate_scratch_with_torch() -> None:
+    """For processes of cachetune's own, where the program's call of `triton.set_allocator` has not run."""
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
 
 
 class GpuProgram(Program):

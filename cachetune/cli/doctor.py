@@ -7,7 +7,6 @@ import dataclasses
 import os
 import platform
 import tempfile
-from pathlib import Path
 
 from cachetune import __version__, devices, settings
 from cachetune.cli import output
@@ -90,11 +89,14 @@ def _store() -> Finding:
 
 
 def _mounts() -> Finding:
-    from cachetune.store import bundle, files
+    from cachetune.store import bundle, entries, files
 
     for path in (mounts := settings.current().mounts):
         try:
-            os.listdir(path) if Path(path).is_dir() else bundle.Reader(path).close()
+            if path.is_dir() and entries.LAYOUT not in os.listdir(path):
+                return "fail", f"{path} is neither a store nor a bundle"
+            if not path.is_dir():
+                bundle.Reader(path).close()
         except OSError as error:
             return "fail", f"{path}: {files.reason(error)}"
     return "ok", ", ".join(map(str, mounts)) or "none"

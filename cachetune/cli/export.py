@@ -29,10 +29,10 @@ def run(args: argparse.Namespace) -> int:
     done = manage.export_bundle(
         store, args.bundle, kernels=args.kernel, targets=targets, winners_only=args.winners_only
     )
+    if not (done.tunings or done.binaries):
+        raise ValueError(f"{args.bundle} is not written: {store.local.label} has nothing that fits")
     if args.json:
         output.print_json({"winners": done.tunings, "binaries": done.binaries})
     else:
         output.print_line(f"exported {output.contents(done.tunings, done.binaries)} to {args.bundle}")
-    if not (done.tunings or done.binaries):
-        raise ValueError(f"{args.bundle} is empty: {store.local.label} has nothing that fits")
     return 0

@@ -52,6 +52,10 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         raise ValueError("--record-contents needs --record")
     if args.profile_mode and args.profile is None:
         raise ValueError("--profile-mode needs --profile")
+    if args.profile_mode:
+        from cachetune._triton import proton
+
+        proton.parse_mode(args.profile_mode)
     with settings.configure(mode=args.mode):
         now = settings.current()
     if args.record is not None:
@@ -65,6 +69,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         ),
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
         "CACHETUNE_DIR": (args.dir or os.environ.get("CACHETUNE_DIR")) and str(now.dir),
+        "CACHETUNE_MOUNTS": os.pathsep.join(map(str, now.mounts)),
         "CACHETUNE_MODE": args.mode and now.mode,
         "CACHETUNE_VERIFY": args.verify and "1",
     }

@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from cachetune.store import manage, open_store
 
+    if args.dir is not None and not os.path.isdir(args.dir):
+        raise ValueError(f"there is no store at {args.dir}")
     found = manage.verify(open_store(settings.current()), repair=args.repair)
     if args.json:
         output.print_json(found)

@@ -16,11 +16,8 @@ import torch
 from cachetune import settings
 from cachetune.compiling import compiler
 from cachetune.fleet.manifest import Line
-from cachetune.fleet.tune import Outcome, Plan, Searcher
+from cachetune.fleet.tune import ATTEMPTS, Outcome, Plan, Searcher
 from cachetune.settings import Settings
-
-_ATTEMPTS = 3
-"""A search notes the config that ended its process, and the next attempt leaves that one out."""
 
 
 def _serve(connection: Any, gpu: int | None, plan: Plan, wanted: Settings) -> None:
@@ -91,7 +88,7 @@ def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Ou
                 if any(outcome.spoils_worker for outcome in outcomes):
                     worker.stop()
                     gpus.append(worker.gpu)
-                    if worker.gpu is not None and attempt < _ATTEMPTS:
+                    if worker.gpu is not None and attempt < ATTEMPTS:
                         waiting.append((group, attempt + 1))
                         continue
                 else:

@@ -20,7 +20,7 @@ from cachetune.cluster import tasks
 from cachetune.errors import CachetuneError
 from cachetune.fleet.manifest import Line
 from cachetune.fleet.precompile import Finished, Order
-from cachetune.fleet.tune import Outcome, Plan
+from cachetune.fleet.tune import ATTEMPTS, Outcome, Plan
 from cachetune.records import Failure
 from cachetune.settings import Settings
 from cachetune.store import manage, open_store
@@ -137,15 +137,17 @@ def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Ou
     def known(kernel: str) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             manage.export_bundle(store, path := Path(folder, "known.zip"), kernels=[glob.escape(kernel)])
-            return ray.put(path.read_bytes())
+            return ray.put(path.read_bytes() if path.exists() else b"")
 
-    waiting = list(reversed(groups))
-    running: dict[Any, list[Line]] = {}
+    waiting = [(group, 1) for group in reversed(groups)]
+    running: dict[Any, tuple[list[Line], int]] = {}
     while waiting or running:
         while waiting and len(running) <= _TASKS_PER_SLOT * _slots(resource):
-            group = waiting.pop()
-            running[search.remote(group, plan, shared, known(group[0].fields["name"]))] = group
-        group = running.pop(task := _next_finished(running, resource))
+            group, attempt = waiting.pop()
+            name = group[0].fields["name"]
+            task = search.remote(group, plan, shared, known(name), manage.incidents_of(store, name))
+            running[task] = group, attempt
+        group, attempt = running.pop(task := _next_finished(running, resource))
         try:
             gains, outcomes = ray.get(task)
         except ray.exceptions.RayError as error:
@@ -154,4 +156,7 @@ def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Ou
         gains.add_to(store)
         if not all(store.get_tuning(tuning.key) for tuning in gains.tunings):
             raise CachetuneError(f"the store {store.local.label} does not keep what is written to it")
-        yield from outcomes
+        if gains.incidents and attempt < ATTEMPTS and any(outcome.spoils_worker for outcome in outcomes):
+            waiting.append((group, attempt + 1))
+        else:
+            yield from outcomes

@@ -15,7 +15,7 @@ from cachetune.compiling import compiler
 from cachetune.fleet.manifest import Line, Unusable
 from cachetune.fleet.replay import Replay
 from cachetune.fleet.tune import Outcome, Plan, Searcher
-from cachetune.records import Binary, Failure, Target, Tuning, pack_stages
+from cachetune.records import Binary, Failure, Incidents, Target, Tuning, pack_stages
 from cachetune.settings import Settings
 from cachetune.store import Store, manage, open_store
 
@@ -33,6 +33,7 @@ class Gains:
     binaries: list[tuple[Binary, bytes]]
     """Each with its packed stages."""
     tunings: list[Tuning]
+    incidents: list[Incidents]
 
     @classmethod
     def of(cls, store: Store) -> Gains:
@@ -41,6 +42,7 @@ class Gains:
         return cls(
             [(binary, pack_stages(store.get_stages(binary.key.digest) or {})) for binary in binaries],
             [record for record in records if isinstance(record, Tuning)],
+            [record for record in records if isinstance(record, Incidents)],
         )
 
     def add_to(self, store: Store) -> None:
@@ -48,6 +50,9 @@ class Gains:
             store.put_binary(binary, stages)
         for tuning in self.tunings:
             store.put_tuning(tuning)
+            store.drop_incidents(tuning.key)
+        for incidents in self.incidents:
+            store.put_incidents(incidents)
 
 
 @contextlib.contextmanager
@@ -81,9 +86,16 @@ def build(
 
 
 def search(
-    group: list[Line], plan: Plan, shared: Mapping[str, Any], bundle: bytes
+    group: list[Line], plan: Plan, shared: Mapping[str, Any], bundle: bytes, incidents: Sequence[Incidents]
 ) -> tuple[Gains, list[Outcome]]:
-    """`bundle` holds what the caller's store knows of the kernel."""
+    """`bundle` and `incidents` hold what the caller's store knows of the kernel."""
     with _scratch(shared, bundle) as now:
+        store = open_store(now)
+        for each in incidents:
+            store.put_incidents(each)
         outcomes = list(Searcher(plan).search(group))
-        return Gains.of(open_store(now)), outcomes
+        gains = Gains.of(store)
+        # Those of other keys may be out of date by now, unless their search has just been repeated.
+        tuned = {tuning.key for tuning in gains.tunings}
+        news = [each for each in gains.incidents if each not in incidents or each.key in tuned]
+        return dataclasses.replace(gains, incidents=news), outcomes

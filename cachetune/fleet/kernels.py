@@ -2,6 +2,7 @@
 
 Libraries set constexpr globals and `@triton.jit` arguments by the GPU that they see at import. So
 these are recorded, and put in place where they differ. The fingerprint then shows whether that was all.
+Where the kernel's files have been edited since, a difference is taken for a change.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ import copy
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from cachetune import keyed, notices
+from cachetune import configs, keyed, notices
 from cachetune._triton import manifest_values, toolchain
 from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
@@ -73,6 +75,20 @@ def _functions(kernel: Kernel) -> dict[str, str]:
     return {name: digest_of(sorted(set(found)))[:12] for name, found in texts.items()}
 
 
+def _files(kernel: Kernel) -> dict[str, str]:
+    """By module, a digest of each file that holds the kernel or a global that it reads."""
+    digests = {}
+    for namespace in (kernel.jit.fn.__globals__, *(found[1] for found in _globals(kernel))):
+        if (name := references.module_name(namespace)) not in digests:
+            with contextlib.suppress(OSError, KeyError, TypeError):
+                digests[name] = digest_of(Path(namespace["__file__"]).read_text("latin-1"))[:12]
+    return digests
+
+
+def _config_list(tuner: Tuner) -> str:
+    return digest_of(sorted(configs.by_identity(tuner.policy.owner.configs)))[:12]
+
+
 def _toolchain() -> str:
     return f"{toolchain.toolchain()} {toolchain.environment()}".strip()
 
@@ -88,6 +104,8 @@ def describe_kernel(tuner: Tuner) -> dict[str, Any]:
         **_locate(tuner),
         "source": kernel.fingerprint.digest,
         "functions": _functions(kernel),
+        "files": _files(kernel),
+        "config_list": _config_list(tuner),
         "globals": read,
         "jit": manifest_values.jit_flags(kernel.jit),
         "toolchain": _toolchain(),
@@ -106,11 +124,24 @@ class Recorded:
         if self.tuner is None and not is_supported(found):
             raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
         self.kernel = Kernel(found) if self.tuner is None else self.tuner.kernel
+        self._edited = any(
+            fields["files"].get(name, ours) != ours for name, ours in _files(self.kernel).items()
+        )
         if manifest_values.jit_flags(self.kernel.jit) != fields["jit"] and self.kernel.compilable:
+            self._refuse_if_edited("an argument of triton.jit")
             self.kernel = Kernel(manifest_values.with_jit_flags(self.kernel.jit, fields["jit"]))
         self._policy = None if self.tuner is None else copy.copy(self.tuner.policy)
         if self._policy is not None:
             self._policy.kernel = self.kernel
+
+    def _refuse_if_edited(self, what: str) -> None:
+        if self._edited:
+            raise Unusable(f"has changed since it was recorded: {what} differs")
+
+    def check_configs(self) -> None:
+        """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
+        if self.tuner is not None and _config_list(self.tuner) != self._fields["config_list"]:
+            self._refuse_if_edited("its list of configs")
 
     def variant(self, target: Target, resolved: Resolved) -> Variant:
         """Use it within `restored()`. Raises `ConfigFailure`."""
@@ -147,6 +178,8 @@ class Recorded:
             changed = [] if self.kernel.fingerprint.digest == wanted else self._restore_globals(undo)
             if self.kernel.fingerprint.digest != wanted:
                 raise Unusable(f"has changed since it was recorded: {self._difference()} differs")
+            if changed:
+                self._refuse_if_edited(changed[0].partition("=")[0])
             yield changed
 
     def note_differences(self, changed: list[str]) -> None:

@@ -16,7 +16,10 @@ from typing import Any
 FORMAT = 1
 
 _CALL = {"kernel": dict, "key": str, "arguments": dict, "positional": int, "configs": list}
-_KERNEL = {"source": str, "functions": dict, "globals": dict, "jit": dict, "toolchain": str}
+_KERNEL = {
+    **dict.fromkeys(("source", "config_list", "toolchain"), str),
+    **dict.fromkeys(("functions", "files", "globals", "jit"), dict),
+}
 _CONFIG = {"name": str, "values": dict, "options": dict}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
@@ -18,7 +19,7 @@ from cachetune.fleet.report import Report
 from cachetune.keys import Key
 from cachetune.records import Binary, ConfigFailure, Failure, Target
 from cachetune.settings import Settings
-from cachetune.store import open_store
+from cachetune.store import entries, open_store
 
 _QUEUED_PER_WORKER = 6
 """Enough to keep the workers busy while the front end runs or a module is imported."""
@@ -84,6 +85,7 @@ class _Run:
         self._replay, self._builder, self._report = replay, builder, report
         self._store = open_store(settings)
         self._usable: dict[str, bool | None] = {}
+        self._local: list[str] = []
         self._undecided: collections.deque[tuple[str, list[str]]] = collections.deque()
 
     def _failed(self, label: str, failure: Failure) -> None:
@@ -100,6 +102,8 @@ class _Run:
         if isinstance(outcome, Failure):
             self._failed(f"{order.line.label} [{order.config}] for {order.target.name}", outcome)
         else:
+            if self._is_local(order.key.digest):
+                self._local.append(order.key.digest)
             self._report.counts[count if outcome.failure is None else "too_large"] += 1
         self._report.advance(1)
 
@@ -110,6 +114,16 @@ class _Run:
             label = self._undecided.popleft()[0]
             if not any(states):
                 self._report.problem(label, "no config can run")
+
+    def _is_local(self, digest: str) -> bool:
+        return os.path.exists(self._store.local.path(entries.digest_name(entries.BINARIES, digest)))
+
+    def check_kept(self) -> None:
+        """Under a small cap, later binaries evict earlier ones."""
+        lost, remote = sum(not self._is_local(digest) for digest in self._local), self._store.remote
+        if lost and not (remote and remote.writable):
+            reason = f"max_size is too small: {lost} of the binaries were evicted"
+            self._report.problem(self._store.local.label, reason)
 
     def _request(self, line: Line, target: Target, config: str, variant: Variant | Failure) -> str | None:
         """The digest of the binary's key, if the config gets as far as having one."""
@@ -164,3 +178,4 @@ def precompile(
                 report.problem(line.label, str(error))
                 report.advance(len(targets) * len(line.fields.get("configs", ())))
         run.collect(everything=True)
+    run.check_kept()

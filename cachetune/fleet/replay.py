@@ -47,6 +47,7 @@ class Replay:
         recorded = self.kernel(line)
         if not recorded.kernel.compilable:
             raise Unusable("cannot be compiled while TRITON_INTERPRET is set")
+        recorded.check_configs()
         arguments = self.decoder.named(line.fields["arguments"])
         configs = sorted(
             line.fields["configs"], key=lambda c: -expected_cost({**c["values"], **c["options"]})

@@ -12,6 +12,7 @@ from cachetune import arguments, declarations, tuning
 from cachetune._triton import access, frontend
 from cachetune._triton.fingerprint import describe
 from cachetune.backends import selection
+from cachetune.backends.gpu import allocate_scratch_with_torch
 from cachetune.calls import Call
 from cachetune.contest import preview
 from cachetune.fleet import references
@@ -24,6 +25,9 @@ from cachetune.records import ConfigFailure
 from cachetune.tuner import Tuner
 
 Factory = Callable[[str, dict[str, Any]], Mapping[str, Any] | None]
+
+ATTEMPTS = 3
+"""A search notes the config that ended its process, and the next attempt leaves that one out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +126,7 @@ class Searcher:
     """Use it in `tune` mode."""
 
     def __init__(self, plan: Plan) -> None:
+        allocate_scratch_with_torch()
         self._replay, self._factory = Replay(plan.folders), plan.factory()
 
     def _tuner(self, line: Line) -> Tuner:

@@ -15,11 +15,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-import triton
 
 from cachetune._triton.kernel import Parameter
 from cachetune.backends import selection
 from cachetune.backends.base import Backend, Grid, Program
+from cachetune.backends.gpu import allocate_scratch_with_torch
 from cachetune.compiling.compiler import Build
 from cachetune.isolation.scene import Launch, Memory, Scene
 from cachetune.settings import Settings
@@ -70,9 +70,7 @@ class Stage:
         kernel: Any = SimpleNamespace(name="the isolated process", compilable=True)
         self._backend: Backend = selection.select(kernel, "gpu")
         self._clock = self._held.enter_context(self._backend.clock(take_turn=False))
-        triton.set_allocator(
-            lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=device)
-        )
+        allocate_scratch_with_torch()
         return self._backend.name
 
     def show(self, scene: Scene) -> None:

@@ -19,13 +19,14 @@ def shape_label(text: str) -> Iterator[None]:
         raise TypeError(f"text must be a string, not {text!r}")
     if not text:
         raise ValueError("text must not be empty")
-    token = _own.set(text)
+    outer = _own.get()
+    _own.set(text)
     _open.append(text)
     try:
         yield
     finally:
         _open.remove(text)
-        _own.reset(token)
+        _own.set(outer)  # a token would not do: a fixture's block may end in another context
 
 
 def _shapes(values: Iterable[Any]) -> Iterator[str]:

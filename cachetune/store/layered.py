@@ -14,7 +14,7 @@ from cachetune import notices
 from cachetune.keys import Key
 from cachetune.records import Binary, Incidents, Miss, Tuning, unpack_stages
 from cachetune.settings import Settings, current
-from cachetune.store import entries, eviction, files, misses
+from cachetune.store import entries, eviction, files, merging, misses
 from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
 from cachetune.store.locks import Lock
@@ -82,18 +82,28 @@ class Store:
 
             self.remote = remote.Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
 
-    def get_tuning(self, key: Key, *, fresh: bool = False) -> Tuning | None:
-        """With `fresh`, for use under the key's lock, the remote is asked first."""
-        name = entries.name_for(TUNINGS, key)
-        if not fresh or self.remote is None:
-            return self._get(name)
-        ours, theirs = self._get_here(name), load(self.remote, name)
-        # A remote that takes no writes never learns of a later search on this machine.
-        if theirs is None or (ours and not self.remote.writable and ours.created > theirs.created):
-            return ours
-        if theirs != ours:
-            self._put(theirs)
-        return theirs
+    @property
+    def layers(self) -> list[Layer]:
+        return [self.local, *self.mounts]
+
+    def get_tuning(self, key: Key, answers: Callable[[Tuning], object] = lambda _: True) -> Tuning | None:
+        """The first tuning that `answers`, or else all that is known about the key.
+
+        One that was made for another list of configs must not hide a later layer's.
+        """
+        name, known = entries.name_for(TUNINGS, key), None
+        sources: list[Readable] = [*self.layers, *filter(None, [self.remote])]
+        for source in sources:
+            if (found := load(source, name)) is None:
+                continue
+            if answers(extended := found if known is None else merging.extend(found, known)):
+                if source is self.local:
+                    self.local.touch(name)
+                elif source is self.remote:
+                    self._put(extended)
+                return extended
+            known = found if known is None else merging.merge(known, found)
+        return known
 
     def put_tuning(self, tuning: Tuning) -> None:
         self._put(tuning, share=True)
@@ -119,9 +129,6 @@ class Store:
     def has_binary(self, key: Key) -> bool:
         """Whether `get_binary` would find it intact."""
         return self.get_binary(key) is not None
-
-    def binary_by_digest(self, digest: str) -> Binary | None:
-        return self._get(entries.digest_name(BINARIES, digest)) if entries.is_digest(digest) else None
 
     def put_binary(self, binary: Binary, stages: bytes) -> None:
         """`stages` comes from `pack_stages`, or is empty."""
@@ -169,23 +176,19 @@ class Store:
 
     def _keys(self, names: Callable[[Layer], Iterable[str]]) -> dict[Key, Layer]:
         found: dict[Key, Layer] = {}
-        for layer in [self.local, *self.mounts]:
+        for layer in self.layers:
             for name in itertools.islice(names(layer), MAX_COMPARED):
                 if (key := load(layer, name, entries.decode_key)) is not None:
                     found.setdefault(key, layer)
         return found
 
-    def _get_here(self, name: str) -> Any:
+    def _get(self, name: str) -> Any:
         if (record := load(self.local, name)) is not None:
             self.local.touch(name)
             return record
-        return next(filter(None, (load(mount, name) for mount in self.mounts)), None)
-
-    def _get(self, name: str) -> Any:
-        record = self._get_here(name)
-        if record is not None or self.remote is None:
-            return record
-        if (fetched := load(self.remote, name)) is not None:
+        if mounted := next(filter(None, (load(mount, name) for mount in self.mounts)), None):
+            return mounted
+        if (fetched := None if self.remote is None else load(self.remote, name)) is not None:
             self._put(fetched)
         return fetched
 

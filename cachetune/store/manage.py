@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -30,6 +31,7 @@ __all__ = [
     "Verified",
     "export_bundle",
     "import_bundle",
+    "incidents_of",
     "latest_misses",
     "list_entries",
     "prune",
@@ -96,11 +98,16 @@ def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool 
     `kernels` are shell patterns, here and below.
     """
     seen = set()
-    for layer in [store.local, *store.mounts]:
+    for layer in store.layers:
         for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS) if binaries else (TUNINGS, INCIDENTS)):
             if name not in seen and (found := load(layer, name, _sized)) and matches(found[0].key, kernels):
                 seen.add(name)
                 yield Listed(found[0], layer.label, found[1])
+
+
+def incidents_of(store: Store, kernel: str) -> list[Incidents]:
+    found = filter(None, (load(store.local, name) for name in store.local.names(INCIDENTS)))
+    return [incidents for incidents in found if incidents.key.kernel == kernel]
 
 
 def latest_misses(store: Store, kernels: Collection[str] = ()) -> list[Miss]:
@@ -132,11 +139,16 @@ def _why_unusable(store: Store, layer: Layer) -> str | None:
     return None
 
 
+def _is_damage(error: Exception) -> bool:
+    """An entry that merely could not be read may well be intact."""
+    return not isinstance(error, OSError) or error.errno in (errno.EFBIG, errno.EINVAL)
+
+
 def verify(store: Store, *, repair: bool = False) -> Verified:
     """Check every entry of the local store and the mounts. `repair` removes the damaged local ones."""
     intact = newer = 0
     problems = []
-    for layer in [store.local, *store.mounts]:
+    for layer in store.layers:
         if reason := _why_unusable(store, layer):
             problems.append(Problem(layer.label, "", reason))
             continue
@@ -148,7 +160,7 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
             except entries.NewerFormat:
                 newer += 1
             except (OSError, entries.Damaged) as error:
-                removed = repair and layer is store.local and store.local.remove(name)
+                removed = repair and layer is store.local and _is_damage(error) and store.local.remove(name)
                 problems.append(Problem(layer.label, name, files.reason(error), removed))
     return Verified(intact, newer, tuple(problems))
 

@@ -6,6 +6,7 @@ import os
 import queue
 import re
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -15,6 +16,8 @@ from cachetune.store.locks import Lease
 
 REDIS_SCHEMES = ("redis", "rediss", "unix", "valkey", "valkeys")
 _READ, _WRITE, _LEASE = "read", "write", "lease"
+_BRISK = 0.1
+"""The share of the timeout that reads may take on average."""
 
 
 class Client(Protocol):
@@ -35,9 +38,12 @@ def redact(url: str) -> str:
     if not (scheme := _scheme(url)):
         return "(not a URL)"
     credentials, _, rest = url.partition("://")[2].rpartition("@")
-    if "?" in credentials or "#" in credentials:  # The @ may be inside a secret in the query.
+    if re.search("[?#,&;]", credentials):  # The @ may be inside a secret that follows the host.
         return f"{scheme}://..."
-    return notices.printable(f"{scheme}://{re.split('[?#;]', rest)[0]}")
+    host, slash, path = re.split(r"[?#;,&\s]", rest)[0].partition("/")
+    if not re.fullmatch(r"(\[.*\]|[^:]*)(:\d{1,5})?", host):  # A user and a password, with no host.
+        return f"{scheme}://..."
+    return notices.printable(f"{scheme}://{host}{slash}{path}")
 
 
 class _Problem(Exception):
@@ -106,10 +112,19 @@ class Remote:
         self._abilities = {_READ} if read_only else {_READ, _WRITE, _LEASE}
         self._clients: dict[int, Client] = {}  # By process: connections do not survive a fork.
         self._newer: set[str] = set()
+        self._delay = 0.0
 
     @property
     def writable(self) -> bool:
         return _WRITE in self._abilities
+
+    def _note_read(self, seconds: float) -> None:
+        """A search reads once for each config, so slow answers add up although none times out."""
+        self._delay = max(0.0, self._delay + seconds - _BRISK * self._timeout)
+        if self._delay > self._timeout:
+            self._abilities = set()
+            message = f"the remote {self.label} is too slow for remote_timeout={self._timeout:g}"
+            notices.once(("remote", self._url), f"{message}; going on without it")
 
     def _client(self) -> Client:
         pid = os.getpid()
@@ -121,7 +136,8 @@ class Remote:
             return None
         try:
             client = self._client()
-            return _within(self._timeout, lambda: request(client))
+            started = time.monotonic()
+            answer = _within(self._timeout, lambda: request(client))
         except Exception as error:
             # One that only refuses writes or leases, as with read-only credentials, is still worth reading.
             gone = ability == _READ or isinstance(error, _NoAnswer)
@@ -131,6 +147,9 @@ class Remote:
                 ("remote", self._url), f"{message}; going on without {'it' if gone else ability + 's'}"
             )
             return None
+        if ability == _READ:
+            self._note_read(time.monotonic() - started)
+        return answer
 
     def read(self, name: str) -> bytes | None:
         data = self._ask(_READ, lambda client: client.get(f"{entries.LAYOUT}/{name}"))

@@ -1,4 +1,4 @@
-"""Export of the local store to a bundle, and import from one."""
+"""Export of the store to a bundle, and import from one."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ import collections
 import contextlib
 import dataclasses
 import fnmatch
+import functools
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from cachetune import notices
 from cachetune.keys import Key
 from cachetune.records import Tuning
-from cachetune.store import bundle, entries, eviction, files
+from cachetune.store import bundle, entries, eviction, files, merging
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
@@ -35,21 +37,32 @@ def matches(key: Key, kernels: Collection[str]) -> bool:
     return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
 
 
+def _record(store: Store, name: str) -> Any:
+    """An entry of the local store or a mount, or None. Tunings of several are merged."""
+    found = filter(None, (load(layer, name) for layer in store.layers))
+    first = next(found, None)
+    return functools.reduce(merging.merge, found, first) if isinstance(first, Tuning) else first
+
+
+def _names(store: Store, kind: str) -> set[str]:
+    return {name for layer in store.layers for name in layer.names(kind)}
+
+
 def _select(
-    folder: Folder, kernels: Collection[str], targets: Collection[str], winners_only: bool
+    store: Store, kernels: Collection[str], targets: Collection[str], winners_only: bool
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
-    for name in folder.names(BINARIES):
-        if (binary := load(folder, name)) and matches(binary.key, kernels):
+    for name in _names(store, BINARIES):
+        if (binary := _record(store, name)) and matches(binary.key, kernels):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
             binaries[binary.key.digest] = (parts.get("source", ""), binary.config, fits)
     names: list[str] = []
     winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
-    for name in folder.names(TUNINGS):
-        if not (tuning := load(folder, name)) or not matches(tuning.key, kernels):
+    for name in _names(store, TUNINGS):
+        if not (tuning := _record(store, name)) or not matches(tuning.key, kernels):
             continue
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
         fitting = [binaries[trial.binary][2] for trial in tuning.trials if trial.binary in binaries]
@@ -74,20 +87,21 @@ def export_bundle(
     targets: Collection[str] = (),
     winners_only: bool = False,
 ) -> Transferred:
-    """Write the local store's intact entries to a bundle, which appears whole or not at all.
+    """Write the intact entries of the store and its mounts to a bundle, which appears whole or not at all.
 
     `kernels` are shell patterns and `targets` names such as `sm_90`. `winners_only` leaves out all
-    stages and the binaries of configs that never won. Raises `BundleError`.
+    stages and the binaries of configs that never won. Where nothing fits, `path` is left alone.
+    Raises `BundleError`.
     """
+    if not (names := _select(store, kernels, targets, winners_only)):
+        return Transferred()
     counts: collections.Counter[str] = collections.Counter()
 
     def contents() -> Iterator[tuple[str, str, bytes]]:
-        for name in _select(store.local, kernels, targets, winners_only):
-            if found := load(
-                store.local, name, lambda name, data: (entries.decode_key(name, data).kernel, data)
-            ):
+        for name in names:
+            if (record := _record(store, name)) is not None:
                 counts[entries.kind_of(name)] += 1
-                yield name, found[0], found[1]
+                yield name, record.key.kernel, entries.encode(record)
 
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -97,16 +111,6 @@ def export_bundle(
     except OSError as error:
         raise BundleError(notices.printable(f"cannot write {path}: {files.reason(error)}")) from None
     return Transferred(**counts)
-
-
-def _merge(ours: Tuning, theirs: Tuning) -> Tuning:
-    """The settled or else the later one, with the trials and decisions that only the other has."""
-    other, best = sorted((theirs, ours), key=lambda tuning: (not tuning.provisional, tuning.created))
-    if other.provisional and not best.provisional:
-        return best
-    known = {trial.config for trial in best.trials}
-    trials = (*best.trials, *(trial for trial in other.trials if trial.config not in known))
-    return dataclasses.replace(best, trials=trials, decisions={**other.decisions, **best.decisions})
 
 
 def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
@@ -120,7 +124,7 @@ def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
     except (OSError, entries.Damaged):
         ours = None
     if ours is not None:
-        if not isinstance(ours, Tuning) or (record := _merge(ours, record)) == ours:
+        if not isinstance(ours, Tuning) or (record := merging.merge(ours, record)) == ours:
             folder.touch(name)
             return False
         data = entries.encode(record)

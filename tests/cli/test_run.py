@@ -72,11 +72,13 @@ def test_a_signal_ends_the_command_as_it_does_the_program(tmp_path, python):
     assert python(*RUN, "app.py").returncode == -signal.SIGTERM
 
 
-def test_options_reach_the_children_of_any_command(tmp_path, python):
+def test_options_reach_the_children_of_any_command(tmp_path, python, monkeypatch):
     show = "from cachetune import settings; now = settings.current(); print(now.mode, now.verify, now.dir)"
+    show += "; print(*now.mounts)"
+    monkeypatch.setenv("CACHETUNE_MOUNTS", "warm.zip")
     shell = ["sh", "-c", 'cd / && "$0" -c "$1"', sys.executable, show]
     result = python(*RUN, "--mode", "frozen", "--verify", "--dir", "here", *shell)
-    assert result.stdout.split() == ["frozen", "True", str(tmp_path / "here")]
+    assert result.stdout.split() == ["frozen", "True", str(tmp_path / "here"), str(tmp_path / "warm.zip")]
 
 
 def test_torchrun_ranks_record_into_one_manifest(tmp_path, python, command):
@@ -90,7 +92,7 @@ def test_torchrun_ranks_record_into_one_manifest(tmp_path, python, command):
     assert len(command("ls", "--json").data[0]["winners"]) == 3
 
 
-def test_dump_and_profile_wrap_a_program_that_imports_cachetune_first(tmp_path, python):
+def test_dump_wraps_a_program_that_imports_cachetune_first(tmp_path, python):
     (tmp_path / "app.py").write_text(
         "from cachetune import autotune\n"
         "from tests.doubles.simulated import SimulatedGpu\n"
@@ -99,8 +101,6 @@ def test_dump_and_profile_wrap_a_program_that_imports_cachetune_first(tmp_path, 
     result = python(*RUN, "--dump", "ir", "app.py")
     assert result.returncode == 0, result.stderr
     assert list((tmp_path / "ir").glob("*/put/*.ttgir"))
-    refused = python(*RUN, "--profile", "out/p", "--profile-mode", "nonsense", "app.py")
-    assert refused.returncode != 0 and "nonsense" in refused.stderr
 
 
 @pytest.mark.parametrize(
@@ -111,6 +111,7 @@ def test_dump_and_profile_wrap_a_program_that_imports_cachetune_first(tmp_path, 
         (["--mode", "fast", "app.py"], "mode must be one of"),
         (["--record", ".", "app.py"], "directory"),
         (["--record-contents", "app.py"], "needs --record"),
+        (["--profile", "p", "--profile-mode", "nonsense", "app.py"], "nonsense"),
     ],
 )
 def test_bad_arguments_give_one_line(python, words, cause):

@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 import cachetune
@@ -95,6 +97,19 @@ def test_verify_fails_until_repaired(command, fresh_store):
     assert command("verify", "--json").data["problems"] == []
 
 
+def test_repair_keeps_entries_that_merely_cannot_be_read(command, monkeypatch, tmp_path):
+    def unreadable(path, limit):
+        raise OSError(errno.EIO, "Input/output error")
+
+    fill("add")
+    before = command("verify").out
+    with monkeypatch.context() as patch:
+        patch.setattr("cachetune.store.files.read", unreadable)
+        assert command("verify", "--repair").code == 1
+    assert command("verify").out == before
+    assert "no store at" in command("verify", "--dir", tmp_path / "typo").err
+
+
 def test_prune_removes_only_what_it_is_told_to(command):
     fill("add")
     fill("mul")
@@ -120,3 +135,5 @@ def test_doctor_compiles_and_reports_what_is_broken(command, tmp_path, monkeypat
         broken = command("doctor", "--json")
     assert broken.code == 1
     assert [statuses(broken)[check] for check in ("store", "mounts", "settings")] == ["fail", "fail", "note"]
+    with cachetune.configure(mounts=[tmp_path]):
+        assert statuses(command("doctor", "--json"))["mounts"] == "fail"

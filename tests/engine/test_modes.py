@@ -112,3 +112,12 @@ def test_a_child_forked_during_background_compiles_tunes_for_itself(script):
         os.wait()
     """
     assert script(text, CUDA_VISIBLE_DEVICES="").stdout == "1\n"
+
+
+def test_a_winner_for_an_older_list_does_not_hide_a_mounted_one(simulated, tmp_path, counted):
+    marked(autotune(blocks(1, 2), ["n"])(kernels.mark), 100)
+    with configure(dir=tmp_path / "shipped"):
+        tune_for(simulated, {100: 3})
+    counted.reset()
+    with configure(mounts=[tmp_path / "shipped"], mode="strict"):
+        assert marked(tuner(), 100) == 3 and counted.searches == 0

@@ -18,21 +18,21 @@ from tests.fleet import kernels
 from tests.fleet.conftest import calls_in
 
 LIBRARY = """
-import triton, triton.language as tl, cachetune
+import os, triton, triton.language as tl, cachetune
 
-HOPPER = {hopper}
+HOPPER = "LIBRARY_SEES_HOPPER" in os.environ
 FILL = tl.constexpr(2.0 if HOPPER else 1.0)
 
 @triton.jit
 def fast(x): return x * FILL
 
 @triton.jit
-def slow(x): return x + {step}
+def slow(x): return x + 1
 
 combine = fast if HOPPER else slow
 
-@cachetune.autotune([triton.Config({{"BLOCK": b}}) for b in ([64, 128] if HOPPER else [16])], key=[])
-@triton.heuristics({{"WIDE": lambda args: HOPPER}})
+@cachetune.autotune([triton.Config({"BLOCK": b}) for b in ([64, 128] if HOPPER else [16])], key=[])
+@triton.heuristics({"WIDE": lambda args: HOPPER})
 @triton.jit(do_not_specialize=["n"] if HOPPER else [])
 def fill(out, n, WIDE: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(out + tl.arange(0, BLOCK), combine(n) + WIDE)
@@ -56,6 +56,10 @@ if __name__ == "__main__":
     cachetune.Manifest("work.jsonl").add(put, torch.float32)
     pathlib.Path(__file__).with_name("guarded").touch()
 pathlib.Path(__file__).with_name("unguarded").touch()
+out = tl.constexpr(1)
+
+@torch.no_grad()
+def evaluate(): ...
 """
 
 
@@ -102,10 +106,12 @@ def test_a_gpu_compiles_nothing_after_precompile(work, tmp_path, command, counte
     assert counted.searches >= 2 and counted.compiles == 0
 
 
-def test_what_a_library_chose_by_its_gpu_is_put_back(work, library, simulated, command, counted):
-    on_gpu = library(LIBRARY.format(hopper=True, step=1))
+def test_what_a_library_chose_by_its_gpu_is_put_back(work, library, simulated, command, counted, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("LIBRARY_SEES_HOPPER", "1")
+        on_gpu = library(LIBRARY)
     cachetune.Manifest(work).add(on_gpu.fill, torch.zeros(128), 16)
-    in_ci = library(LIBRARY.format(hopper=False, step=1))
+    in_ci = library(LIBRARY)
     result = command("precompile", work, "--target", "90", "--json")
     assert (result.code, result.data["compiled"]) == (0, 2), result
     assert in_ci.FILL.value == 1.0 and in_ci.combine is in_ci.slow
@@ -115,9 +121,34 @@ def test_what_a_library_chose_by_its_gpu_is_put_back(work, library, simulated, c
     assert (counted.searches, counted.compiles) == (1, 0)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("2.0 if", "3.0 if", "fleet_library.FILL differs"),
+        ('["n"] if', "[] if", "an argument of triton.jit differs"),
+        ("[64, 128]", "[64, 256]", "its list of configs differs"),
+        ("import os,", "import sys, os,", None),
+    ],
+)
+def test_an_edit_is_not_taken_for_another_machine(work, library, command, monkeypatch, old, new, cause):
+    monkeypatch.setenv("LIBRARY_SEES_HOPPER", "1")
+    cachetune.Manifest(work).add(library(LIBRARY).fill, torch.float32, 16)
+    library(LIBRARY.replace(old, new))
+    result = command("precompile", work, "--target", "90", "--json")
+    assert (result.code, result.data["compiled"]) == ((1, 0) if cause else (0, 2)), result
+    assert cause is None or cause in result.data["problems"][0]
+
+
+def test_binaries_that_the_cap_evicts_are_a_problem(work, command):
+    declare(work, 1, 3, 64)
+    with cachetune.configure(max_size="60K"):
+        result = command("precompile", work, "--target", "sm_90", "-j", "1")
+    assert result.code == 1 and "of the binaries were evicted" in result.err
+
+
 def test_bad_lines_are_named_and_the_rest_go_on(work, library, command):
-    cachetune.Manifest(work).add(library(LIBRARY.format(hopper=False, step=1)).fill, torch.float32, 16)
-    library(LIBRARY.format(hopper=False, step=2))
+    cachetune.Manifest(work).add(library(LIBRARY).fill, torch.float32, 16)
+    library(LIBRARY.replace("x + 1", "x + 2"))
     declare(work, 64)
     changed, good = calls_in(work)
     missing = {**good, "kernel": {**good["kernel"], "module": "no_such_module"}}

@@ -2,9 +2,11 @@ import pytest
 import torch
 
 import cachetune
+from cachetune.cluster import tasks
 from cachetune.fleet import manifest, tensors
 from cachetune.fleet.inputs import Inputs
 from cachetune.fleet.tune import Plan, Searcher
+from cachetune.store import manage, open_store
 from tests.fleet import kernels
 
 
@@ -83,6 +85,24 @@ def test_a_process_that_dies_costs_only_its_key(work, command):
     assert (result.code, result.data["tuned"], result.data["skipped"]) == (1, 1, 1)
     assert "line 1: scale: its process ended with status 9" in result.err
     assert [winner["key"] for winner in command("ls", "--json").data[0]["winners"]] == [{"n": "64"}]
+
+
+def test_a_clusters_next_task_leaves_out_a_config_that_crashed(work, simulated, monkeypatch):
+    def settle(timeout):
+        if simulated.launched[-1]["BLOCK"] == 32:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return True
+
+    declare_scale(work, 64)
+    monkeypatch.setattr(simulated, "settle", settle)
+    store, statuses = open_store(), []
+    for _ in range(2):
+        simulated.stuck = False
+        known = manage.incidents_of(store, "scale")
+        gains, [outcome] = tasks.search(list(manifest.read(work)), Plan([]), {}, b"", known)
+        gains.add_to(store)
+        statuses.append((outcome.status, outcome.spoils_worker, len(gains.incidents)))
+    assert statuses == [("skipped", True, 1), ("tuned", False, 1)]
 
 
 @pytest.mark.gpu

@@ -1,10 +1,12 @@
 """The model of matrix products, and the two tuners that it prunes for."""
 
+import json
 import math
 
 import pytest
 import torch
 import triton
+import triton.language as tl
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +20,12 @@ from tests.heuristics import kernels
 
 DEVICES = {device.name: device for device in KNOWN_DEVICES}
 H100, LARGE = DEVICES["H100"], Gemm(4096, 4096, 4096, 2)
+
+
+@matmul_heuristics()
+@triton.jit
+def with_default(a, M, N, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, K=4096):
+    tl.store(a, 0)
 
 
 def favourite(gemm):
@@ -86,6 +94,14 @@ def test_the_pruner_reads_the_first_tensors_type_and_keywords():
         for dtype in (torch.float16, torch.float32)
     )
     assert set(full) < set(half)
+
+
+def test_the_model_sees_defaults_and_a_dtype_that_stands_for_a_tensor(tmp_path):
+    def declared(tensor):
+        cachetune.Manifest(path := tmp_path / "work.jsonl").add(with_default, tensor, 4096, 4096)
+        return [config["name"] for config in json.loads(path.read_text().splitlines()[-1])["configs"]]
+
+    assert declared(torch.float32) == declared(torch.empty(4)) != declared(torch.float16)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from cachetune.records import Trial
+from cachetune.records import Failure, Trial, Tuning
 from cachetune.store import bundle, entries, manage
 from cachetune.store.manage import BundleError, Transferred, export_bundle, import_bundle
 from tests.store.samples import (
@@ -80,6 +80,34 @@ def test_import_merges_two_tunings_of_a_key(store, archive):
     assert store.get_tuning(winner_key()) == tuning()
 
 
+@pytest.mark.parametrize("created", [1.0, 3.0])
+def test_a_config_that_verify_rejected_never_wins_a_merge(store, tmp_path, created):
+    good, fast = Trial("good", {}, 2.0, samples=5), Trial("nan", {}, 1.0, samples=5)
+    verdicts = (
+        dataclasses.replace(good, verified=True),
+        Trial("nan", {}, failure=Failure("mismatch", "NaN")),
+    )
+    store.put_tuning(Tuning(winner_key(), "good", verdicts, {"list": "good"}, 2.0))
+    other = make_store(tmp_path / "other")
+    other.put_tuning(Tuning(winner_key(), "nan", (good, fast), {"list": "nan", "more": "nan"}, created))
+    export_bundle(other, tmp_path / "other.zip")
+    import_bundle(store, tmp_path / "other.zip")
+    merged = store.get_tuning(winner_key())
+    assert (merged.winner, merged.decisions, merged.trials) == ("good", {"list": "good"}, verdicts)
+
+
+def test_an_export_holds_what_is_mounted(archive, tmp_path):
+    store = make_store(tmp_path / "store", mounts=(archive,))
+    store.put_tuning(tuning(5))
+    assert exported(store, tmp_path, winners_only=True) == {winner_key(), winner_key(5), binary_key()}
+
+
+def test_an_export_of_nothing_leaves_the_old_bundle(store, archive):
+    before = archive.read_bytes()
+    assert export_bundle(fill(store), archive, kernels=["typo"]) == Transferred()
+    assert archive.read_bytes() == before
+
+
 def manifest(**changes):
     return lambda members: {"manifest.json": json.dumps({**json.loads(members["manifest.json"]), **changes})}
 
@@ -127,7 +155,7 @@ def test_missing_paths_are_named(store, tmp_path):
     with pytest.raises(BundleError, match=r"absent\.zip: No such file"):
         import_bundle(store, tmp_path / "absent.zip")
     with pytest.raises(BundleError, match=r"cannot write .*No such file"):
-        export_bundle(store, tmp_path / "absent/warm.zip")
+        export_bundle(fill(store), tmp_path / "absent/warm.zip")
 
 
 @pytest.mark.parametrize("mount", ["source", "warm.zip"])

@@ -1,10 +1,12 @@
+import dataclasses
 import os
 import signal
 import sys
+import types
 
 import pytest
 
-from cachetune.store import entries, manage
+from cachetune.store import entries, manage, remote
 from cachetune.store.remote import redact
 from tests.store import servers
 from tests.store.samples import STAGES, as_newer, binary, binary_key, fill, make_store, tuning, winner_key
@@ -12,6 +14,10 @@ from tests.store.servers import SECRET
 from tests.store.test_locks import is_free
 
 TUNING = entries.name_of(tuning())
+
+
+def everything_known(store):
+    return store.get_tuning(winner_key(), lambda _: False)
 
 
 @pytest.fixture
@@ -74,18 +80,20 @@ def test_a_remote_hit_fills_the_local_store(server, machine, tmp_path, said):
     assert manage.remote_status(machine("b", server[1])).problem is None and said == []
 
 
-def test_fresh_prefers_the_remote(server, machine):
+def test_the_remote_is_asked_when_the_local_winner_is_for_another_list(server, machine):
     ours = fill(machine("a", server[1]))
-    machine("b", server[1]).put_tuning(theirs := tuning(winner="BLOCK=128", created=1.0))
+    theirs = dataclasses.replace(tuning(created=1.0), decisions={"longer": "BLOCK=64"})
+    machine("b", server[1]).put_tuning(theirs)
     assert ours.get_tuning(winner_key()) == tuning()
-    assert ours.get_tuning(winner_key(), fresh=True) == ours.get_tuning(winner_key()) == theirs
+    found = ours.get_tuning(winner_key(), lambda each: "longer" in each.decisions)
+    assert found.decisions.keys() == {"list", "longer"} and ours.get_tuning(winner_key()) == found
 
 
 def test_read_only_use_writes_nothing_and_keeps_later_local_results(server, machine):
     writer, reader = fill(machine("a", server[1])), machine("b", server[1], remote_read_only=True)
     reader.put_tuning(later := tuning(created=2000.0))
-    assert reader.get_binary(binary_key()) and reader.get_tuning(winner_key(), fresh=True) == later
-    assert writer.get_tuning(winner_key(), fresh=True) == tuning()
+    assert reader.get_binary(binary_key()) and everything_known(reader) == later
+    assert everything_known(writer) == tuning()
 
 
 def test_damage_on_the_remote_is_repaired_and_newer_entries_stay(server, machine, said):
@@ -107,10 +115,20 @@ def test_a_silent_remote_costs_one_wait_and_one_warning(server, machine, said, m
         assert store.get_tuning(winner_key()) is None
         monkeypatch.setattr(store.remote, "_client", lambda: pytest.fail("asked again"))
         with store.lock(winner_key(), wait=5) as held:
-            assert held and fill(store).get_tuning(winner_key(), fresh=True) == tuning()
+            assert held and everything_known(fill(store)) == tuning()
     finally:
         process.send_signal(signal.SIGCONT)
     assert len(said) == 1 and "no answer in 0.3 s" in said[0] and SECRET not in said[0]
+
+
+@pytest.mark.parametrize(("seconds", "asked"), [(4.0, 2), (0.4, 50)])
+def test_a_remote_that_is_slow_but_never_times_out_is_dropped(machine, said, monkeypatch, seconds, asked):
+    reads = []
+    monkeypatch.setattr(remote, "time", types.SimpleNamespace(monotonic=lambda: seconds * len(reads)))
+    monkeypatch.setattr(remote, "_make_client", lambda *_: types.SimpleNamespace(get=reads.append))
+    store = machine("a", "mock://slow", remote_timeout=5)
+    assert not any(store.get_binary(binary_key(block)) for block in range(50))
+    assert (len(reads), len(said)) == (asked, asked < 50)
 
 
 def test_a_forked_child_can_use_the_remote(server, spawn, tmp_path, machine):
@@ -132,7 +150,7 @@ def test_a_dead_remote_and_a_wrong_password_are_told_without_secrets(valkey, mac
     process.kill()
     process.wait()
     dead = machine("b", url)
-    assert is_free(dead) and fill(dead).get_tuning(winner_key(), fresh=True) == tuning()
+    assert is_free(dead) and everything_known(fill(dead)) == tuning()
     assert len(said) == 2 and SECRET not in f"{said} {manage.remote_status(dead)}"
 
 
@@ -218,12 +236,28 @@ def test_a_folder_can_be_a_remote(machine, tmp_path):
 def test_an_unusable_url_is_one_warning(machine, said, monkeypatch, url, cause):
     pytest.importorskip("fsspec")
     monkeypatch.setitem(sys.modules, "cachetune.store.redis_client", None)
-    assert fill(machine("a", url)).get_tuning(winner_key(), fresh=True) == tuning()
+    assert everything_known(fill(machine("a", url))) == tuning()
     assert len(said) == 1 and cause in said[0] and SECRET not in said[0]
 
 
 @pytest.mark.parametrize("secret", ["hunter2", "hun/ter2", "hun@ter2", "hun?ter2", "hun#ter2", "hun://ter2"])
-@pytest.mark.parametrize("url", ["redis://user:{}@host:1/0", "redis://host/0?password={}"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis://user:{}@host:1/0",
+        "redis://host/0?password={}",
+        "redis://host:1,password={}",
+        "redis://host/0&password={}",
+    ],
+)
 def test_secrets_are_cut_from_urls(url, secret):
     shown = redact(url.format(secret))
     assert shown.startswith("redis://") and "hun" not in shown and "ter2" not in shown
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [("redis://user:hunter2", "redis://..."), ("redis://[::1]:6379/0",) * 2, ("unix:///run/r.sock",) * 2],
+)
+def test_what_follows_a_colon_is_shown_only_if_it_is_a_port(url, shown):
+    assert redact(url) == shown

@@ -34,8 +34,8 @@ def failing(code):
 def test_a_moved_store_gives_back_what_was_put(store, tmp_path, said):
     fill(store).put_incidents(incidents())
     moved = make_store((tmp_path / "store").rename(tmp_path / "moved"))
-    assert moved.get_tuning(winner_key()) == moved.get_tuning(winner_key(), fresh=True) == tuning()
-    assert moved.get_binary(binary_key()) == moved.binary_by_digest(binary_key().digest) == binary()
+    assert moved.get_tuning(winner_key()) == tuning()
+    assert moved.get_binary(binary_key()) == binary()
     assert moved.has_binary(binary_key()) and not moved.has_binary(binary_key(32))
     assert moved.get_stages(binary_key().digest) == STAGES
     assert moved.get_incidents(winner_key()) == incidents()
@@ -233,7 +233,7 @@ def test_no_name_leads_outside_the_store(store, tmp_path, name):
     store.note_miss(winner_key(kernel=name), name)
     assert store.get_tuning(winner_key(kernel=name)) == tuning(kernel=name)
     assert path_of(store, Miss(winner_key(kernel=name), "", 0)).is_file()
-    assert store.binary_by_digest(name) is store.get_stages(name) is None
+    assert store.get_stages(name) is None
     assert os.listdir(tmp_path) == ["store"] and os.listdir(tmp_path / "store") == ["v1"]
 
 

@@ -1,0 +1,35 @@
+"""Joins what two stores know about one winner key."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from cachetune.records import Trial, Tuning
+
+
+def _rejections(tuning: Tuning, other: Tuning) -> dict[str, Trial]:
+    """The trials in which `verify` found a config wrong, except for configs that `other` has verified."""
+    cleared = {trial.config for trial in other.trials if trial.verified}
+    wrong = (trial for trial in tuning.trials if trial.failure and trial.failure.kind == "mismatch")
+    return {trial.config: trial for trial in wrong if trial.config not in cleared}
+
+
+def extend(best: Tuning, other: Tuning) -> Tuning:
+    """`best`, with what only `other` knows. They change places if `other` rejects what `best` chose."""
+    if _rejections(other, best).keys() & {best.winner, *best.decisions.values()}:
+        best, other = other, best
+    trials, decisions = {trial.config: trial for trial in best.trials}, dict(best.decisions)
+    if best.provisional or not other.provisional:
+        trials |= {trial.config: trial for trial in other.trials if trial.config not in trials}
+        wrong = _rejections(best, other)
+        decisions = {
+            digest: name for digest, name in other.decisions.items() if name not in wrong
+        } | decisions
+    trials |= _rejections(other, best)
+    return dataclasses.replace(best, trials=tuple(trials.values()), decisions=decisions)
+
+
+def merge(ours: Tuning, theirs: Tuning) -> Tuning:
+    """The settled or else the later one, extended by the other."""
+    other, best = sorted((theirs, ours), key=lambda tuning: (not tuning.provisional, tuning.created))
+    return extend(best, other)
