@@ -50,6 +50,7 @@ class _CachedPolicy(Policy):
     def __init__(self, owner: CachingAutotuner, mutated: Collection[str], filename: Any) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self.check_configs()
+        self.row_limits = owner._row_limits
         tuned = {name for config in owner.configs for name in config.all_kwargs()} | self.kernel.derived
         self.meta = None if owner.meta is None else metas.parse(self.kernel, owner.meta, tuned)
         self._order = self._short_order = [name for name in self.kernel.parameters if name not in tuned]
@@ -117,6 +118,8 @@ class CachingAutotuner:
     new winner. Written arguments are found from the kernel's IR; `mutated_arg_names` can add to them.
     `scope` is text that becomes part of the winner's key.
     """
+
+    _row_limits: Mapping[str, int] = {}
 
     def __init__(
         self,
@@ -215,6 +218,14 @@ class CachingAutotuner:
         if choice := tuning.search_afresh(problem, self._tuner.tables().tunings):
             self._tuner.adopt(problem, choice)
             self._tuner.forget_entries()
+
+
+class RowsAutotuner(CachingAutotuner):
+    """For kernels that hold a row in one block, and would leave out the end of a longer one."""
+
+    def __init__(self, row_limits: Mapping[str, int], *args: Any, **kwargs: Any) -> None:
+        self._row_limits = row_limits
+        super().__init__(*args, **kwargs)
 
 
 def cached_autotune(

@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
@@ -74,3 +74,33 @@ class Key:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+
+def _terms(key: Key) -> list[str]:
+    terms = []
+    for part, text in key.parts.items():
+        if part in ("source", "ir"):
+            terms.append(f"{part} {text[:8]}")
+        else:
+            terms += [
+                f"{term} (attribute)" if part == "attributes" else term for term in text.split(", ") if term
+            ]
+    return terms
+
+
+def distinctions(shown: Mapping[Key, Hashable]) -> dict[Key, str]:
+    """Given what a listing shows of each key, what tells it from the keys that look the same there."""
+    groups: dict[Hashable, dict[Key, list[str]]] = {}
+    for key, row in shown.items():
+        groups.setdefault(row, {})[key] = _terms(key)
+    found: dict[Key, str] = {}
+    for group in groups.values():
+        shared = set.intersection(*map(set, group.values()))
+        found |= {
+            key: ", ".join(term for term in terms if term not in shared) for key, terms in group.items()
+        }
+    return found
+
+
+def with_distinction(text: str, distinction: str) -> str:
+    return f"{text} [{distinction}]".lstrip() if distinction else text

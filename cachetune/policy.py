@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
+import numbers
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -64,6 +65,8 @@ class Policy(abc.ABC):
     verify: bool | Reference | None = None
     promised: Collection[str] | None = None
     """With a `meta`: the run-time parameters whose exact values select the binary."""
+    row_limits: Mapping[str, int] = {}
+    """The most that each of these arguments may be, because one block has to hold that many elements."""
 
     def __init__(self, kernel: Kernel, owner: Any) -> None:
         self.kernel = kernel
@@ -133,7 +136,14 @@ class Policy(abc.ABC):
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Call:
         named = any(name in self.kernel.parameters for name in kwargs)
-        return calls.bind(self.kernel, self.positional(None if named else len(args)), args, kwargs, grid)
+        call = calls.bind(self.kernel, self.positional(None if named else len(args)), args, kwargs, grid)
+        for name, limit in self.row_limits.items():
+            if isinstance(length := call.given.get(name), numbers.Integral) and int(length) > limit:
+                raise ValueError(
+                    f"{self.kernel.name} got {name}={length}, but its size_hints give a block of {limit}, "
+                    "which must hold a whole row"
+                )
+        return call
 
     def resolve(self, call: Call, config: Config) -> Resolved:
         return calls.resolve(self.kernel, call, config, self.defaults)

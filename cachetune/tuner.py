@@ -92,7 +92,7 @@ class Tuner:
         self.kernel = policy.kernel
         self._tables: _Tables | None = None
         self._churn = ChurnWatch(self.kernel.name, [n for n in policy.key_names if n not in policy.buckets])
-        self.dispatcher = self._dispatcher(self._call, by_value=policy.key_names)
+        self.dispatcher = self._dispatcher(self._call, by_value=[*policy.key_names, *policy.row_limits])
 
     def _dispatcher(self, slow: SlowPath, by_value: Any) -> Dispatcher:
         policy = self.policy

@@ -108,6 +108,9 @@ def persistent_reduction(
     max_autotune = settings.current().max_autotune
 
     def decorate(fn: Any) -> CachingAutotuner:
+        from cachetune.cached import RowsAutotuner
+        from cachetune.configs import unique_configs
+
         spelled = _spelled_for(fn, axes)
         in_body = [name for name in ("XBLOCK", *spelled.reduced) if name not in getattr(fn, "arg_names", ())]
         x = 1 if "XBLOCK" in in_body else min(axes.largest_blocks["x"], rows or axes.sizes["x"])
@@ -118,7 +121,14 @@ def persistent_reduction(
         if max_autotune:
             tiles = extended(tiles, _sizer(whole, meta).persistent(hint))
         configs = _configs(whole, tiles, without=in_body, fixed=fixed)
-        return _tuned(fn, configs, meta, filename, _scope("persistent_reduction", axes))
+        lengths = {f"{name.removesuffix('BLOCK').lower()}numel": name for name in spelled.reduced}
+        limits = {
+            length: min(config.kwargs[block] for config in configs)
+            for length, block in lengths.items()
+            if block not in in_body and length in fn.arg_names
+        }
+        scope = _scope("persistent_reduction", axes)
+        return RowsAutotuner(limits, fn, meta, unique_configs(configs), filename=filename, scope=scope)
 
     return decorate
 
@@ -190,6 +200,5 @@ def _configs(
 
 def _tuned(fn: Any, configs: list[Config], meta: Any, filename: Filename, scope: str) -> CachingAutotuner:
     from cachetune.cached import cached_autotune
-    from cachetune.configs import unique_configs
 
-    return cached_autotune(unique_configs(configs), meta, filename, scope=scope)(fn)
+    return cached_autotune(configs, meta, filename, scope=scope)(fn)

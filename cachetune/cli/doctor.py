@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import os
 import platform
 import tempfile
 
 from cachetune import __version__, devices, settings
-from cachetune.cli import output
+from cachetune.cli import attach, output
 
 HELP = "check the installation, the GPUs, the compiler, the store and the remote"
 
@@ -34,8 +33,7 @@ def _versions() -> Finding:
 
 def _settings() -> Finding:
     now = settings.current()
-    known = {f"CACHETUNE_{field.name.upper()}" for field in dataclasses.fields(now)} | {"CACHETUNE_RUN"}
-    if strays := sorted(name for name in os.environ if name.startswith("CACHETUNE_") and name not in known):
+    if strays := attach.unknown_variables():
         return "note", f"no such setting: {', '.join(strays)}"
     return "ok", f"mode {now.mode}, backend {now.backend}"
 

@@ -26,11 +26,12 @@ def run(args: argparse.Namespace) -> int:
 
     store = open_store(settings.current())
     targets = [devices.parse_target(target).name for target in args.target]
+    manage.check_filters(store, args.kernel, targets)
     done = manage.export_bundle(
         store, args.bundle, kernels=args.kernel, targets=targets, winners_only=args.winners_only
     )
     if not (done.tunings or done.binaries):
-        raise ValueError(f"{args.bundle} is not written: {store.local.label} has nothing that fits")
+        raise ValueError(f"{args.bundle} is not written: {store.local.label} is empty")
     if args.json:
         output.print_json({"winners": done.tunings, "binaries": done.binaries})
     else:

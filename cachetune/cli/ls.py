@@ -8,6 +8,7 @@ from typing import Any
 
 from cachetune import settings
 from cachetune.cli import output
+from cachetune.keys import Key, distinctions, with_distinction
 from cachetune.records import Binary, Tuning
 
 HELP = "list kernels, with their winners and the targets that they have binaries for"
@@ -44,7 +45,7 @@ def _rows(kernel: dict[str, Any]) -> Iterator[list[Any]]:
         yield [
             *start,
             winner["gpu"],
-            output.key_text(winner["key"]),
+            with_distinction(output.key_text(winner["key"]) or "", winner["variant"]) or None,
             output.microseconds(winner["ms"]),
             config,
         ]
@@ -58,12 +59,14 @@ def run(args: argparse.Namespace) -> int:
 
     store = open_store(settings.current())
     found: dict[str, dict[str, Any]] = {}
+    winners: dict[Key, dict[str, Any]] = {}
     for entry in manage.list_entries(store, args.kernels):
         name = entry.record.key.kernel
         kernel = found.setdefault(name, {"kernel": name, "binaries": {}, "bytes": 0, "winners": []})
         kernel["bytes"] += entry.size
         if isinstance(entry.record, Tuning):
-            kernel["winners"].append(summary(entry.record))
+            winners[entry.record.key] = summary(entry.record)
+            kernel["winners"].append(winners[entry.record.key])
         elif isinstance(entry.record, Binary) and entry.record.failure is None:
             target = entry.record.key.parts.get("target", "?")
             kernel["binaries"][target] = kernel["binaries"].get(target, 0) + 1
@@ -74,6 +77,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         output.print_json(kernels)
     elif kernels:
+        shown = {key: (key.kernel, winner["gpu"], *key.values.items()) for key, winner in winners.items()}
+        for key, text in distinctions(shown).items():
+            winners[key]["variant"] = text
         header = ("KERNEL", "BINARIES", "SIZE", "GPU", "KEY", "TIME (us)", "WINNER")
         output.print_table(header, [row for kernel in kernels for row in _rows(kernel)])
     elif not args.kernels:

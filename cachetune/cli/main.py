@@ -56,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS).parse_args(words)
     try:
+        if args.dir is not None and os.path.isfile(args.dir):
+            raise ValueError(f"--dir {args.dir} is a file; to read a bundle, name it in CACHETUNE_MOUNTS")
         with settings.configure(**({} if args.dir is None else {"dir": args.dir})):
             code = int(args.handler(args))
         sys.stdout.flush()

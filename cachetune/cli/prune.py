@@ -44,6 +44,8 @@ def run(args: argparse.Namespace) -> int:
 
     store = open_store(settings.current())
     done = manage.prune(store, max_size=args.max_size, older_than=args.older_than, kernels=args.kernel)
+    if not done.entries:
+        manage.check_filters(store, args.kernel)
     if args.json:
         output.print_json({"entries": done.entries, "bytes": done.size})
     else:

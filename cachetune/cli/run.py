@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import os
 import shutil
 import signal
 import sys
 from pathlib import Path
 
-from cachetune import settings
+from cachetune import notices, settings
 from cachetune.cli import attach
 from cachetune.fleet.manifest import Appender
 
@@ -52,10 +53,6 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         raise ValueError("--record-contents needs --record")
     if args.profile_mode and args.profile is None:
         raise ValueError("--profile-mode needs --profile")
-    if args.profile_mode:
-        from cachetune._triton import proton
-
-        proton.parse_mode(args.profile_mode)
     with settings.configure(mode=args.mode):
         now = settings.current()
     if args.record is not None:
@@ -78,6 +75,8 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
 
 def run(args: argparse.Namespace) -> int:
     command, environment = _command(args), _environment(args)
+    if strays := attach.unknown_variables():
+        notices.say(logging.WARNING, notices.printable(f"no such setting: {', '.join(strays)}"))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and a command would inherit that
         signal.signal(number, signal.SIG_DFL)
     os.execve(command[0], command, environment)

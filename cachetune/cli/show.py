@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import math
+from collections.abc import Hashable
 from typing import Any
 
 from cachetune import settings
 from cachetune.cli import ls, output
+from cachetune.keys import Key, distinctions, with_distinction
 from cachetune.records import Binary, Failure, Tuning
 
 HELP = "show a kernel's searches, with each config's time or failure"
@@ -69,11 +71,13 @@ def run(args: argparse.Namespace) -> int:
     store = open_store(settings.current())
     searches, binaries = [], []
     incidents: list[dict[str, Any]] = []
+    shown: dict[Key, Hashable] = {}
     for entry in manage.list_entries(store, args.kernels):
         if isinstance(record := entry.record, Tuning):
             searches.append(_search(record))
         elif isinstance(record, Binary):
             binaries.append(_binary(record))
+            shown[record.key] = record.key.kernel, record.key.parts.get("target"), record.config
         else:
             about = {"kernel": record.key.kernel, "key": record.key.values}
             incidents += [{**about, "config": name, "failure": why} for name, why in record.failures.items()]
@@ -93,6 +97,16 @@ def run(args: argparse.Namespace) -> int:
     raced = {trial.binary for search in searches for trial in search["trials"]}
     if others := [binary for binary in binaries if binary["digest"] not in raced]:
         print("Binaries that no search has used:")
-        rows = [[b["kernel"], b["target"], b["config"], b["shared"], _note(b["failure"])] for b in others]
+        variants = {key.digest: text for key, text in distinctions(shown).items()}
+        rows = [
+            [
+                b["kernel"],
+                b["target"],
+                with_distinction(b["config"], variants[b["digest"]]),
+                b["shared"],
+                _note(b["failure"]),
+            ]
+            for b in others
+        ]
         output.print_table(("KERNEL", "TARGET", "CONFIG", "SHARED", ""), rows, "  ")
     return 0

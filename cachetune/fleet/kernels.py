@@ -112,6 +112,10 @@ def describe_kernel(tuner: Tuner) -> dict[str, Any]:
     }
 
 
+def _changed(what: str) -> Unusable:
+    return Unusable(f"has changed since it was recorded: {what} differs; record a new manifest")
+
+
 class Recorded:
     """A recorded kernel, imported here. Raises `Unusable`."""
 
@@ -136,7 +140,7 @@ class Recorded:
 
     def _refuse_if_edited(self, what: str) -> None:
         if self._edited:
-            raise Unusable(f"has changed since it was recorded: {what} differs")
+            raise _changed(what)
 
     def check_configs(self) -> None:
         """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
@@ -177,7 +181,7 @@ class Recorded:
             wanted = self._fields["source"]
             changed = [] if self.kernel.fingerprint.digest == wanted else self._restore_globals(undo)
             if self.kernel.fingerprint.digest != wanted:
-                raise Unusable(f"has changed since it was recorded: {self._difference()} differs")
+                raise _changed(self._difference())
             if changed:
                 self._refuse_if_edited(changed[0].partition("=")[0])
             yield changed

@@ -72,6 +72,10 @@ def _parse(path: str, number: int, text: str) -> Line:
 def read(path: str | os.PathLike[str]) -> Iterator[Line]:
     """Every line that is not blank, one at a time."""
     with open(path, "rb") as raw:
+        if raw.peek(2)[:2] == b"PK":
+            raise ValueError(
+                f"{os.fspath(path)} is a zip file, not a manifest: bundles go to `cachetune import`"
+            )
         wide = raw.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
         lines = io.TextIOWrapper(raw, "utf-16" if wide else "utf-8", errors="replace")
         for number, line in enumerate(lines, 1):

@@ -29,6 +29,7 @@ __all__ = [
     "RemoteStatus",
     "Transferred",
     "Verified",
+    "check_filters",
     "export_bundle",
     "import_bundle",
     "incidents_of",
@@ -105,6 +106,21 @@ def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool 
                 yield Listed(found[0], layer.label, found[1])
 
 
+def check_filters(store: Store, kernels: Collection[str], targets: Collection[str] = ()) -> None:
+    """Raises `ValueError` for a pattern or a target that fits nothing, as a misspelt one does."""
+    if not (kernels or targets):
+        return
+    keys = {
+        (key.kernel, key.parts.get("target")): key
+        for key in (e.record.key for e in list_entries(store, kernels))
+    }
+    for pattern in kernels:
+        if not any(matches(key, [pattern]) for key in keys.values()):
+            raise ValueError(f"no kernel in {store.local.label} matches {pattern}")
+    if absent := set(targets) - {target for _, target in keys}:
+        raise ValueError(f"{store.local.label} has no binary for {min(absent)} that fits")
+
+
 def incidents_of(store: Store, kernel: str) -> list[Incidents]:
     found = filter(None, (load(store.local, name) for name in store.local.names(INCIDENTS)))
     return [incidents for incidents in found if incidents.key.kernel == kernel]
@@ -161,7 +177,9 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
                 newer += 1
             except (OSError, entries.Damaged) as error:
                 removed = repair and layer is store.local and _is_damage(error) and store.local.remove(name)
-                problems.append(Problem(layer.label, name, files.reason(error), removed))
+                problems.append(
+                    Problem(layer.label, f"{entries.LAYOUT}/{name}", files.reason(error), removed)
+                )
     return Verified(intact, newer, tuple(problems))
 
 

@@ -18,6 +18,8 @@ def _shown(text: str | None, start: int) -> str:
 
 def _difference(part: str, ours: str | None, theirs: str | None) -> str:
     """Long values are cut down to the place where they part."""
+    if part == "source":
+        return "source (the kernel, a function that it calls or a global that it reads)"
     pairs = zip(ours or "", theirs or "", strict=False)
     shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(ours or ""), len(theirs or "")))
     start = shared - _SHOWN // 2 if shared > _SHOWN - 10 else 0

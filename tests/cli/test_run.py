@@ -112,11 +112,21 @@ def test_dump_wraps_a_program_that_imports_cachetune_first(tmp_path, python):
         (["--record", ".", "app.py"], "directory"),
         (["--record-contents", "app.py"], "needs --record"),
         (["--profile", "p", "--profile-mode", "nonsense", "app.py"], "nonsense"),
+        (["--dump", "app.py", "app.py"], "app.py"),
+        (["--dir", "app.py", "app.py"], "CACHETUNE_MOUNTS"),
     ],
 )
-def test_bad_arguments_give_one_line(python, words, cause):
+def test_bad_arguments_give_one_line(tmp_path, python, words, cause):
+    (tmp_path / "app.py").write_text("import triton")
     result = python(*RUN, *words)
     assert result.returncode == 1 and cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_a_misspelt_setting_is_named(tmp_path, python, monkeypatch):
+    monkeypatch.setenv("CACHETUNE_MOD", "strict")
+    (tmp_path / "app.py").touch()
+    result = python(*RUN, "app.py")
+    assert result.returncode == 0 and "no such setting: CACHETUNE_MOD" in result.stderr
 
 
 def test_help_loads_nothing_heavy(python):

@@ -6,6 +6,7 @@ import cachetune
 from cachetune.keys import Key
 from cachetune.records import Access, Binary, Failure, Incidents, Trial, Tuning, pack_stages
 from cachetune.store import open_store
+from tests.store import samples
 
 
 def fill(kernel, target="sm_90", sizes=(1024, 128)):
@@ -55,6 +56,38 @@ def test_an_unknown_kernel_is_an_error(command, name):
     fill("add")
     result = command(name, "sub")
     assert result.code == 1 and "sub" in result.err
+
+
+def test_rows_that_would_look_alike_say_how_they_differ(command):
+    for dtype in ("fp16", "fp32"):
+        open_store().put_tuning(samples.tuning(dtypes=f"x: *{dtype}, out: *fp32"))
+        open_store().put_binary(samples.binary(signature=f"x: *{dtype}, n: i32"), b"")
+    assert "n=1024 [x: *fp16]" in command("ls").out
+    for words in (["show", "add"], ["inspect", "add"], ["inspect", "add", "sm_90"]):
+        result = command(*words)
+        assert all(f"BLOCK=64 [x: *{dtype}]" in result.out + result.err for dtype in ("fp16", "fp32"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["export", "b.zip", "--kernel", "add", "--kernel", "typo"],
+        ["export", "b.zip", "--target", "sm_89"],
+        ["prune", "--kernel", "typo"],
+    ],
+)
+def test_a_filter_that_fits_nothing_is_an_error(command, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    fill("add")
+    result = command(*words)
+    assert result.code == 1 and words[-1] in result.err and not (tmp_path / "b.zip").exists()
+
+
+def test_a_bundle_is_not_read_as_a_manifest(command, tmp_path):
+    fill("add")
+    command("export", tmp_path / "all.zip")
+    result = command("precompile", tmp_path / "all.zip", "--target", "sm_90")
+    assert result.code == 1 and result.err.count("\n") == 1 and "not a manifest" in result.err
 
 
 def test_why_names_the_part_that_differs(command):

@@ -114,3 +114,20 @@ def test_winners_of_a_gpu_are_stored(work, command):
     assert all("provisional" in problem for problem in result.data["problems"]), result
     [winner] = command("ls", "--json").data[0]["winners"]
     assert winner["key"] == {"n": "4096"} and winner["gpu"] != "interpreter" and winner["ms"] > 0
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_needs_scratch_memory_is_tuned_without_its_programs_allocator(work, library, command):
+    module = library("""
+        import triton, triton.language as tl, cachetune
+
+        @cachetune.autotune([triton.Config({}, num_warps=warps) for warps in (2, 4)], key=[])
+        @triton.jit
+        def double(x):
+            tile = tl.make_tensor_descriptor(x, [64, 64], [64, 1], [64, 64])
+            tile.store([0, 0], 2 * tile.load([0, 0]))
+    """)
+    cachetune.Manifest(work).add(module.double, torch.empty(64, 64, device="meta"), grid=(1,))
+    result = command("tune", work, "--json")
+    assert all("provisional" in problem for problem in result.data["problems"]), result
+    assert command("ls", "--json").data[0]["winners"][0]["ms"] > 0

@@ -127,3 +127,15 @@ def test_kernels_from_torch_compile(tmp_path):
         case.with_grid(case.tuner.run)(*ours)
         inductor_kernels.inductor_peer.launcher(kernel, case.tuner.best_config)(*theirs)
         assert inductor_kernels.worst_deviation(ours, theirs) <= inductor_kernels.TOLERANCE
+
+
+@pytest.mark.parametrize("kernel", [kernels.row_sum, kernels.row_sum_r0])
+@pytest.mark.parametrize("where", ["device", "driver"])
+def test_a_row_longer_than_a_persistent_block_is_refused_on_warm_calls_too(request, kernel, where):
+    found = request.getfixturevalue(where)
+    source, target = (torch.ones(8, n, device=found if where == "device" else "cpu") for n in (144, 1))
+    tuner = persistent_reduction([8, 100])(kernel)
+    for _ in range(3):
+        tuner.run(source, target, 8, 128, grid=grid(8))
+    with pytest.raises(ValueError, match=r"numel=144, but .* block of 128"):
+        tuner.run(source, target, 8, 144, grid=grid(8))

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from cachetune.errors import CachetuneError
-from cachetune.keys import digest_of
+from cachetune.keys import digest_of, distinctions, with_distinction
 from cachetune.records import Binary, Failure, Trial, Tuning
 from cachetune.store import Store, manage
 
@@ -24,6 +24,8 @@ class Entry:
     config: str
     binary: Binary | None = None
     searches: list[tuple[Tuning, Trial]] = dataclasses.field(default_factory=list)
+    variant: str = ""
+    """What tells it from other binaries of its config and target."""
 
     @property
     def target(self) -> str | None:
@@ -50,6 +52,9 @@ def entries(store: Store, kernel: str) -> list[Entry]:
         for record in records
         if isinstance(record, Binary)
     }
+    shown = {e.binary.key: (e.kernel, e.target, e.config) for e in found.values() if e.binary}
+    for key, text in distinctions(shown).items():
+        found[key.digest].variant = text
     for tuning in (record for record in records if isinstance(record, Tuning)):
         for trial in tuning.trials:
             name = trial.binary or digest_of([tuning.key.family, trial.config])
@@ -94,7 +99,10 @@ def select(candidates: Sequence[Entry], selector: str) -> Entry:
     if not fitting:
         raise CachetuneError(f"no stored config fits {selector!r}; leave it out to list them all")
     if len(fitting) > 1:
-        named = "; ".join(f"{e.id[:ID_LENGTH]} ({e.config})" for e in fitting[:_NAMED_IN_ERRORS])
+        named = "; ".join(
+            f"{e.id[:ID_LENGTH]} ({with_distinction(e.config, e.variant)})"
+            for e in fitting[:_NAMED_IN_ERRORS]
+        )
         more = "; ..." if len(fitting) > _NAMED_IN_ERRORS else ""
         raise CachetuneError(
             f"{len(fitting)} stored configs fit {selector!r}. Add a NAME=VALUE or give an id: {named}{more}"

@@ -67,6 +67,7 @@ def summary(entry: Entry) -> dict[str, Any]:
         "id": entry.id,
         "kernel": entry.kernel,
         "config": entry.config,
+        "variant": entry.variant,
         "target": entry.target,
         "wins": entry.wins,
         "failure": entry.failure and {"kind": entry.failure.kind, "reason": entry.failure.reason},
@@ -98,6 +99,8 @@ def stage(store: Store, entry: Entry, name: str) -> str:
     if name in stages:
         return stages[name]
     reasons = [f"it has {', '.join(stages)}" if stages else "the store has none of its stages"]
+    if entry.binary is None and not entry.failure:
+        reasons.append("no binary, as after a search in the interpreter; choose a config that has a target")
     if entry.failure:
         reasons.append(f"it failed with {entry.failure.kind}: {entry.failure.reason}")
     raise CachetuneError(f"{entry.id[:ID_LENGTH]} ({entry.config}) has no {name}: {', and '.join(reasons)}")

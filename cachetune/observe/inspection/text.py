@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetune.keys import with_distinction
 from cachetune.observe.inspection.catalog import ID_LENGTH
 
 Facts = Mapping[str, Any]
@@ -33,7 +34,16 @@ def _note(entry: Facts) -> str:
 
 
 def listing(entries: Sequence[Facts]) -> Iterator[str]:
-    rows = [(e["id"][:ID_LENGTH], e["kernel"], e["target"] or "-", _note(e), e["config"]) for e in entries]
+    rows = [
+        (
+            e["id"][:ID_LENGTH],
+            e["kernel"],
+            e["target"] or "-",
+            _note(e),
+            with_distinction(e["config"], e["variant"]),
+        )
+        for e in entries
+    ]
     return _columns([("ID", "KERNEL", "TARGET", "RESULT", "CONFIG"), *rows])
 
 
