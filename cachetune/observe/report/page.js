@@ -110,7 +110,8 @@ function showKey(plots, tables, kernel, key, axes) {
 function showAcrossKeys(parent, kernel) {
   const figure = winnersFigure(kernel);
   const note = "Where each config wins (★), and how far behind it is elsewhere." +
-    (figure.rowNames ? ` Rows are ${figure.rowNames}.` : "");
+    (figure.rowNames ? ` Rows are ${figure.rowNames}.` : "") +
+    (figure.columnNames ? ` Columns are ${figure.columnNames}.` : "");
   const winners = card(parent, "winners", "Winner across shapes", note);
   const cost = card(parent, "cost", "Cost of tuning", "Waiting for compiles, against timing.");
   const height = rowsHeight(Math.max(figure.rows, Math.min(kernel.keys.length, MAX_TICKS)));

@@ -28,7 +28,7 @@ function abbreviated(labels) {
   if (names.size > 1 || pairs.flat().some(term => term.length < 2)) return {labels, title: {}};
   return {
     labels: pairs.map(terms => terms.map(term => term[1]).join(" · ")), names: [...names][0],
-    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}, standoff: 12},
+    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}},
   };
 }
 
@@ -103,10 +103,10 @@ function winnersFigure(kernel) {
     };
   }));
   const keys = abbreviated(kernel.keys.map(key => key.label)), configs = abbreviated(configLabels(kernel, winners));
-  const xaxis = labelledAxis(keys.labels, {title: keys.title, tickfont: {size: 11}}, 60);
+  const xaxis = labelledAxis(keys.labels, {tickfont: {size: 11}}, 60);
   xaxis.ticktext = xaxis.ticktext.map(text => text.replaceAll(" · ", "<br>"));
   return {
-    data: [ratioMap(cells)], rows: winners.length, rowNames: configs.names,
+    data: [ratioMap(cells)], rows: winners.length, rowNames: configs.names, columnNames: keys.names,
     layout: {xaxis, yaxis: labelledAxis(configs.labels, {autorange: "reversed", tickfont: {size: 11}})},
   };
 }
