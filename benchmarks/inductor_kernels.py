@@ -176,7 +176,7 @@ def tune(cases: list[Case], folder: Path, deadline: float) -> dict[str, Any]:
     started = time.perf_counter()
     with cachetune.configure(max_autotune=True):
         list(attempts(cases, functools.partial(decorate, folder=folder)))
-    with concurrent.futures.ThreadPoolExecutor(len(cases)) as threads:
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
         list(threads.map(lambda case: list(attempts([case], precompile, deadline)), cases))
     compiling = time.perf_counter() - started
     timing = sum(case.row["first_call_seconds"] for case in attempts(cases, first_call, deadline))
