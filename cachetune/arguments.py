@@ -66,7 +66,7 @@ def _can_be_copied(tensor: Any) -> bool:
     return bool(ordinary and tensor.data_ptr() % tensor.element_size() == 0)
 
 
-def _bytes_of(storage: Any) -> Any:
+def bytes_of(storage: Any) -> Any:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
@@ -99,9 +99,9 @@ def _regions(tensors: list[Any]) -> list[_Region]:
             continue
         if regions and regions[-1].originals[0].device == storage.device and start < regions[-1].end:
             regions[-1].end = max(regions[-1].end, start + size)
-            regions[-1].originals.append(_bytes_of(storage))
+            regions[-1].originals.append(bytes_of(storage))
         else:
-            regions.append(_Region(start, start + size, [_bytes_of(storage)]))
+            regions.append(_Region(start, start + size, [bytes_of(storage)]))
     return regions
 
 

@@ -11,11 +11,10 @@ from typing import Any
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
 from cachetune.arguments import is_descriptor
 from cachetune.backends.base import Grid
-from cachetune.configs import Config
+from cachetune.configs import CONFIG_OPTIONS, Config
 from cachetune.records import ConfigFailure
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
-CONFIG_OPTIONS = frozenset({"num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override"})
 
 
 def is_option(name: str) -> bool:

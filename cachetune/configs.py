@@ -16,6 +16,7 @@ from cachetune._triton.toolchain import file_digest
 Config = Any
 """A `triton.Config`."""
 
+CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 _RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "ir_override": None}
 
 
@@ -97,7 +98,7 @@ def parameters(config: Config) -> dict[str, Any]:
 
 def _fits(entry: Mapping[str, Any], config: Config, tuned: set[str]) -> bool:
     ours = {**_RARE_OPTIONS, **parameters(config)}
-    names = tuned | ({"num_warps", "num_stages", *_RARE_OPTIONS} & entry.keys())
+    names = tuned | (entry.keys() & CONFIG_OPTIONS)
     return all((name in ours) == (name in entry) and ours.get(name) == entry.get(name) for name in names)
 
 

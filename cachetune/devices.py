@@ -15,6 +15,7 @@ from cachetune.records import Target
 
 KIB = 2**10
 MIB = 2**20
+TENSOR_MEMORY_COLUMNS = 512
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,3 +11,9 @@ class CacheMissError(CachetuneError):
 
 class NoViableConfigError(CachetuneError):
     """No config could run. The message lists each one with its reason."""
+
+
+def root_cause(error: BaseException) -> BaseException:
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return error

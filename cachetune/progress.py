@@ -33,7 +33,7 @@ def _outcome(finished: events.SearchFinished) -> str:
 def _report_failures(finished: events.SearchFinished) -> None:
     lines = []
     for name, failure in finished.failures.items():
-        reason = printable(failure.reason.strip().rpartition("\n")[2])
+        reason = printable(failure.summary)
         if failure.kind == "mismatch":
             notices.say(logging.WARNING, f"{title(finished.started)}: rejected [{printable(name)}]: {reason}")
         elif failure.kind not in ("suspect", "crash", "hang") or "isolated" in failure.reason:

@@ -38,6 +38,11 @@ class Failure:
     kind: str
     reason: str
 
+    @property
+    def summary(self) -> str:
+        """The reason's last line, which is where a compile error gives its cause."""
+        return self.reason.strip().rpartition("\n")[2]
+
 
 class ConfigFailure(Exception):
     """Carries a `Failure` out of the step that found it."""
@@ -119,6 +124,10 @@ class Tuning:
     """The timings were noisy or a suspect was left out, so a later start searches again."""
     compile_seconds: float = 0.0
     timing_seconds: float = 0.0
+
+    @property
+    def winner_ms(self) -> float | None:
+        return next((trial.ms for trial in self.trials if trial.config == self.winner), None)
 
 
 @dataclasses.dataclass(frozen=True)

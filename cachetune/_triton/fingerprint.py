@@ -54,6 +54,10 @@ def is_interpreted(value: object) -> bool:
     return isinstance(value, getattr(module, "InterpretedFunction", ()))  # it may be half imported
 
 
+def is_jitted(value: Any) -> bool:
+    return isinstance(value, JITCallable) or is_interpreted(value)
+
+
 def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
     return repr(value) if type(value) in _PLAIN else _Describer().text(value)
@@ -139,7 +143,7 @@ class _Describer:
             return self.text(value.__func__)
         if hasattr(value, "__func__") and hasattr(value, "__self__"):
             return f"{self.text(value.__self__)}.{self.text(value.__func__)}"
-        jitted = isinstance(value, JITCallable) or is_interpreted(value)
+        jitted = is_jitted(value)
         if not (jitted or inspect.isroutine(value) or isinstance(value, (type, types.ModuleType))):
             return None
         named = value.fn if jitted else value

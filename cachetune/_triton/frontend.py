@@ -15,6 +15,7 @@ import triton.language.target_info as target_info
 
 from cachetune._triton import access, hooks, language, stages
 from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune.errors import root_cause
 from cachetune.keys import Key, digest_of
 from cachetune.records import Access, ConfigFailure
 
@@ -63,9 +64,7 @@ def aimed_at(target: Any) -> Iterator[None]:
 
 def reason_for(error: BaseException) -> str:
     """A compile error in a few lines: where it is, and its root cause."""
-    root = error
-    while root.__cause__ is not None:
-        root = root.__cause__
+    root = root_cause(error)
     lines = [line for line in str(error).splitlines() if line.strip()]
     shown = "\n".join(lines if len(lines) <= 8 else [lines[0], *lines[-5:]])
     cause = "" if str(root).strip() in str(error) else f"\n{type(root).__name__}: {str(root).strip()[-500:]}"

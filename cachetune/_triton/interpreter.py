@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from cachetune._triton import frontend, language
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.errors import CachetuneError
+from cachetune.errors import CachetuneError, root_cause
 
 _rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
 _NO_ARITHMETIC = ("binary_op", "ternary_op", "unary_op", "create_dot", "create_fneg", "create_rsqrt")
@@ -171,9 +171,6 @@ def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str,
         try:
             executor(*map(_typed, values.values(), variant.signature.values()))
         except Exception as error:
-            cause: BaseException = error
-            while cause.__cause__ is not None:
-                cause = cause.__cause__
-            if isinstance(cause, _Refusal):
+            if isinstance(cause := root_cause(error), _Refusal):
                 raise CachetuneError(f"{kernel.name}: {cause}") from None
             raise

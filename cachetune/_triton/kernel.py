@@ -179,6 +179,11 @@ class _Same:
         return isinstance(other, _Same) and bool(self._key == other._key)
 
 
+def by_name(names: Sequence[str], by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
+    """Constants or attributes, which Triton keeps by their parameters' positions."""
+    return {names[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
+
+
 def memory_key(items: Sequence[tuple[Any, Any]]) -> Hashable:
     """A key for this process alone, from labelled values such as a specialization."""
     return tuple([(label, _token(value)) for label, value in items])
@@ -196,17 +201,13 @@ class Variant:
     options: Any
     """The backend's options object, complete with defaults."""
 
-    def _named(self, by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
-        names = list(self.signature)
-        return {names[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
-
     @property
     def named_constants(self) -> dict[str, Any]:
-        return self._named(self.constants)
+        return by_name(list(self.signature), self.constants)
 
     @property
     def named_attributes(self) -> dict[str, Any]:
-        return self._named(self.attributes)
+        return by_name(list(self.signature), self.attributes)
 
     def _portable_options(self) -> dict[str, Any]:
         options = dict(sorted(vars(self.options).items()))

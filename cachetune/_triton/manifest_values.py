@@ -8,17 +8,13 @@ from typing import Any
 
 import triton.language as tl
 from triton.runtime.autotuner import Heuristics
-from triton.runtime.jit import JITCallable, TensorWrapper
+from triton.runtime.jit import TensorWrapper
 
-from cachetune._triton.fingerprint import Fingerprint, is_interpreted
+from cachetune._triton.fingerprint import Fingerprint
 
 __all__ = ["Heuristics", "TensorWrapper"]
 
 _PARAMETER_FLAGS = ("do_not_specialize", "do_not_specialize_on_alignment")
-
-
-def is_jitted(value: Any) -> bool:
-    return isinstance(value, JITCallable) or is_interpreted(value)
 
 
 def dtype_named(name: str) -> Any:

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cachetune._triton import frontend
-from cachetune._triton.kernel import Variant
-from cachetune._triton.watching import by_name
+from cachetune._triton.kernel import Variant, by_name
 
 _MARKS = {"tt.divisibility": "div", "tt.pointer_range": "range"}
 
@@ -28,10 +27,10 @@ def _described(source: Any, digest: str, options: Any) -> dict[str, Any]:
     constexprs, specializations = {}, {}
     if hasattr(source, "fn"):  # otherwise it was compiled from a file of IR
         declared = {parameter.name for parameter in source.fn.params if parameter.is_constexpr}
-        for name, marks in by_name(source, source.attrs).items():
+        for name, marks in by_name(source.fn.arg_names, source.attrs).items():
             if marks:
                 specializations[name] = " ".join(f"{_MARKS.get(mark, mark)}{size}" for mark, size in marks)
-        for name, value in by_name(source, source.constants).items():
+        for name, value in by_name(source.fn.arg_names, source.constants).items():
             if name.partition("[")[0] in declared or not (value is None or _plain(value) == 1):
                 constexprs[name] = _plain(value)
             else:

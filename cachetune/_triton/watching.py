@@ -18,7 +18,9 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.autotuner import Autotuner
 
 from cachetune import events
+from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Shared, wrapped
+from cachetune.errors import root_cause
 from cachetune.records import Failure
 
 Method = Callable[..., Any]
@@ -40,14 +42,8 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-def by_name(source: Any, by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
-    """An `ASTSource`'s constants or attributes, which it keeps by position."""
-    names = source.fn.arg_names
-    return {names[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
-
-
 def _described(source: Any, options: Mapping[str, Any]) -> events.CompileStarted:
-    constants = by_name(source, source.constants) if hasattr(source, "constants") else {}
+    constants = by_name(source.fn.arg_names, source.constants) if hasattr(source, "constants") else {}
     return events.CompileStarted(source.name, source.signature, constants, options)
 
 
@@ -81,8 +77,7 @@ def _compiled(previous: Method, **report: Any) -> None:
 
 def summary(error: BaseException) -> str:
     """An error in one line. Triton's compile errors quote source first and give the cause last."""
-    while error.__cause__ is not None:
-        error = error.__cause__
+    error = root_cause(error)
     cause = str(error).strip().rpartition("\n")[2].strip()
     return f"{type(error).__name__}: {cause}".removesuffix(": ")
 

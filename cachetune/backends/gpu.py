@@ -28,7 +28,6 @@ from cachetune.store import device_turn, open_store
 TURN_SECONDS = 60.0
 """How long a search waits for another's trials on the same GPU, before it times beside them."""
 
-_TENSOR_MEMORY_COLUMNS = 512
 _NEEDS_TRITON = ("global_scratch_size", "profile_scratch_size", "launch_cooperative_grid", "launch_pdl")
 _timing = threading.local()
 
@@ -174,7 +173,7 @@ class NvidiaGpu(Gpu):
         if metadata["shared"] > self._max_shared:
             failure = stages.too_much_shared(metadata["shared"], self._max_shared)
             raise ConfigFailure(failure.kind, failure.reason)
-        if (columns := metadata.get("tmem_size") or 0) > _TENSOR_MEMORY_COLUMNS:
+        if (columns := metadata.get("tmem_size") or 0) > devices.TENSOR_MEMORY_COLUMNS:
             raise ConfigFailure(
                 "resources", f"out of resource: tensor memory (needs {columns} columns of 512)"
             )

@@ -26,7 +26,7 @@ def summary(tuning: Tuning) -> dict[str, Any]:
         "key": tuning.key.values,
         "dtypes": parts.get("dtypes"),
         "config": tuning.winner,
-        "ms": next((trial.ms for trial in tuning.trials if trial.config == tuning.winner), None),
+        "ms": tuning.winner_ms,
         "provisional": tuning.provisional,
     }
 

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _note(failure: Failure | None) -> str:
-    return "" if failure is None else f"{failure.kind}: {failure.reason.strip().rpartition(chr(10))[2]}"
+    return "" if failure is None else f"{failure.kind}: {failure.summary}"
 
 
 def _search(tuning: Tuning) -> dict[str, Any]:

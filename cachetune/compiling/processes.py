@@ -30,9 +30,9 @@ worker.main(int(sys.argv[1]), int(sys.argv[2]), worker.Target(sys.argv[3], arch,
 """
 
 
-def _search_path() -> list[str]:
-    """This process's path, and the folders of the two packages in case an import hook found them."""
-    roots = [str(Path(sys.modules[name].__path__[0]).parent) for name in ("triton", "cachetune")]
+def search_path(*packages: str) -> list[str]:
+    """This process's path, and the folders of these packages in case an import hook found them."""
+    roots = [str(Path(sys.modules[name].__path__[0]).parent) for name in packages]
     return [*(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)), *roots]
 
 
@@ -43,9 +43,10 @@ class Template:
         self._control, theirs = socket.socketpair()
         arguments = [theirs.fileno(), os.getpid(), target.backend, target.arch, target.warp_size]
         environment = {**os.environ, "TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
+        paths = search_path("triton", "cachetune")
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-S", "-u", "-c", _BOOTSTRAP, *map(str, arguments), *_search_path()],
+                [sys.executable, "-S", "-u", "-c", _BOOTSTRAP, *map(str, arguments), *paths],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

@@ -91,7 +91,7 @@ class _Run:
     def _failed(self, label: str, failure: Failure) -> None:
         self._report.counts["failed"] += 1
         say = self._report.problem if failure.kind in _ACCIDENTS else self._report.failure
-        say(label, failure.reason.strip().rpartition("\n")[2])
+        say(label, failure.summary)
 
     def _settle(self, order: Order, outcome: Binary | Failure, count: str) -> None:
         if isinstance(outcome, Binary) and count == "compiled" and not self._store.has_binary(order.key):

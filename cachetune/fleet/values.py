@@ -13,7 +13,8 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from cachetune._triton.manifest_values import TensorWrapper, dtype_named, is_jitted
+from cachetune._triton.fingerprint import is_jitted
+from cachetune._triton.manifest_values import TensorWrapper, dtype_named
 from cachetune.fleet import references, tensors
 from cachetune.fleet.manifest import Unusable
 

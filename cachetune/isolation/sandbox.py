@@ -10,10 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from cachetune.backends.base import Backend
+from cachetune.compiling.processes import search_path
 from cachetune.isolation.scene import CannotIsolate, Launch, Scene, capture
 from cachetune.records import Failure
 
@@ -48,12 +48,6 @@ class Lost(Exception):
         """It ended without a word, as it would if something else had killed it."""
 
 
-def _search_path() -> list[str]:
-    """This process's path, and the folders of the packages in case an import hook found them."""
-    roots = [str(Path(sys.modules[name].__path__[0]).parent) for name in ("triton", "torch", "cachetune")]
-    return [*(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)), *roots]
-
-
 class _Child:
     def __init__(self, image: int) -> None:
         from multiprocessing.connection import Pipe
@@ -61,9 +55,10 @@ class _Child:
         self._connection, theirs = Pipe()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         numbers = [os.getpid(), theirs.fileno(), image]
+        paths = search_path("triton", "torch", "cachetune")
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, CHILD_MODULE, *map(str, numbers), *_search_path()],
+                [sys.executable, "-c", _BOOTSTRAP, CHILD_MODULE, *map(str, numbers), *paths],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._output,

@@ -92,7 +92,7 @@ def describe(program: Program, grid: Grid, values: Mapping[str, Any]) -> Launch:
 
 
 def _write(storage: Any, image: int, position: int) -> None:
-    data = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+    data = arguments.bytes_of(storage)
     with open(image, "wb", closefd=False) as file:
         file.seek(position)
         for chunk in data.split(_CHUNK):

@@ -125,7 +125,7 @@ def _compile_finished(finished: events.CompileFinished) -> None:
     if finished.failure is None:
         _say(f"compiled {variant} in {finished.ms:.0f} ms", level)
     else:
-        reason = finished.failure.reason.strip().rpartition("\n")[2]
+        reason = finished.failure.summary
         _say(f"{variant} failed to compile: {reason}", level)
 
 

@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cachetune.configs import Config
+from cachetune.configs import CONFIG_OPTIONS, Config
 
 MAX_CONFIGS = 20_000
 MAX_STEPS = 400_000
 """How many values may be tried against the constraints while a space is listed."""
-
-_CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 Constraint = Callable[..., Any]
 _Point = dict[str, Any]
@@ -87,7 +85,7 @@ def _points(axes: Mapping[str, list[Any]], constraints: Sequence[Constraint]) ->
 def _config(point: _Point, pre_hook: Callable[..., Any] | None) -> Config:
     import triton
 
-    options = {name: point.pop(name) for name in _CONFIG_OPTIONS if name in point}
+    options = {name: point.pop(name) for name in CONFIG_OPTIONS if name in point}
     return triton.Config(point, pre_hook=pre_hook, **options)
 
 

@@ -12,7 +12,6 @@ from cachetune.records import Target
 
 _REGISTER_UNIT = 256
 _SCHEDULERS = 4
-_TENSOR_MEMORY_COLUMNS = 512
 _MAX_THREADS = 1024
 
 
@@ -43,7 +42,7 @@ def occupancy(arch: int, warps: int, registers: int, shared: int, tensor_columns
         "shared memory": facts.shared_per_sm // _round_up(shared + reserved or 1, 128 if arch >= 80 else 256),
     }
     if tensor_columns:
-        limits["tensor memory"] = _TENSOR_MEMORY_COLUMNS // tensor_columns
+        limits["tensor memory"] = devices.TENSOR_MEMORY_COLUMNS // tensor_columns
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(limits[limit], limits[limit] * warps / slots, limit)
 

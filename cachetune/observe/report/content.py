@@ -26,16 +26,12 @@ def _natural(text: str) -> tuple[int, str]:
     return (len(text) if text.isdecimal() else 2**31, text)
 
 
-def _winner_ms(tuning: Tuning) -> float | None:
-    return next((trial.ms for trial in tuning.trials if trial.config == tuning.winner), None)
-
-
 def never_winning(tunings: Sequence[Tuning]) -> list[dict[str, Any]]:
     """Configs that won none of these searches, those furthest from a win first."""
     winners = {name for tuning in tunings for name in (tuning.winner, *tuning.decisions.values())}
     losers: dict[str, list[tuple[Trial, float | None]]] = collections.defaultdict(list)
     for tuning in tunings:
-        best = _winner_ms(tuning)
+        best = tuning.winner_ms
         for trial in tuning.trials:
             if trial.config not in winners:
                 losers[trial.config].append((trial, trial.ms / best if trial.ms and best else None))
@@ -78,7 +74,7 @@ def _key(tuning: Tuning, numbers: dict[str, int]) -> dict[str, Any]:
     return {
         "label": ", ".join(f"{name}={value}" for name, value in tuning.key.values.items()) or "every call",
         "winner": numbers[tuning.winner],
-        "ms": _rounded(_winner_ms(tuning)),
+        "ms": _rounded(tuning.winner_ms),
         "provisional": tuning.provisional,
         "compile_seconds": tuning.compile_seconds,
         "timing_seconds": tuning.timing_seconds,
