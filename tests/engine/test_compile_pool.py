@@ -1,6 +1,4 @@
 import os
-import time
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ import cachetune
 from cachetune.compiling import capacity
 from cachetune.store import manage, open_store
 from tests import kernels
+from tests.robustness.watching import children, has_ended, wait_until
 
 PRECOMPILE = """
     import triton, triton.language as tl, cachetune
@@ -22,28 +21,6 @@ PRECOMPILE = """
             tl.store(out, B + CAPTURED)
         return kernel
 """
-
-
-def descendants(pid):
-    parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
-        except OSError:
-            continue
-        if state != "Z":
-            parents[int(stat.parent.name)] = int(parent)
-    found = {pid}
-    for _ in range(4):
-        found |= {child for child, parent in parents.items() if parent in found}
-    return found & parents.keys()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
-    return condition()
 
 
 @pytest.fixture
@@ -140,12 +117,12 @@ def test_workers_and_their_ptxas_die_with_a_killed_parent(script, unruly_ptxas):
     process = script.start(
         PRECOMPILE + '    k = make(1); k.configs[0].kwargs["ptx_options"] = "--hang"; k.precompile(90)'
     )
-    assert eventually(unruly_ptxas.exists)
-    family = descendants(process.pid)
+    wait_until(unruly_ptxas.exists, seconds=60)
+    family = {process.pid, *children(process.pid)}
     assert len(family) >= 4
     process.kill()
     script.finish(process, check=False)
-    assert eventually(lambda: not any(pid in descendants(pid) for pid in family))
+    wait_until(lambda: all(map(has_ended, family)), seconds=60)
 
 
 def test_idle_workers_go_away_and_come_back(script):
@@ -162,7 +139,7 @@ def test_idle_workers_go_away_and_come_back(script):
     """
     )
     process.stdout.readline()
-    assert eventually(lambda: descendants(process.pid) == {process.pid})
+    wait_until(lambda: not children(process.pid) and not has_ended(process.pid), seconds=60)
     process.stdin.write("\n")
     assert script.finish(process).stdout == "4\n"
 
