@@ -144,8 +144,8 @@ class Recorded:
 
     def check_configs(self) -> None:
         """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
-        if self.tuner is not None and _config_list(self.tuner) != self._fields["config_list"]:
-            self._refuse_if_edited("its list of configs")
+        if self._edited and self.tuner and _config_list(self.tuner) != self._fields["config_list"]:
+            raise _changed("its list of configs")
 
     def variant(self, target: Target, resolved: Resolved) -> Variant:
         """Use it within `restored()`. Raises `ConfigFailure`."""
