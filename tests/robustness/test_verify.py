@@ -79,10 +79,30 @@ def test_the_setting_makes_an_unverified_winner_a_miss(simulated, counted):
     assert counted.searches == 2
 
 
-def test_a_rejected_config_never_stands_in_for_another_size(simulated):
-    check_double(tuned(double, erring(math.nan, 0.0, 0.0), verify=True))
+@pytest.mark.parametrize("cause", ["frozen", "background", "capture"])
+def test_a_rejected_config_never_stands_in_for_another_size(simulated, counted, cause):
+    simulated.cost = prefers(64)
+    rejected, winner, other = erring(math.nan, 0.0, 0.0)
+    check_double(tuned(double, [rejected, winner, other], verify=True))
+    if cause == "capture":
+        simulated.is_capturing = True
+    else:
+        cachetune.configure(mode=cause)
+    # Without the winner, the rejected config is both the first and the cheapest to compile.
+    check_double(tuned(double, [rejected, other]), n=200)
+    assert (counted.searches, counted.stand_ins) == (1, 1)
+
+
+def test_a_rejected_config_never_stands_in_though_it_won_unverified_at_a_nearer_size(simulated, counted):
+    simulated.cost = prefers(32)
+    configs = erring(math.nan, 0.0, 0.0)
+    check_double(tuned(double, configs, verify=True))
+    unverified = tuned(double, configs)
+    unverified[grid](torch.ones(200), torch.zeros(200), 200)
+    assert unverified.best_config is configs[0]
     cachetune.configure(mode="frozen")
-    check_double(tuned(double, erring(math.nan, 0.0, 0.0)), n=200)
+    check_double(tuned(double, configs), n=210)
+    assert (counted.searches, counted.stand_ins) == (2, 1)
 
 
 def test_a_reference_for_an_in_place_kernel_works_on_copies(simulated):
