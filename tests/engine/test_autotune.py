@@ -64,6 +64,27 @@ def test_values_and_dtypes_make_keys_but_spelling_does_not(device, counted):
     assert counted.searches == 3
 
 
+def test_the_order_of_keywords_does_not_reorder_the_dtypes_of_a_key(device, counted):
+    x = torch.ones(16, dtype=torch.float16, device=device)
+    y = torch.ones(16, dtype=torch.int32, device=device)
+    out = torch.zeros(16, dtype=torch.float32, device=device)
+    kernel = autotune(blocks(16, 32), ["n"])(kernels.add)
+    kernel[(1,)](x, y, out, 16)
+    kernel[(1,)](n=16, out=out, y=y, x=x)
+    kernel[(1,)](x, out=out, n=16, y=y)
+    assert counted.searches == 1
+    assert list(kernel.cache) == [(16, "torch.float16", "torch.int32", "torch.float32")]
+
+    restarted = autotune(blocks(16, 32), ["n"])(kernels.add)
+    restarted[(1,)](out=out, x=x, n=16, y=y)
+    assert (counted.searches, counted.store_hits) == (1, 1)
+
+    # The dtypes come in the first call's order, but belong to other parameters.
+    kernel[(1,)](y=x, x=y, out=out, n=16)
+    assert (counted.searches, len(kernel.cache)) == (2, 2)
+    assert out.tolist() == [2] * 16
+
+
 @triton.jit
 def apply(
     x,
@@ -197,7 +218,7 @@ def test_do_bench_judges_every_config(device):
 
 @pytest.mark.parametrize("above", [True, False])
 def test_heuristics_work_above_and_below(device, above):
-    layer = triton.heuristics({"step": lambda args: args["n"] + args.get("BLOCK", 0) * 0})
+    layer = triton.heuristics({"step": lambda args: args["n"]})
     tune = autotune(blocks(16, 32), [])
     kernel, x = (
         layer(tune(kernels.bump)) if above else tune(layer(kernels.bump)),
@@ -206,6 +227,45 @@ def test_heuristics_work_above_and_below(device, above):
     for n in (3, 3, 1, 16, 3):
         kernel[covering(n)](x, n)
     assert x[:4].tolist() == [26, 25, 25, 16]
+
+
+def bump_by_config():
+    """Its heuristic makes a step of 16203 from a block of 16, 2 warps and an `n` of 3."""
+
+    def step(args):
+        return args["BLOCK"] * 1000 + args["num_warps"] * 100 + args["n"]
+
+    configs = blocks(16, num_warps=2) + blocks(32, num_warps=8)
+    return autotune(configs, ["n"])(triton.heuristics({"step": step})(kernels.bump))
+
+
+def test_a_heuristic_below_sees_the_config_of_each_trial_and_launch(simulated):
+    simulated.cost = lambda settings: 1 / settings["BLOCK"]
+    kernel = bump_by_config()
+    x = torch.zeros(3)
+    kernel[(1,)](x, 3)
+    trials = {(values["BLOCK"], values["step"]) for values in simulated.launched[:-1]}
+    assert trials == {(16, 16203), (32, 32803)}
+    assert x.tolist() == [32803] * 3
+    kernel[(1,)](x, 3)
+    assert x.tolist() == [2 * 32803] * 3
+
+
+def test_a_heuristic_below_sees_each_keys_winner_in_launches_from_c(driver, counted):
+    kernel = bump_by_config()
+    x = torch.zeros(16)
+
+    def passed_step(n):
+        parameters = driver.passed(lambda: kernel[(1,)](x, n))
+        return int.from_bytes(parameters[2], "little")
+
+    driver.cost = lambda settings: settings["BLOCK"]
+    assert passed_step(3) == 16203
+    driver.cost = lambda settings: 1 / settings["BLOCK"]
+    assert passed_step(5) == 32805
+    counted.reset()
+    assert [passed_step(n) for n in (3, 5, 3)] == [16203, 32805, 16203]
+    assert (counted.direct_launches, counted.fallback_launches) == (6, 0)
 
 
 def test_keywords_defaults_none_grids_heuristics_and_hooks_all_launch_from_c(driver, counted):
