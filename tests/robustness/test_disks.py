@@ -2,11 +2,13 @@
 
 import errno
 import fcntl
+import math
 import os
 
 import pytest
 import torch
 
+import cachetune
 from cachetune import notices
 from cachetune.backends.driver import Driver
 from cachetune.store import files
@@ -80,28 +82,71 @@ def test_a_damaged_binary_never_reaches_the_driver(driver, fresh_store, counted,
     assert set(loaded) == intact
 
 
-@pytest.mark.parametrize(
-    ("owner", "name", "code"),
-    [
-        (os, "unlink", errno.EBUSY),
-        (os, "replace", errno.EBUSY),
-        (files, "open_regular", errno.ENOENT),
-        (files, "open_regular", errno.ESTALE),
-        (fcntl, "flock", errno.ENOLCK),
-    ],
-    ids=["busy clean-up", "busy rename", "missing on read-back", "stale on read-back", "no locks"],
-)
-def test_calls_finish_on_a_troubled_network_file_system(
-    simulated, fresh_store, monkeypatch, owner, name, code
-):
+def refuse_reads(monkeypatch, code, folder, times=math.inf):
+    """Fail the first `times` reads of each file that exists in `folder`, and list those refused."""
+    real = os.open
+    refused = []
+
+    def refusing(path, flags, *args, **kwargs):
+        reading = flags & os.O_ACCMODE == os.O_RDONLY
+        stored_file = str(path).startswith(str(folder)) and os.path.isfile(path)
+        if reading and stored_file and refused.count(path) < times:
+            refused.append(path)
+            raise OSError(code, os.strerror(code))
+        return real(path, flags, *args, **kwargs)
+
+    monkeypatch.setattr(os, "open", refusing)
+    return refused
+
+
+NETWORK_FAULTS = {
+    "busy clean-up": lambda patch, store: refuse(patch, os, "unlink", errno.EBUSY, store),
+    "busy rename": lambda patch, store: refuse(patch, os, "replace", errno.EBUSY, store),
+    "missing on read-back": lambda patch, store: refuse_reads(patch, errno.ENOENT, store),
+    "stale on read-back": lambda patch, store: refuse_reads(patch, errno.ESTALE, store),
+    "no locks": lambda patch, store: refuse(patch, fcntl, "flock", errno.ENOLCK),
+}
+
+
+@pytest.mark.parametrize("fault", NETWORK_FAULTS)
+def test_calls_finish_on_a_troubled_network_file_system(simulated, fresh_store, monkeypatch, counted, fault):
     with monkeypatch.context() as patch:
-        refused = refuse(patch, owner, name, code, "" if owner is fcntl else fresh_store)
+        refused = NETWORK_FAULTS[fault](patch, fresh_store)
         together(4, lambda number: check_increment(tuned(), 100 + number % 2))
     assert refused
+    assert counted.stand_ins == 0
+    assert len(stored()) == (0 if fault == "busy rename" else 2)
+    assert fault == "busy clean-up" or not leftovers()
     check_increment(tuned(), 100)
     check_increment(tuned(), 101)
     assert len(stored()) == 2
     assert not any(trial.failure for tuning in stored() for trial in tuning.trials)
+
+
+@pytest.mark.parametrize("code", [errno.ENOENT, errno.ESTALE], ids=["missing", "stale"])
+def test_binaries_that_cannot_be_read_back_are_compiled_once(
+    simulated, fresh_store, monkeypatch, counted, warned, code
+):
+    simulated.compiles = True
+    with monkeypatch.context() as patch:
+        refused = refuse_reads(patch, code, fresh_store / "v1" / "binaries")
+        check_increment(tuned(configs=blocks(32, 64)))
+    assert len(set(refused)) == 2
+    assert counted.compiles == 2
+    assert len(warned()) == (1 if code == errno.ESTALE else 0)
+    check_increment(tuned(configs=blocks(32, 64)))
+    assert (counted.compiles, counted.searches) == (2, 1)
+    assert len(stored("binaries")) == 2
+
+
+def test_a_stale_handle_is_opened_again(simulated, fresh_store, monkeypatch, counted, warned):
+    check_increment(tuned())
+    refused = refuse_reads(monkeypatch, errno.ESTALE, fresh_store / "v1" / "tunings", times=1)
+    cachetune.configure(mode="strict")
+    check_increment(tuned())
+    assert len(refused) == 1
+    assert counted.store_hits == 1
+    assert not warned()
 
 
 def read_only(monkeypatch, folder):
