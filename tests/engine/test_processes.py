@@ -59,18 +59,51 @@ def test_eight_cold_processes_search_once(script):
 
 def test_ranks_with_different_clocks_agree_and_a_private_key_does_not_hang(script):
     rank = """
-        import sys, torch, cachetune
+        import fcntl, functools, sys, torch, cachetune
         from tests import kernels
         from tests.doubles.simulated import SimulatedGpu
+
+        @functools.cache
+        def pause_once(state):
+            print(state, flush=True)
+            sys.stdin.readline()
+
+        def cost(settings):
+            if n == 5:
+                pause_once("timing")
+            return 1 if settings["BLOCK"] == favourite else 2
+
+        def flock(*args, real=fcntl.flock):
+            try:
+                return real(*args)
+            except BlockingIOError:
+                pause_once("waiting")
+                raise
+
+        fcntl.flock = flock
         favourite = int(sys.argv[1])
-        gpu = SimulatedGpu(lambda settings: 1 if settings["BLOCK"] == favourite else 2).plug_in()
-        kernel, out = cachetune.autotune(kernels.blocks(1, 2), ["n"])(kernels.mark), torch.zeros(1)
+        SimulatedGpu(cost).plug_in()
+        kernel = cachetune.autotune(kernels.blocks(1, 2), ["n"])(kernels.mark)
+        out = torch.zeros(1)
+        sys.stdin.readline()
         for n in [100 + favourite, 5]:
             kernel[(1,)](out, n)
-            print(int(out))
+            print(int(out), flush=True)
     """
-    first, second = [script.finish(each).stdout.split() for each in [script.start(rank, n) for n in (1, 2)]]
-    assert (first[0], second[0]) == ("1", "2") and first[1] == second[1]
+
+    def run_until_paused(process):
+        process.stdin.write("\n")
+        process.stdin.flush()
+        private_winner = process.stdout.readline()
+        state = process.stdout.readline()
+        return private_winner.strip(), state.strip()
+
+    # The second rank makes both of its calls while the first is held in its search of the shared key.
+    ranks = [script.start(rank, favourite) for favourite in (1, 2)]
+    paused = [run_until_paused(process) for process in ranks]
+    shared_winners = [script.finish(process).stdout.strip() for process in ranks]
+    assert shared_winners == ["1", "1"]
+    assert paused == [("1", "timing"), ("2", "waiting")]
 
 
 def test_ranks_that_talk_time_in_step_and_choose_by_the_slowest(script, tmp_path):
