@@ -1,6 +1,9 @@
 """Ctrl-C, kills, forks, and configs that take the device down."""
 
 import os
+import pty
+import re
+import select
 import signal
 import threading
 import time
@@ -128,38 +131,87 @@ def test_a_config_that_ends_two_processes_stays_out(simulated, killed_in, monkey
     assert failures()[64].kind == "hang" and not stored()[0].provisional
 
 
-def test_a_killed_search_showed_progress_and_its_compiles_are_kept(simulated, script, counted):
-    configs = "[triton.Config({'BLOCK': 128, 'ERROR': number}) for number in range(40)]"
+@pytest.fixture
+def terminal():
+    """The path of a terminal, and the descriptor from which to read what it shows."""
+    ours, theirs = pty.openpty()
+    yield os.ttyname(theirs), ours
+    os.close(ours)
+    os.close(theirs)
+
+
+def wait_for_text(descriptor, pattern):
+    shown = bytearray()
+
+    def has_appeared():
+        readable, _, _ = select.select([descriptor], [], [], 0)
+        if readable:
+            shown.extend(os.read(descriptor, 2**16))
+        return re.search(pattern, shown.decode(errors="replace"))
+
+    wait_until(has_appeared, seconds=20)
+
+
+@pytest.mark.parametrize(("output", "count", "done"), [("terminal", 40, 20), ("log", 5, 2)])
+def test_a_killed_search_showed_progress_and_its_compiles_are_kept(
+    simulated, script, counted, terminal, output, count, done
+):
+    path, screen = terminal
     killed = script.start(
         f"""
-        import time, torch, triton
-        from cachetune import events, stats
+        import os, threading, torch, triton
+        from cachetune import events
         from tests.doubles.simulated import SimulatedGpu
         from tests.robustness.kernels import double, grid, tuned
 
         def stall(event):
-            if isinstance(event, events.CompileFinished) and stats().compiles == 20:
-                print("halfway", flush=True)
-                time.sleep(600)
+            if isinstance(event, events.CompileFinished):
+                compiled.append(event.started.constants["ERROR"])
+                if len(compiled) == {done}:
+                    print(*compiled, flush=True)
+                    threading.Event().wait()
 
+        if {output == "terminal"}:
+            os.dup2(os.open({path!r}, os.O_WRONLY | os.O_NOCTTY), 2)
+        compiled = []
         SimulatedGpu(compiles=True).plug_in()
         events.subscribe(stall)
-        tuned(double, {configs})[grid](torch.zeros(100), torch.zeros(100), 100)
+        configs = [triton.Config(dict(BLOCK=128, ERROR=number)) for number in range({count})]
+        tuned(double, configs)[grid](torch.zeros(100), torch.zeros(100), 100)
         """,
         CACHETUNE_JOBS="1",
+        TERM="xterm",
+        COLUMNS="120",
     )
     try:
-        assert killed.stdout.readline() == "halfway\n"
-        assert any("tuning double (n=100): 40 configs" in line for line in killed.stderr)
+        kept = [int(word) for word in killed.stdout.readline().split()]
+        assert len(kept) == done
+        if output == "terminal":
+            # The search may not have heard yet of the compile in which it is stalled.
+            wait_for_text(screen, rf"double \(n=100\): compiling.*({done - 1}|{done})/{count}")
+        else:
+            wait_for_text(killed.stderr.fileno(), rf"tuning double \(n=100\): {count} configs")
         workers = children(killed.pid)
     finally:
         killed.kill()
     script.finish(killed, check=False)
     wait_until(lambda: workers and all(map(has_ended, workers)))
-    simulated.compiles, simulated.executes = True, False
-    restarted = [triton.Config({"BLOCK": 128, "ERROR": number}) for number in range(40)]
-    tuned(double, restarted)[grid](torch.zeros(100), torch.zeros(100), 100)
-    assert (counted.compiles, counted.searches) == (20, 1)
+
+    simulated.compiles = True
+    simulated.executes = False
+    simulated.cost = lambda settings: 1.0 if settings["ERROR"] == kept[-1] else 2.0
+    configs = [triton.Config({"BLOCK": 128, "ERROR": number}) for number in range(count)]
+    restarted = tuned(double, configs)
+    heard = []
+    stop = events.subscribe(heard.append)
+    try:
+        restarted[grid](torch.zeros(100), torch.zeros(100), 100)
+    finally:
+        stop()
+    redone = [event.constants["ERROR"] for event in heard if isinstance(event, events.CompileStarted)]
+    assert sorted(kept + redone) == list(range(count))
+    assert (counted.compiles, counted.configs_timed, counted.searches) == (count - done, count, 1)
+    assert restarted.best_config is configs[kept[-1]]
 
 
 def test_a_fork_uses_and_extends_what_its_parent_tuned(simulated, fork, counted):
