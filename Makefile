@@ -10,7 +10,7 @@ demo: $(VENV)/.package
 
 test: $(VENV)/.tools
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 -m "not alone"
-	$(BIN)/python -m pytest -q -m alone tests/robustness
+	$(BIN)/python -m pytest -q -m alone tests/runner
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -28,7 +28,7 @@ $(VENV)/.base:
 	$(BIN)/python -c 'import triton' 2>/dev/null || $(PIP) triton==3.6.0
 	touch $@
 
-$(VENV)/.package: $(VENV)/.base pyproject.toml setup.py $(wildcard cachetune/launch/*.[ch])
+$(VENV)/.package: $(VENV)/.base pyproject.toml setup.py $(wildcard cachetune/runtime/dispatch/*.[ch])
 	$(PIP) --editable .
 	touch $@
 

@@ -5,11 +5,12 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            "cachetune.launch._dispatch",
+            "cachetune.runtime.dispatch._dispatch",
             sources=[
-                f"cachetune/launch/{name}.c" for name in ("module", "arguments", "function", "dispatcher")
+                f"cachetune/runtime/dispatch/{name}.c"
+                for name in ("module", "arguments", "function", "dispatcher")
             ],
-            depends=["cachetune/launch/dispatch.h"],
+            depends=["cachetune/runtime/dispatch/dispatch.h"],
             extra_compile_args=["-O2", "-fvisibility=hidden"],
             libraries=["dl"],
             optional=True,

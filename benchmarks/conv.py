@@ -22,10 +22,10 @@ import triton
 
 import cachetune
 from benchmarks.kernel_times import Judge, deviation, label, use_fresh_caches, write_results
-from cachetune import devices
+from cachetune.core import devices
+from cachetune.decorators.autotune import autotune
 from cachetune.heuristics.gemm import CONV_KEY, CONV_TILES, tile_config
 from cachetune.heuristics.gemm_model import Gemm, GemmTile, estimate_ms, viable
-from cachetune.keyed import autotune
 from examples.conv2d import conv2d, implicit_gemm, tuned_implicit_gemm
 
 TOLERANCE = 0.01

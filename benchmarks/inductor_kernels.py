@@ -32,7 +32,7 @@ import cachetune
 from benchmarks import inductor_peer
 from benchmarks.inductor_capture import REGIONS, Kernel, capture
 from benchmarks.kernel_times import Judge, deviation, label, use_fresh_caches, write_results
-from cachetune.cached import Launcher, cached_autotune
+from cachetune.decorators.cached_autotune import Launcher, cached_autotune
 from cachetune.heuristics import grid
 
 GENERATORS = ("pointwise", "reduction", "persistent_reduction")

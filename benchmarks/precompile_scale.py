@@ -21,8 +21,8 @@ import triton
 import triton.language as tl
 
 import cachetune
-from cachetune import events
-from cachetune.cli.main import main as command
+from cachetune.core import events
+from cachetune.tools.cli.main import main as command
 
 MATMUL_CONFIGS = [
     triton.Config({"BLOCK": block}, num_warps=warps, num_stages=stages)

@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from cachetune.keys import Key
-from cachetune.records import Access, Binary, Trial, Tuning
-from cachetune.settings import Settings
+from cachetune.core.keys import Key
+from cachetune.core.records import Access, Binary, Trial, Tuning
+from cachetune.core.settings import Settings
 from cachetune.store import open_store
 
 KERNELS = 10

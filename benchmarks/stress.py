@@ -25,7 +25,7 @@ import triton
 import triton.language as tl
 
 import cachetune
-from cachetune import events
+from cachetune.core import events
 
 FIRST_SIZE = 17
 DAMAGE = (

@@ -9,13 +9,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cachetune.cached import CachingAutotuner, cached_autotune
-    from cachetune.compiling.compiler import wait_for_compiles
-    from cachetune.configs import hash_configs, load_cached_autotuning, unique_configs
-    from cachetune.counters import stats
-    from cachetune.declarations import declare
-    from cachetune.errors import CacheMissError, CachetuneError, NoViableConfigError
-    from cachetune.fleet.recording import Manifest, record
+    from cachetune.compiler.builds import wait_for_compiles
+    from cachetune.core.counters import stats
+    from cachetune.core.errors import CacheMissError, CachetuneError, NoViableConfigError
+    from cachetune.core.settings import configure
+    from cachetune.decorators.autotune import autotune
+    from cachetune.decorators.cached_autotune import CachingAutotuner, cached_autotune
+    from cachetune.decorators.install import install, uninstall
     from cachetune.heuristics import (
         ReductionHint,
         TileHint,
@@ -30,32 +30,32 @@ if TYPE_CHECKING:
         triton_config_reduction,
         triton_config_tiled_reduction,
     )
-    from cachetune.keyed import autotune
-    from cachetune.observe.compile_log import (
+    from cachetune.runner.declarations import declare
+    from cachetune.runtime.configs import hash_configs, load_cached_autotuning, unique_configs
+    from cachetune.tools.manifest.recording import Manifest, record
+    from cachetune.tools.observe.compile_log import (
         compilation_tuning,
         install_triton_compilation_logger,
         log_compilation_tuning,
         uninstall_triton_compilation_logger,
     )
-    from cachetune.observe.dumps import dump_ir, shape_label
-    from cachetune.observe.profiling import profile
-    from cachetune.search.descent import CoordinateDescent
-    from cachetune.search.guided import ModelGuided
-    from cachetune.search.space import Space
-    from cachetune.search.strategy import SearchState, Strategy
-    from cachetune.settings import configure
-    from cachetune.switch import install, uninstall
+    from cachetune.tools.observe.dumps import dump_ir, shape_label
+    from cachetune.tools.observe.profiling import profile
+    from cachetune.tuning.strategies.descent import CoordinateDescent
+    from cachetune.tuning.strategies.guided import ModelGuided
+    from cachetune.tuning.strategies.space import Space
+    from cachetune.tuning.strategies.strategy import SearchState, Strategy
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "cached": ["CachingAutotuner", "cached_autotune"],
-    "compiling.compiler": ["wait_for_compiles"],
-    "configs": ["hash_configs", "load_cached_autotuning", "unique_configs"],
-    "counters": ["stats"],
-    "declarations": ["declare"],
-    "errors": ["CacheMissError", "CachetuneError", "NoViableConfigError"],
-    "fleet.recording": ["Manifest", "record"],
+    "decorators.cached_autotune": ["CachingAutotuner", "cached_autotune"],
+    "compiler.builds": ["wait_for_compiles"],
+    "runtime.configs": ["hash_configs", "load_cached_autotuning", "unique_configs"],
+    "core.counters": ["stats"],
+    "runner.declarations": ["declare"],
+    "core.errors": ["CacheMissError", "CachetuneError", "NoViableConfigError"],
+    "tools.manifest.recording": ["Manifest", "record"],
     "heuristics": [
         "ReductionHint",
         "TileHint",
@@ -70,21 +70,21 @@ _HOMES = {
         "triton_config_reduction",
         "triton_config_tiled_reduction",
     ],
-    "keyed": ["autotune"],
-    "observe.compile_log": [
+    "decorators.autotune": ["autotune"],
+    "tools.observe.compile_log": [
         "compilation_tuning",
         "install_triton_compilation_logger",
         "log_compilation_tuning",
         "uninstall_triton_compilation_logger",
     ],
-    "observe.dumps": ["dump_ir", "shape_label"],
-    "observe.profiling": ["profile"],
-    "search.descent": ["CoordinateDescent"],
-    "search.guided": ["ModelGuided"],
-    "search.space": ["Space"],
-    "search.strategy": ["SearchState", "Strategy"],
-    "settings": ["configure"],
-    "switch": ["install", "uninstall"],
+    "tools.observe.dumps": ["dump_ir", "shape_label"],
+    "tools.observe.profiling": ["profile"],
+    "tuning.strategies.descent": ["CoordinateDescent"],
+    "tuning.strategies.guided": ["ModelGuided"],
+    "tuning.strategies.space": ["Space"],
+    "tuning.strategies.strategy": ["SearchState", "Strategy"],
+    "core.settings": ["configure"],
+    "decorators.install": ["install", "uninstall"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from cachetune.cli.main import main
+from cachetune.tools.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from cachetune.errors import CachetuneError
+from cachetune.core.errors import CachetuneError
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     if (directory := config.getoption("cachetune_dump")) is None:
         return
-    from cachetune.observe import dump_layout
+    from cachetune.tools.observe import dump_layout
 
     leads = not hasattr(config, "workerinput")
     try:
@@ -44,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def cachetune_shape() -> Iterator[Callable[[str], None]]:
     """`cachetune_shape("prefill")` files the rest of the test's launches under that label in IR dumps."""
-    from cachetune.observe.labels import shape_label
+    from cachetune.tools.observe.labels import shape_label
 
     with contextlib.ExitStack() as stack:
         yield lambda text: stack.enter_context(shape_label(text))
@@ -76,7 +76,7 @@ class _Dump:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        from cachetune.observe import dumps  # this late, test modules have set Triton's environment
+        from cachetune.tools.observe import dumps  # this late, test modules have set Triton's environment
 
         if self._recording is None:
             self._recording = contextlib.ExitStack()
@@ -92,7 +92,7 @@ class _Dump:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self) -> None:
-        from cachetune.observe import dump_layout
+        from cachetune.tools.observe import dump_layout
 
         if self._leads:
             try:

@@ -15,7 +15,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from cachetune.devices import DeviceFacts
+from cachetune.core.devices import DeviceFacts
 from cachetune.heuristics.hints import Axes, ReductionHint
 from cachetune.heuristics.shaping import Tile, fit_grid
 

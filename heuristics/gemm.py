@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from cachetune import devices
+from cachetune.core import devices
 from cachetune.heuristics.gemm_model import Gemm, GemmTile, estimate_ms, viable
 from cachetune.heuristics.hints import whole_number
 from cachetune.heuristics.shaping import make_config
@@ -132,7 +132,7 @@ def _autotune(
 
     def decorate(fn: Any) -> Any:
         from cachetune._triton.kernel import Kernel
-        from cachetune.keyed import autotune
+        from cachetune.decorators.autotune import autotune
 
         if missing := [name for name in key if name not in getattr(fn, "arg_names", key)]:
             raise ValueError(

@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cachetune.devices import DeviceFacts
+from cachetune.core.devices import DeviceFacts
 
 _ACCUMULATOR_BYTES = 4
 _SHARED_BYTES_PER_CYCLE = 128

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from cachetune import devices, settings
+from cachetune.core import devices, settings
 from cachetune.heuristics import classic
 from cachetune.heuristics.device_aware import Sizer, extended
 from cachetune.heuristics.hints import (
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from triton import Config
 
-    from cachetune.cached import CachingAutotuner
+    from cachetune.decorators.cached_autotune import CachingAutotuner
 
     Decorator = Callable[[Any], CachingAutotuner]
     Filename = str | os.PathLike[str] | None
@@ -108,8 +108,8 @@ def persistent_reduction(
     max_autotune = settings.current().max_autotune
 
     def decorate(fn: Any) -> CachingAutotuner:
-        from cachetune.cached import RowsAutotuner
-        from cachetune.configs import unique_configs
+        from cachetune.decorators.cached_autotune import RowsAutotuner
+        from cachetune.runtime.configs import unique_configs
 
         spelled = _spelled_for(fn, axes)
         in_body = [name for name in ("XBLOCK", *spelled.reduced) if name not in getattr(fn, "arg_names", ())]
@@ -199,6 +199,6 @@ def _configs(
 
 
 def _tuned(fn: Any, configs: list[Config], meta: Any, filename: Filename, scope: str) -> CachingAutotuner:
-    from cachetune.cached import cached_autotune
+    from cachetune.decorators.cached_autotune import cached_autotune
 
     return cached_autotune(configs, meta, filename, scope=scope)(fn)

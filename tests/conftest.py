@@ -1,4 +1,7 @@
+import logging
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -6,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from cachetune import notices, settings
+from cachetune.core import log, settings
 
 ROOT = Path(__file__).parent.parent
 
@@ -30,7 +33,7 @@ def fresh_store(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("store") / "store"
     monkeypatch.setenv("CACHETUNE_DIR", str(folder))
     monkeypatch.setitem(settings.state, "configured", {})
-    monkeypatch.setattr(notices, "_said", {})
+    monkeypatch.setattr(log, "_said", {})
     return folder
 
 
@@ -105,7 +108,7 @@ def simulated(monkeypatch):
 @pytest.fixture
 def driver(monkeypatch):
     """A `DriverGpu` that every call uses, through the C dispatcher."""
-    from cachetune.launch import native
+    from cachetune.runtime.dispatch import native
     from tests.doubles.driver import DriverGpu
 
     if has_gpu():
@@ -114,3 +117,35 @@ def driver(monkeypatch):
         pytest.skip("the C extension is not built")
     yield DriverGpu().plug_in(monkeypatch.setattr)
     native.extension.disconnect()
+
+
+@pytest.fixture
+def warned(caplog):
+    """`warned()` lists cachetune's warnings so far."""
+    return lambda: [
+        r.getMessage() for r in caplog.records if r.name == "cachetune" and r.levelno >= logging.WARNING
+    ]
+
+
+@pytest.fixture
+def fork():
+    """`fork(function)` starts it in a copy of this process. Whatever is left at the end is killed."""
+    started = []
+
+    def start(function, *args):
+        started.append(process := multiprocessing.get_context("fork").Process(target=function, args=args))
+        process.start()
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.join()
+
+
+@pytest.fixture(autouse=True)
+def usual_interrupts():
+    """Background jobs inherit an ignored SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import cachetune
-from cachetune.settings import Settings
+from cachetune.core.settings import Settings
 from tests.conftest import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]

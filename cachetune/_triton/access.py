@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cachetune.records import Access
+from cachetune.core.records import Access
 
 _LOADED = "<loaded>"
 _FOREIGN = "<foreign>"

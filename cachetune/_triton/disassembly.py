@@ -8,7 +8,7 @@ import tempfile
 
 from triton import knobs
 
-from cachetune.errors import CachetuneError
+from cachetune.core.errors import CachetuneError
 
 _TIMEOUT = 120
 

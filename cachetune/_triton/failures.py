@@ -9,8 +9,8 @@ from typing import Any
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
-from cachetune.errors import NoViableConfigError
-from cachetune.records import Failure
+from cachetune.core.errors import NoViableConfigError
+from cachetune.core.records import Failure
 
 
 class _AlsoTritons(NoViableConfigError):

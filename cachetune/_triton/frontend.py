@@ -15,9 +15,9 @@ import triton.language.target_info as target_info
 
 from cachetune._triton import access, hooks, language, stages
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.errors import root_cause
-from cachetune.keys import Key, digest_of
-from cachetune.records import Access, ConfigFailure
+from cachetune.core.errors import root_cause
+from cachetune.core.keys import Key, digest_of
+from cachetune.core.records import Access, ConfigFailure
 
 _REMEMBERED = 64
 _LOCATION = re.compile(r'^#loc.*$|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:[:\d]+|\([^()]*\))?)\)', re.MULTILINE)

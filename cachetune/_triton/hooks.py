@@ -8,7 +8,7 @@ from typing import Any
 from triton import knobs
 
 from cachetune._triton import toolchain
-from cachetune.guards import Guard, watch, watch_length
+from cachetune.core.guards import Guard, watch, watch_length
 
 _LAUNCH_HOOKS = ("launch_enter_hook", "launch_exit_hook")
 

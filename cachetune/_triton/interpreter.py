@@ -17,7 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from cachetune._triton import frontend, language
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.errors import CachetuneError, root_cause
+from cachetune.core.errors import CachetuneError, root_cause
 
 _rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
 _NO_ARITHMETIC = ("binary_op", "ternary_op", "unary_op", "create_dot", "create_fneg", "create_rsqrt")

@@ -15,10 +15,10 @@ from triton.compiler import make_backend
 from triton.runtime.autotuner import Heuristics
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
-from cachetune import guards
 from cachetune._triton import hooks, toolchain
 from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
-from cachetune.records import ConfigFailure, Target
+from cachetune.core import guards
+from cachetune.core.records import ConfigFailure, Target
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""

@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 
 from cachetune._triton import hooks
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.records import Binary, ConfigFailure
+from cachetune.core.records import Binary, ConfigFailure
 
 
 @functools.cache

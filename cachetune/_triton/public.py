@@ -11,11 +11,11 @@ from typing import Any
 
 import triton
 
-from cachetune import notices
 from cachetune._triton import access, frontend, language, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.keys import Key
-from cachetune.records import Access, Binary, ConfigFailure
+from cachetune.core import log
+from cachetune.core.keys import Key
+from cachetune.core.records import Access, Binary, ConfigFailure
 
 
 def _access(variant: Variant) -> Access:
@@ -29,7 +29,7 @@ def _access(variant: Variant) -> Access:
 def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
     """The binary, and Triton's `CompiledKernel` for it. Raises `ConfigFailure`."""
     if not toolchain.is_known():
-        notices.once(
+        log.once(
             "unknown triton",
             f"Triton {triton.__version__} is newer than any that this cachetune knows, so kernels "
             "compile one at a time and launch through Triton. Winners are still stored. Upgrade cachetune "

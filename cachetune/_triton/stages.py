@@ -19,7 +19,7 @@ from triton.compiler import make_backend
 from triton.compiler.compiler import parse
 
 from cachetune._triton import toolchain
-from cachetune.records import Failure, Target, pack_stages
+from cachetune.core.records import Failure, Target, pack_stages
 
 _KNOB_GROUPS = ("compilation", "language", "nvidia", "amd")
 

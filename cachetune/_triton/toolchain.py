@@ -12,7 +12,7 @@ from pathlib import Path
 import triton
 from triton import knobs
 
-from cachetune.keys import digest_of
+from cachetune.core.keys import digest_of
 
 ROOT = Path(triton.__file__).parent
 VERSION = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])

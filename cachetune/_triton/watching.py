@@ -17,11 +17,11 @@ from triton.compiler import compiler
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.autotuner import Autotuner
 
-from cachetune import events
 from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Shared, wrapped
-from cachetune.errors import root_cause
-from cachetune.records import Failure
+from cachetune.core import events
+from cachetune.core.errors import root_cause
+from cachetune.core.records import Failure
 
 Method = Callable[..., Any]
 

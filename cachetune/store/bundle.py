@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from cachetune import notices
-from cachetune.errors import CachetuneError
+from cachetune.core import log
+from cachetune.core.errors import CachetuneError
 from cachetune.store import entries, files
 
 FORMAT = 1
@@ -127,7 +127,7 @@ class MountedBundle:
                 reader = Reader(Path(self.label))
             except OSError as error:
                 message = f"ignoring the mount {self.label}: {files.reason(error)}"
-                notices.once(("mount", self.label), notices.printable(message))
+                log.once(("mount", self.label), log.printable(message))
                 return self._readers.setdefault(pid, None)
             if self._readers.setdefault(pid, reader) is not reader:  # Another thread was first.
                 reader.close()

@@ -19,8 +19,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cachetune.keys import Key, digest_of
-from cachetune.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
+from cachetune.core.keys import Key, digest_of
+from cachetune.core.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
 
 FORMAT = 1
 LAYOUT = "v1"

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from cachetune import notices
+from cachetune.core import log
 from cachetune.store import entries, files
 from cachetune.store.locks import Lease, Lock
 
@@ -106,7 +106,7 @@ class Folder:
 
     def warn_unwritable(self, error: BaseException) -> None:
         message = f"cannot write to the store {self.label} ({files.reason(error)}); results are not saved"
-        notices.once(("unwritable", self.label), notices.printable(message))
+        log.once(("unwritable", self.label), log.printable(message))
 
     # The length of the file `usage` is the store's size in blocks. Appending needs no lock and no scan,
     # and the file has no content that could be damaged.

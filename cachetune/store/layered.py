@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from cachetune import notices
-from cachetune.keys import Key
-from cachetune.records import Binary, Incidents, Miss, Tuning, unpack_stages
-from cachetune.settings import Settings, current
+from cachetune.core import log
+from cachetune.core.keys import Key
+from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
+from cachetune.core.settings import Settings, current
 from cachetune.store import entries, eviction, files, merging, misses
 from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
@@ -47,7 +47,7 @@ def _mount(path: Path) -> Layer:
         return MountedBundle(path)
     folder = Folder(path)
     if not os.path.isdir(folder.root):
-        notices.once(("mount", path), notices.printable(f"the mount {path} is neither a store nor a bundle"))
+        log.once(("mount", path), log.printable(f"the mount {path} is neither a store nor a bundle"))
     return folder
 
 
@@ -55,7 +55,7 @@ def _warn_unreadable(source: Readable, name: str, error: Exception) -> None:
     newer = isinstance(error, entries.NewerFormat)
     what = "an entry of a newer cachetune" if newer else "a damaged or unreadable entry"
     message = f"ignoring {what} in {source.label}: {name} ({files.reason(error)})"
-    notices.once(("unreadable", source.label, newer), notices.printable(message))
+    log.once(("unreadable", source.label, newer), log.printable(message))
 
 
 def load(source: Readable, name: str, decode: Callable[[str, bytes], Any] = entries.decode) -> Any:
@@ -197,9 +197,7 @@ class Store:
         try:
             data = entries.encode(record)
         except (TypeError, ValueError, RecursionError) as error:
-            notices.once(
-                ("unstorable", kernel), notices.printable(f"cannot store a result of {kernel}: {error}")
-            )
+            log.once(("unstorable", kernel), log.printable(f"cannot store a result of {kernel}: {error}"))
             return
         try:
             added = self.local.write(name, data, kernel)

@@ -12,8 +12,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from cachetune import notices
-from cachetune.keys import digest_of
+from cachetune.core import log
+from cachetune.core.keys import digest_of
 from cachetune.store import files
 
 HEARTBEAT_SECONDS = 2.0
@@ -124,7 +124,7 @@ class Lock:
         except OSError as error:
             folder = os.path.dirname(self._path)
             message = f"cannot lock files in {folder} ({files.reason(error)}); processes may repeat work"
-            notices.once(("unlockable", folder), notices.printable(message))
+            log.once(("unlockable", folder), log.printable(message))
             self._owns_file = True
             return True
         self._owns_file = locked and self._is_current(descriptor)
@@ -154,7 +154,7 @@ class Lock:
         if now - last[1] < SILENCE_SECONDS or not self._is_current(descriptor):
             return False
         message = f"the holder of {self._path} gave no sign of life for {SILENCE_SECONDS:g} s; going on"
-        notices.once(("silent", os.path.dirname(self._path)), notices.printable(message))
+        log.once(("silent", os.path.dirname(self._path)), log.printable(message))
         removed = files.remove(self._path)
         self._hopeless = not removed and self._is_current(descriptor)  # Another user's, in a sticky folder.
         return removed
@@ -196,7 +196,7 @@ class Lock:
 
 
 def _warn_no_turns(error: OSError) -> None:
-    notices.once(
+    log.once(
         "device-turn",
         f"cannot lock in {DEVICE_FOLDER} ({files.reason(error)}); processes may time on one GPU at once",
     )

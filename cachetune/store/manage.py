@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from cachetune import notices
-from cachetune.errors import CachetuneError
-from cachetune.records import Binary, Incidents, Miss, Tuning
+from cachetune.core import log
+from cachetune.core.errors import CachetuneError
+from cachetune.core.records import Binary, Incidents, Miss, Tuning
 from cachetune.store import bundle, entries, eviction, files
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
@@ -219,9 +219,7 @@ def prune(
                     removed.append(taken)
         removed += eviction.trim(folder, store.max_size if max_size is None else max_size)
     except OSError as error:
-        raise CachetuneError(
-            notices.printable(f"cannot prune {folder.label}: {files.reason(error)}")
-        ) from None
+        raise CachetuneError(log.printable(f"cannot prune {folder.label}: {files.reason(error)}")) from None
     return Pruned(len(removed), BLOCK * sum(removed))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from cachetune.records import Trial, Tuning
+from cachetune.core.records import Trial, Tuning
 
 
 def _rejections(tuning: Tuning, other: Tuning) -> dict[str, Trial]:

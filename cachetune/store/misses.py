@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from cachetune import notices
-from cachetune.keys import Key
+from cachetune.core import log
+from cachetune.core.keys import Key
 
 _SHOWN = 60
 
@@ -34,10 +34,10 @@ def explain(key: Key, stored: Iterable[Key], noun: str) -> str:
         default=None,
     )
     if nearest is None:
-        return notices.printable(f"no {noun} is stored for {key.kernel}")
+        return log.printable(f"no {noun} is stored for {key.kernel}")
     if nearest == key:
         return f"a {noun} is stored for this very key"
     parts = (
         _difference(part, key.parts.get(part), nearest.parts.get(part)) for part in key.differences(nearest)
     )
-    return notices.printable(f"the nearest stored {noun} differs in {', '.join(parts)}")
+    return log.printable(f"the nearest stored {noun} differs in {', '.join(parts)}")

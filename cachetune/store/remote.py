@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from cachetune import notices
+from cachetune.core import log
 from cachetune.store import entries
 from cachetune.store.locks import Lease
 
@@ -43,7 +43,7 @@ def redact(url: str) -> str:
     host, slash, path = re.split(r"[?#;,&\s]", rest)[0].partition("/")
     if not re.fullmatch(r"(\[.*\]|[^:]*)(:\d{1,5})?", host):  # A user and a password, with no host.
         return f"{scheme}://..."
-    return notices.printable(f"{scheme}://{host}{slash}{path}")
+    return log.printable(f"{scheme}://{host}{slash}{path}")
 
 
 class _Problem(Exception):
@@ -124,7 +124,7 @@ class Remote:
         if self._delay > self._timeout:
             self._abilities = set()
             message = f"the remote {self.label} is too slow for remote_timeout={self._timeout:g}"
-            notices.once(("remote", self._url), f"{message}; going on without it")
+            log.once(("remote", self._url), f"{message}; going on without it")
 
     def _client(self) -> Client:
         pid = os.getpid()
@@ -143,9 +143,7 @@ class Remote:
             gone = ability == _READ or isinstance(error, _NoAnswer)
             self._abilities = set() if gone else self._abilities - {ability}
             message = f"a {ability} failed on the remote {self.label} ({_describe(error)})"
-            notices.once(
-                ("remote", self._url), f"{message}; going on without {'it' if gone else ability + 's'}"
-            )
+            log.once(("remote", self._url), f"{message}; going on without {'it' if gone else ability + 's'}")
             return None
         if ability == _READ:
             self._note_read(time.monotonic() - started)

@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from cachetune import notices
-from cachetune.keys import Key
-from cachetune.records import Tuning
+from cachetune.core import log
+from cachetune.core.keys import Key
+from cachetune.core.records import Tuning
 from cachetune.store import bundle, entries, eviction, files, merging
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
@@ -109,7 +109,7 @@ def export_bundle(
         with files.replacing(os.fspath(path), sync=True) as file:
             bundle.write(file, contents())
     except OSError as error:
-        raise BundleError(notices.printable(f"cannot write {path}: {files.reason(error)}")) from None
+        raise BundleError(log.printable(f"cannot write {path}: {files.reason(error)}")) from None
     return Transferred(**counts)
 
 
@@ -156,5 +156,5 @@ def import_bundle(store: Store, path: str | os.PathLike[str]) -> Transferred:
             if counts.keys() - {"unchanged"}:
                 eviction.trim(store.local, store.max_size)
     except (OSError, ValueError) as error:
-        raise BundleError(notices.printable(f"{failure}: {files.reason(error)}")) from None
+        raise BundleError(log.printable(f"{failure}: {files.reason(error)}")) from None
     return Transferred(**counts)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import torch
 
-from cachetune.backends import selection
-from cachetune.backends.base import Backend
-from cachetune.backends.driver import Driver
-from cachetune.backends.gpu import NvidiaGpu
-from cachetune.launch import native
+from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.base import Backend
+from cachetune.runtime.backends.driver import Driver
+from cachetune.runtime.backends.gpu import NvidiaGpu
+from cachetune.runtime.dispatch import native
 
 CURRENT_STREAM = 0x5000
 

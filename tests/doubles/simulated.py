@@ -1,8 +1,8 @@
 """A GPU for machines without one: real compiles, the interpreter for launches, and a scripted clock."""
 
-from cachetune.backends import selection
-from cachetune.backends.interpreter import InterpretedProgram, Interpreter
-from cachetune.compiling import compiler
+from cachetune.compiler import builds as compiler
+from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.interpreter import InterpretedProgram, Interpreter
 
 
 class SimulatedProgram(InterpretedProgram):

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import cachetune
-from cachetune.devices import KNOWN_DEVICES
+from cachetune.core.devices import KNOWN_DEVICES
 from cachetune.heuristics import conv_heuristics, matmul_heuristics
 from cachetune.heuristics.gemm import CONV_TILES, MATMUL_TILES, Pruner, conv_gemm, matmul_gemm, tile_config
 from cachetune.heuristics.gemm_model import Gemm, GemmTile, estimate_ms, shared_memory, viable

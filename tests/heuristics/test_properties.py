@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import cachetune
-from cachetune.devices import KNOWN_DEVICES
+from cachetune.core.devices import KNOWN_DEVICES
 from cachetune.heuristics import ReductionHint, TileHint, grid, persistent_reduction, pointwise, reduction
 from tests.heuristics.kernels import POINTWISE, REDUCTION, numbers
 

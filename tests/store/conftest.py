@@ -1,6 +1,6 @@
 import pytest
 
-from cachetune import notices
+from cachetune.core import log
 from cachetune.store import locks
 from tests.store import samples
 
@@ -9,8 +9,8 @@ from tests.store import samples
 def said(monkeypatch):
     """What cachetune has said during this test."""
     messages = []
-    monkeypatch.setattr(notices, "_said", {})
-    monkeypatch.setattr(notices, "say", lambda level, message: messages.append(message))
+    monkeypatch.setattr(log, "_said", {})
+    monkeypatch.setattr(log, "say", lambda level, message: messages.append(message))
     return messages
 
 

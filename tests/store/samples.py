@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cachetune.keys import Key
-from cachetune.records import Access, Binary, Failure, Incidents, Trial, Tuning, pack_stages
-from cachetune.settings import Settings
+from cachetune.core.keys import Key
+from cachetune.core.records import Access, Binary, Failure, Incidents, Trial, Tuning, pack_stages
+from cachetune.core.settings import Settings
 from cachetune.store import Store, entries
 
 ROOT = Path(__file__).parents[2]

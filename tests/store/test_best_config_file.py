@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from cachetune import best_config
+from cachetune.store import best_config_file as best_config
 
 BARE = {"XBLOCK": 64, "configs_hash": "h", "note": 'a "[[[" \\'}
 
@@ -41,7 +41,7 @@ def test_the_oldest_winners_make_room(path, monkeypatch):
 
 def test_concurrent_writers_all_keep_their_winners(path, spawn):
     code = """
-from cachetune import best_config
+from cachetune.store import best_config_file as best_config
 for n in range(10):
     best_config.write(Path(sys.argv[1]), f"{os.getpid()} {n}", {"XBLOCK": n})
 """

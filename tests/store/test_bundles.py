@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from cachetune.records import Failure, Trial, Tuning
+from cachetune.core.records import Failure, Trial, Tuning
 from cachetune.store import bundle, entries, manage
 from cachetune.store.manage import BundleError, Transferred, export_bundle, import_bundle
 from tests.store.samples import (

@@ -1,7 +1,7 @@
 import os
 import threading
 
-from cachetune.records import pack_stages
+from cachetune.core.records import pack_stages
 from cachetune.store import manage
 from cachetune.store.folder import BLOCK
 from tests.store.samples import STAGES, binary, binary_key, fill, make_store, path_of, tuning, winner_key

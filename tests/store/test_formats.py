@@ -6,9 +6,9 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachetune import best_config
-from cachetune.keys import Key
-from cachetune.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
+from cachetune.core.keys import Key
+from cachetune.core.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
+from cachetune.store import best_config_file as best_config
 from cachetune.store import entries, manage
 from tests.store.samples import STAGES, binary, binary_key, incidents, make_store, tuning, winner_key
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cachetune.records import Miss, pack_stages
-from cachetune.settings import Settings
+from cachetune.core.records import Miss, pack_stages
+from cachetune.core.settings import Settings
 from cachetune.store import entries, layered, manage, open_store
 from tests.store.samples import (
     STAGES,

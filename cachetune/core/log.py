@@ -1,0 +1,44 @@
+"""What cachetune says on stderr, through the `cachetune` logger.
+
+Warnings are log records and not `warnings.warn`, so that `-W error` cannot turn a cache fault
+into a failed call.
+"""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Hashable
+
+from cachetune.core import settings
+
+logger = logging.getLogger("cachetune")
+_said: dict[Hashable, object] = {}
+
+
+def enabled(level: int) -> bool:
+    """Whether the `log` setting lets messages of this level through."""
+    return bool(level >= getattr(logging, settings.current().log.upper()))
+
+
+def say(level: int, message: str) -> None:
+    """Hand a message to the program's logging handlers, or to stderr where it has none."""
+    if not enabled(level) or (logger.level and level < logger.level):
+        return
+    if logger.hasHandlers():
+        logger.handle(logger.makeRecord(logger.name, level, "", 0, "cachetune: %s", (message,), None))
+    elif sys.stderr is not None:
+        sys.stderr.write(f"cachetune: {message}\n")
+        sys.stderr.flush()
+
+
+def once(topic: Hashable, message: str, level: int = logging.WARNING) -> None:
+    """Say something the first time that `topic` comes up in this process."""
+    first = object()
+    if _said.setdefault(topic, first) is first:
+        say(level, message)
+
+
+def printable(text: str) -> str:
+    """`text` with control characters escaped, so that it cannot steer a terminal or break a line."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,164 @@
+"""The plain, frozen records that cross between compiler, race and store."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from cachetune.core.keys import Key
+
+MAX_STAGES_BYTES = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """What a binary is compiled for."""
+
+    backend: str
+    arch: int | str
+    warp_size: int = 32
+
+    @property
+    def name(self) -> str:
+        """`sm_90`, `gfx942` and so on."""
+        return f"sm_{self.arch}" if self.backend == "cuda" else str(self.arch)
+
+
+@dataclasses.dataclass(frozen=True)
+class Failure:
+    """Why a config cannot be used.
+
+    `kind` is `front_end`, `compile`, `compiler_crash`, `compiler_timeout`, `resources`, `grid`,
+    `launch`, `crash`, `hang`, `suspect` or `mismatch`.
+    """
+
+    kind: str
+    reason: str
+
+    @property
+    def summary(self) -> str:
+        """The reason's last line, which is where a compile error gives its cause."""
+        return self.reason.strip().rpartition("\n")[2]
+
+
+class ConfigFailure(Exception):
+    """Carries a `Failure` out of the step that found it."""
+
+    def __init__(self, kind: str, reason: str) -> None:
+        super().__init__(kind, reason)
+        self.failure = Failure(kind, reason)
+
+    def __str__(self) -> str:
+        return self.failure.reason
+
+
+@dataclasses.dataclass(frozen=True)
+class Access:
+    """Which parameters' memory a kernel may read and write."""
+
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    indirect: bool = False
+    """It also writes through addresses that belong to no argument."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Binary:
+    """One compiled variant of a kernel."""
+
+    key: Key
+    config: str
+    """Identity of the config that it was first built for, as in `Trial.config`."""
+    metadata: Mapping[str, Any]
+    """Triton's metadata, as JSON values: `name`, `shared`, `num_warps`, every option and more."""
+    code: bytes
+    """The cubin or hsaco. Empty when `failure` is set."""
+    access: Access
+    compile_ms: float
+    failure: Failure | None = None
+    """Set when the variant needs more shared memory than any device of its target has."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """What became of one config in a search: its times in milliseconds, or its failure."""
+
+    config: str
+    """The config's identity, which is also how it is shown."""
+    params: Mapping[str, Any]
+    """Its kwargs and launch options, as JSON values."""
+    ms: float | None = None
+    low_ms: float | None = None
+    """20th percentile."""
+    high_ms: float | None = None
+    """80th percentile."""
+    samples: int = 0
+    failure: Failure | None = None
+    verified: bool = False
+    reference: str | None = None
+    """Digest of the `verify` function that passed or rejected it, if one did."""
+    binary: str | None = None
+    """Digest of the binary's key."""
+    compile_ms: float | None = None
+    registers: int | None = None
+    spills: int | None = None
+    shared: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """Everything known about one winner key."""
+
+    key: Key
+    winner: str
+    """The config that won last. A kernel's only config wins with a trial that has no times."""
+    trials: tuple[Trial, ...]
+    decisions: Mapping[str, str]
+    """The winner of each list of candidates seen so far, by the list's digest."""
+    created: float
+    """Seconds since the epoch."""
+    provisional: bool = False
+    """The timings were noisy or a suspect was left out, so a later start searches again."""
+    compile_seconds: float = 0.0
+    timing_seconds: float = 0.0
+
+    @property
+    def winner_ms(self) -> float | None:
+        return next((trial.ms for trial in self.trials if trial.config == self.winner), None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Incidents:
+    """Configs of one winner key that crashed the device, or were running when a process ended."""
+
+    key: Key
+    failures: Mapping[str, Failure]
+    running: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Miss:
+    """A kernel's latest look-up that found nothing usable."""
+
+    key: Key
+    reason: str
+    created: float
+
+
+def pack_stages(stages: Mapping[str, str]) -> bytes:
+    """Compress a binary's intermediate stages (`ttir`, `ttgir`, `llir`, `ptx`, ...) for the store."""
+    return zlib.compress(json.dumps(dict(stages)).encode(), 1)
+
+
+def unpack_stages(packed: bytes) -> dict[str, str]:
+    """The reverse of `pack_stages`. Raises `ValueError` for anything else."""
+    try:
+        stages = json.loads(zlib.decompressobj().decompress(packed, MAX_STAGES_BYTES))
+    except (zlib.error, RecursionError) as error:
+        raise ValueError(f"damaged stages: {error}") from None
+    if not isinstance(stages, dict) or not all(isinstance(text, str) for text in stages.values()):
+        raise ValueError("damaged stages: not a table of texts")
+    return stages

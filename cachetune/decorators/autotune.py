@@ -1,0 +1,279 @@
+"""`autotune`: Triton's decorator on cachetune's engine, with one winner per key."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from cachetune._triton import autotuner, hooks
+from cachetune._triton.fingerprint import describe
+from cachetune._triton.kernel import Kernel, is_supported
+from cachetune.core import log
+from cachetune.core.guards import Guard, watch
+from cachetune.core.keys import Key
+from cachetune.core.records import ConfigFailure
+from cachetune.core.settings import Settings
+from cachetune.decorators import buckets as bucket_rules
+from cachetune.decorators.meta import names_in
+from cachetune.runner.verification import Reference
+from cachetune.runtime import configs as config_lists
+from cachetune.runtime.call import Call
+from cachetune.runtime.configs import Config
+from cachetune.tuning import precompiling
+from cachetune.tuning.problem import Choice, Policy, TrialRules
+from cachetune.tuning.strategies.strategy import Strategy
+from cachetune.tuning.tuner import MAX_REMEMBERED, Tuner, hide_from_dynamo
+
+_ATTACHED = "_cachetune"
+
+
+def _hashable(value: Any) -> Hashable:
+    try:
+        hash(value)
+    except TypeError:
+        return describe(value)
+    return describe(value) if hasattr(value, "data_ptr") else value
+
+
+class KeyedPolicy(Policy):
+    """Serves any `Autotuner`, and keeps its attributes as Triton would."""
+
+    def __init__(self, owner: Any) -> None:
+        super().__init__(Kernel(owner.fn), owner)
+        self.function = owner.fn
+        self._own = isinstance(owner, KeyedAutotuner)
+        self._published: dict[tuple[Any, ...], Config] = {}
+        self.key_names = list(owner.keys or ())
+        if self._own:
+            for where, names in (
+                ("key", owner.keys),
+                ("reset_to_zero", owner.reset_to_zero),
+                ("restore_value", owner.restore_value),
+            ):
+                names_in(self.kernel, where, names)
+            self.check_configs()
+            self.buckets = bucket_rules.parse(owner.buckets, self.key_names)
+            self.steer(owner.search, owner.verify)
+        elif strays := [name for name in self.key_names if name not in self.kernel.parameters]:
+            message = (
+                f"{self.kernel.name}: its key names {strays[0]!r}, which is no argument, and so has no effect"
+            )
+            log.once((self.kernel.name, *strays), message)
+
+    def positional(self, count: int | None = None) -> Sequence[str]:
+        return tuple(self.kernel.parameters)
+
+    def candidates(self, call: Call) -> Sequence[Config]:
+        if len(self.owner.configs) == 1:
+            return list(self.owner.configs)
+        given = list(call.given.items())
+        keywords = {"grid": call.grid, "warmup": call.warmup, **dict(given[call.positional :])}
+        if pruned := autotuner.prune(self.owner, dict(given[: call.positional]), keywords):
+            return pruned
+        raise ValueError(f"{self.kernel.name}: prune_configs_by left no config")
+
+    def rules(self, settings: Settings, *, on_gpu: bool) -> TrialRules:
+        owner = self.owner
+        pre_hook = autotuner.user_hook(owner, "pre_hook")
+        return TrialRules(
+            written=owner.restore_value,
+            zeroed=() if pre_hook else owner.reset_to_zero,
+            pre_hook=pre_hook,
+            post_hook=autotuner.user_hook(owner, "post_hook"),
+            timer=autotuner.user_timer(owner, on_gpu=on_gpu),
+            timer_judges_all=self._own or settings.full_sweep,
+        )
+
+    def _cache_keys(self, call: Call) -> list[tuple[Any, ...]]:
+        """Where `cache` shows this call's winner, then where Triton itself would look."""
+        if len(self.owner.configs) == 1:
+            return []
+        given = call.given
+        named = {name: _hashable(given[name]) for name in self.key_names if name in given}
+        theirs = autotuner.cache_key(self.owner, named, given)
+        if not self._own:
+            return [theirs]
+        values = {name: _hashable(value) for name, value in self.key_values(given, bucketed=True).items()}
+        ours = autotuner.cache_key(
+            self.owner, values, {n: given[n] for n in self.kernel.parameters if n in given}
+        )
+        return [ours] if ours == theirs else [ours, theirs]
+
+    def pinned(self, call: Call) -> Config | None:
+        """An entry of `cache` that someone else put there."""
+        for key in self._cache_keys(call):
+            if (config := self.owner.cache.get(key)) is not None and config is not self._published.get(key):
+                return config
+        return None
+
+    def guards(self) -> Iterable[Guard]:
+        return [watch(self.owner, "cache")]
+
+    def call_guards(self, call: Call) -> Iterable[Guard]:
+        return [watch(self.owner.cache, key) for key in self._cache_keys(call)]
+
+    def _publish(self, call: Call, config: Config, *, replace: bool) -> None:
+        for key in self._cache_keys(call)[:1]:
+            if (replace or key not in self.owner.cache) and len(self._published) < MAX_REMEMBERED:
+                self._published[key] = config
+                self.owner.cache[key] = config
+
+    def skipped(self) -> None:
+        self.owner.best_config = self.owner.configs[0]  # libraries read it after every call
+
+    def recalled(self, call: Call, choice: Choice) -> None:
+        self._publish(call, choice.config, replace=False)
+
+    def decided(self, call: Call, key: Key, choice: Choice) -> None:
+        self._publish(call, choice.config, replace=True)
+        if (found := choice.tuning) is None:
+            return
+        self.owner.configs_timings = {
+            choice.candidates[trial.config]: [
+                float("inf") if time is None else time for time in (trial.ms, trial.low_ms, trial.high_ms)
+            ]
+            for trial in found.trials
+            if trial.config in choice.candidates
+        }
+        self.owner.bench_time = found.compile_seconds + found.timing_seconds
+        if choice.searched and hooks.prints_autotuning():
+            print(
+                f"Triton autotuning for function {self.kernel.name} with {key.values} took "
+                f"{self.owner.bench_time:.2f} s; best config selected: {choice.config}"
+            )
+
+    def compile_all(self, call: Call) -> list[Any]:
+        tuner = vars(self.owner)[_ATTACHED]
+        backend = tuner.backend_for(call)[0]
+        problem = tuner.problem(call, backend)
+        request = functools.partial(backend.request, settings=problem.settings)
+        kernels = []
+        for variant, build in precompiling.build_all(
+            self, call, problem.candidates, backend.target, request
+        ).values():
+            try:
+                kernels.append(backend.load(variant, build, problem.settings).compiled)
+            except ConfigFailure:
+                continue
+        return kernels
+
+    def warm_up(self, call: Call) -> Any:
+        return next(iter(self.compile_all(call)), None)
+
+
+@hide_from_dynamo
+def tuner_of(owner: Any) -> Tuner | None:
+    """The engine behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
+    tuner: Any = owner.__dict__.get(_ATTACHED)
+    if tuner is not None and tuner.policy.owner is owner and tuner.policy.function is owner.fn:
+        return tuner
+    if not is_supported(owner.fn):
+        name = owner.base_fn.__name__
+        log.once(
+            ("wrapped", name),
+            f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}",
+        )
+        return None
+    made = Tuner(KeyedPolicy(owner))
+    if tuner is not None:  # `owner` is a copy of another, or has a new function
+        owner.__dict__[_ATTACHED] = made
+    return owner.__dict__.setdefault(_ATTACHED, made)
+
+
+def warm_up(tuner: Tuner, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+    policy = tuner.policy
+    assert isinstance(policy, KeyedPolicy)
+    return policy.compile_all(policy.bind(autotuner.mock_dtypes(args), {**kwargs, "warmup": True}, None))
+
+
+class KeyedAutotuner(autotuner.Autotuner):
+    """What `cachetune.autotune` returns."""
+
+    buckets: Mapping[str, bucket_rules.Bucket] | None = None
+    search: str | Strategy | None = None
+    verify: bool | Reference | None = None
+
+    @hide_from_dynamo
+    def run(self, /, *args: Any, **kwargs: Any) -> Any:
+        tuner = tuner_of(self)
+        return super().run(*args, **kwargs) if tuner is None else tuner.dispatcher(*args, **kwargs)
+
+    @functools.cached_property
+    def _bind(self) -> Callable[[Any], Callable[..., Any]]:
+        tuner = tuner_of(self)
+        if tuner is None or type(self).run is not KeyedAutotuner.run or "run" in self.__dict__:
+            return lambda grid: functools.partial(self.run, grid=grid, warmup=False)
+        return tuner.dispatcher.bind
+
+    # As a method this would put a Python frame into every launch.
+    __getitem__: Callable[[Any], Callable[..., Any]] = property(operator.attrgetter("_bind"))  # type: ignore[assignment]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("fn", "run"):
+            self.__dict__.pop("_bind", None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets an engine of its own."""
+        return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
+
+    def warmup(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Compile every pruned config in parallel, and return the kernels that can run."""
+        tuner = tuner_of(self)
+        return super().warmup(*args, **kwargs) if tuner is None else warm_up(tuner, args, kwargs)
+
+
+def autotune(
+    configs: Iterable[Config],
+    key: Sequence[str],
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., Any] | None = None,
+    post_hook: Callable[..., Any] | None = None,
+    warmup: int | None = None,
+    rep: int | None = None,
+    use_cuda_graph: bool = False,
+    do_bench: Callable[..., Any] | None = None,
+    cache_results: bool = False,
+    *,
+    buckets: Mapping[str, bucket_rules.Bucket] | None = None,
+    search: str | Strategy | None = None,
+    verify: bool | Reference | None = None,
+) -> Callable[[Any], KeyedAutotuner]:
+    """`triton.autotune`, with results always stored.
+
+    `buckets` lets nearby values of a key argument share a winner, `search` names the strategy, and
+    `verify` rejects configs whose outputs are wrong.
+    """
+    listed = config_lists.checked(configs or ())
+    for where, names in (("key", key), ("reset_to_zero", reset_to_zero), ("restore_value", restore_value)):
+        if isinstance(names, str):
+            raise TypeError(f"{where} must be a list of argument names, not the string {names!r}")
+
+    def decorate(fn: Any) -> KeyedAutotuner:
+        if not hasattr(fn, "arg_names"):
+            raise TypeError(f"autotune goes above @triton.jit, but was given {fn!r}")
+        made = KeyedAutotuner(
+            fn,
+            fn.arg_names,
+            configs if type(configs) is list else listed,
+            key or [],
+            reset_to_zero,
+            restore_value,
+            pre_hook=pre_hook,
+            post_hook=post_hook,
+            prune_configs_by=prune_configs_by,
+            warmup=warmup,
+            rep=rep,
+            use_cuda_graph=use_cuda_graph,
+            do_bench=do_bench,
+            cache_results=cache_results,
+        )
+        made.buckets, made.search, made.verify = buckets, search, verify
+        tuner_of(made)  # bad arguments are reported here, not at the first launch
+        return made
+
+    return decorate

@@ -1,0 +1,75 @@
+"""Remembers configs that crash or hang the GPU, across the restart that they force."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+from cachetune.core import log
+from cachetune.core.keys import Key
+from cachetune.core.records import Failure, Incidents
+from cachetune.store import Store
+
+SUSPECT = Failure("suspect", "an earlier process ended while this config was running for the first time")
+_CONVICTED = Failure("hang", "two earlier processes ended while this config was running for the first time")
+
+
+class Journal:
+    """Notes each config before its first launch. Use it only while holding the key's lock.
+
+    A process that dies with a note open may just have been killed. That config is left out of the
+    next search, whose result is provisional, and gets one more chance in the search after that.
+    """
+
+    def __init__(self, store: Store, key: Key, *, enabled: bool = True) -> None:
+        self._store, self._key, self._enabled = store, key, enabled
+        self._open = False
+        found = store.get_incidents(key) if enabled else None
+        self._failures = dict(found.failures) if found else {}
+        self._fresh = found.running if found else None
+        if self._fresh is not None:
+            self._failures[self._fresh] = _CONVICTED if self._fresh in self._failures else SUSPECT
+
+    def barred(self, candidates: Collection[str], *, retrying: bool) -> dict[str, Failure]:
+        """The candidates to leave out. `retrying` gives older suspects their second chance."""
+        barred = {
+            name: failure
+            for name, failure in self._failures.items()
+            if name in candidates and not (retrying and failure == SUSPECT and name != self._fresh)
+        }
+        if len(barred) == len(candidates):  # then the arguments were at fault, not the configs
+            self._failures.clear()
+            return {}
+        for name, failure in barred.items():
+            log.once((self._key, name), f"{self._key.kernel}: skipping the config [{name}]: {failure.reason}")
+        return barred
+
+    def _write(self, running: str | None) -> None:
+        self._open = running is not None
+        if self._enabled:
+            self._store.put_incidents(Incidents(self._key, self._failures, running))
+
+    @contextlib.contextmanager
+    def running(self, name: str) -> Iterator[None]:
+        self._write(name)
+        yield
+        self.acquit(name)
+
+    def acquit(self, name: str) -> None:
+        self._failures.pop(name, None)
+
+    def rest(self) -> None:
+        """The first launches are over, so a death from here on is no config's doing."""
+        if self._open:
+            self._write(None)
+
+    def condemn(self, name: str, failure: Failure) -> None:
+        self._failures[name] = failure
+        self._write(None)
+
+    def close(self) -> None:
+        """The process outlived its trials."""
+        if self._failures:
+            self._write(None)
+        elif self._enabled:
+            self._store.drop_incidents(self._key)

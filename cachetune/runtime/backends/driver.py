@@ -1,0 +1,128 @@
+"""The few calls that cachetune makes to the CUDA driver.
+
+Going to it directly keeps Triton's driver module, which needs a C compiler and a hash of Triton's
+library, out of a warm start.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from cachetune.core.records import ConfigFailure
+
+# From cuda.h.
+_OUT_OF_MEMORY = 2
+_FUNCTION_MAX_THREADS, _FUNCTION_STATIC_SHARED, _FUNCTION_LOCAL_BYTES, _FUNCTION_REGISTERS = 0, 1, 3, 4
+_FUNCTION_MAX_DYNAMIC_SHARED = 8
+_DEVICE_MAX_SHARED_OPT_IN = 97
+_PREFER_SHARED = 1
+_LIMIT_STACK_SIZE = 0
+_POINTER_ON_DEVICE = 3
+_SHARED_WITHOUT_OPT_IN = 48 * 1024
+
+
+class DriverError(RuntimeError):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Module:
+    handle: int
+    function: int
+    registers: int
+    spills: int
+    max_threads: int
+
+
+class Allocation:
+    """Device memory that torch can wrap, and that goes back to the driver with its last tensor."""
+
+    def __init__(self, address: int, size: int, free: Callable[[int], None]) -> None:
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 2,
+        }
+        weakref.finalize(self, free, address).atexit = False
+
+
+class Driver:
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self.library = library
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self.library, name)(*arguments):
+            text = ctypes.c_char_p()
+            self.library.cuGetErrorString(status, ctypes.byref(text))
+            kind = MemoryError if status == _OUT_OF_MEMORY else DriverError
+            raise kind(f"CUDA error {status} in {name}: {(text.value or b'unknown error').decode()}")
+
+    def _get(self, name: str, kind: Any, *arguments: Any) -> int:
+        result = kind()
+        self._call(name, ctypes.byref(result), *arguments)
+        return int(result.value or 0)
+
+    def enter(self, index: int) -> int:
+        """Give this thread a context on the device, as a new thread has none yet, and return it."""
+        context = self._get("cuCtxGetCurrent", ctypes.c_void_p)
+        if not context or self._get("cuCtxGetDevice", ctypes.c_int) != index:
+            device = self._get("cuDeviceGet", ctypes.c_int, index)
+            context = self._get("cuDevicePrimaryCtxRetain", ctypes.c_void_p, device)
+            self._call("cuCtxSetCurrent", ctypes.c_void_p(context))
+        return context
+
+    def max_shared(self, index: int) -> int:
+        return self._get("cuDeviceGetAttribute", ctypes.c_int, _DEVICE_MAX_SHARED_OPT_IN, index)
+
+    def load(self, code: bytes, name: str, shared: int, max_shared: int) -> Module:
+        try:
+            handle = self._get("cuModuleLoadData", ctypes.c_void_p, code)
+            function = self._get(
+                "cuModuleGetFunction", ctypes.c_void_p, ctypes.c_void_p(handle), name.encode()
+            )
+
+            def attribute(which: int) -> int:
+                return self._get("cuFuncGetAttribute", ctypes.c_int, which, ctypes.c_void_p(function))
+
+            if shared > _SHARED_WITHOUT_OPT_IN:
+                dynamic = max_shared - attribute(_FUNCTION_STATIC_SHARED)
+                self._call("cuFuncSetCacheConfig", ctypes.c_void_p(function), _PREFER_SHARED)
+                self._call(
+                    "cuFuncSetAttribute", ctypes.c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic
+                )
+            spills = attribute(_FUNCTION_LOCAL_BYTES) // 4
+            return Module(
+                handle, function, attribute(_FUNCTION_REGISTERS), spills, attribute(_FUNCTION_MAX_THREADS)
+            )
+        except DriverError as error:
+            raise ConfigFailure("launch", f"the driver cannot load it: {error}") from error
+
+    def unload(self, module: Module) -> None:
+        self.library.cuModuleUnload(ctypes.c_void_p(module.handle))
+
+    def allocate(self, size: int) -> int:
+        return self._get("cuMemAlloc_v2", ctypes.c_uint64, ctypes.c_size_t(size))
+
+    def free(self, address: int) -> None:
+        self.library.cuMemFree_v2(ctypes.c_uint64(address))
+
+    def can_reach(self, address: int) -> bool:
+        """Whether kernels in the current context can use this very address."""
+        try:
+            mapped = self._get(
+                "cuPointerGetAttribute", ctypes.c_uint64, _POINTER_ON_DEVICE, ctypes.c_uint64(address)
+            )
+        except DriverError:
+            return False
+        return mapped == address
+
+    def stack_size(self) -> int:
+        return self._get("cuCtxGetLimit", ctypes.c_size_t, _LIMIT_STACK_SIZE)
+
+    def set_stack_size(self, size: int) -> None:
+        self._call("cuCtxSetLimit", _LIMIT_STACK_SIZE, ctypes.c_size_t(size))

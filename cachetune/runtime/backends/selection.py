@@ -1,0 +1,64 @@
+"""Picks the backend for a call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import logging
+import os
+
+import torch
+
+from cachetune._triton.kernel import Kernel
+from cachetune.core import log
+from cachetune.core.errors import CachetuneError
+from cachetune.runtime.backends.base import Backend
+from cachetune.runtime.backends.driver import Driver
+from cachetune.runtime.backends.gpu import Gpu, NvidiaGpu, raw_stream
+from cachetune.runtime.dispatch import native
+
+
+@functools.cache
+def _interpreter() -> Backend:
+    from cachetune.runtime.backends.interpreter import Interpreter
+
+    return Interpreter()
+
+
+@functools.cache
+def _driver() -> Driver:
+    library = ctypes.CDLL("libcuda.so.1")
+    native.connect(library, raw_stream)
+    return Driver(library)
+
+
+@functools.cache
+def _gpu(index: int, context: int | None) -> Backend:
+    return Gpu(index) if context is None else NvidiaGpu(index, _driver())
+
+
+@functools.cache
+def _has_gpu() -> bool:
+    return bool(torch.cuda.is_initialized() or torch.cuda.is_available())
+
+
+def _forget() -> None:
+    for cached in (_driver, _gpu, _has_gpu):
+        cached.cache_clear()
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+def select(kernel: Kernel, wanted: str) -> Backend:
+    """The current GPU or the interpreter, by the `backend` setting."""
+    if wanted != "interpreter" and kernel.compilable and _has_gpu():
+        index = torch.cuda.current_device()
+        return _gpu(index, None if torch.version.hip else _driver().enter(index))
+    if wanted == "gpu":
+        cause = "torch finds no GPU" if kernel.compilable else "TRITON_INTERPRET is set"
+        raise CachetuneError(f"{kernel.name} cannot run: the backend setting is 'gpu', but {cause}")
+    if wanted == "auto" and kernel.compilable:
+        message = "no GPU found: kernels run in Triton's interpreter, whose timings say nothing about a GPU"
+        log.once("interpreter", message, logging.INFO)
+    return _interpreter()

@@ -1,0 +1,52 @@
+/* The extension module. */
+#include "dispatch.h"
+
+Runtime runtime;
+
+static PyObject *connect_runtime(PyObject *module, PyObject *args) {
+    unsigned long long at[8];
+    Py_ssize_t offset;
+    PyObject *types, *stream_of;
+    if (!PyArg_ParseTuple(args, "(KKK)K(KKKK)nO!O", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5], &at[6], &at[7],
+                          &offset, &PyTuple_Type, &types, &stream_of))
+        return NULL;
+    runtime.launch = (void *)(uintptr_t)at[0];
+    runtime.current_context = (void *)(uintptr_t)at[1];
+    runtime.error_string = (void *)(uintptr_t)at[2];
+    runtime.current_stream = (void *)(uintptr_t)at[3];
+    runtime.address = (TensorField)(uintptr_t)at[4];
+    runtime.dtype = (TensorField)(uintptr_t)at[5];
+    runtime.device_type = (TensorField)(uintptr_t)at[6];
+    runtime.device_index = (TensorField)(uintptr_t)at[7];
+    runtime.tensor_offset = offset;
+    Py_XSETREF(runtime.tensor_types, Py_NewRef(types));
+    Py_XSETREF(runtime.stream_of, Py_NewRef(stream_of));
+    Py_RETURN_NONE;
+}
+
+static PyObject *disconnect_runtime(PyObject *module, PyObject *unused) {
+    runtime.current_context = NULL;
+    runtime.direct_launches = 0;
+    Py_RETURN_NONE;
+}
+
+static PyObject *direct_launches(PyObject *module, PyObject *unused) {
+    return PyLong_FromUnsignedLongLong(runtime.direct_launches);
+}
+
+static PyMethodDef methods[] = {
+    {"connect", connect_runtime, METH_VARARGS, "Take the addresses of the driver's and torch's functions."},
+    {"disconnect", disconnect_runtime, METH_NOARGS, "Send every call to Python until the next connect()."},
+    {"direct_launches", direct_launches, METH_NOARGS, "How many launches went straight to the driver."},
+    {NULL},
+};
+
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "cachetune.runtime.dispatch._dispatch", NULL, -1, methods};
+
+PyMODINIT_FUNC PyInit__dispatch(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && (PyModule_AddType(module, &FunctionType) || PyModule_AddType(module, &DispatcherType) ||
+                   PyModule_AddType(module, &BoundType)))
+        Py_CLEAR(module);
+    return module;
+}

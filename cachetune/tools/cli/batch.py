@@ -1,0 +1,84 @@
+"""What `precompile` and `tune` share: their arguments, progress on stderr, and the summary."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from cachetune.core import log
+from cachetune.tools.cli import output
+from cachetune.tools.manifest import manifest
+from cachetune.tools.manifest.report import Report
+
+_LINE_SECONDS = 10.0
+_FAILURES_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help="from `cachetune run --record`")
+    parser.add_argument(
+        "--path", action="append", default=[], metavar="FOLDER", help="also look here for the kernels' code"
+    )
+    parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
+    parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
+    output.add_json(parser)
+
+
+def lines(args: argparse.Namespace) -> Iterator[manifest.Line]:
+    for path in args.manifests:
+        yield from manifest.read(path)
+
+
+def total(args: argparse.Namespace, steps: Callable[[manifest.Line], int]) -> int | None:
+    """`None` where a manifest is a pipe, which can be read only once."""
+    if any(os.path.exists(path) and not os.path.isfile(path) for path in args.manifests):
+        return None
+    return sum(map(steps, lines(args)))
+
+
+def _warn(message: str) -> None:
+    print(f"cachetune: {log.printable(message)}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def reporting(noun: str, steps: int | None) -> Iterator[Report]:
+    """A bar on a terminal, and elsewhere a line every few seconds."""
+    if sys.stderr.isatty() and log.enabled(logging.INFO):
+        from rich import console, progress
+
+        columns = (progress.BarColumn(), progress.MofNCompleteColumn(), noun, progress.TimeElapsedColumn())
+        with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(noun, total=steps)
+            yield Report(lambda count: bar.advance(task, count), _warn)
+        return
+    done, said = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, said
+        done += count
+        if time.monotonic() - said >= _LINE_SECONDS:
+            said = time.monotonic()
+            log.say(logging.INFO, f"{done} {noun} done" + (f", of {steps}" if steps else ""))
+
+    yield Report(advance, _warn)
+
+
+def finish(args: argparse.Namespace, report: Report, wording: Mapping[str, str]) -> int:
+    """Print the counts that `wording` names, and give the exit code."""
+    if not report.counts["calls"]:
+        report.problem(", ".join(args.manifests), "no call is recorded")
+    if args.json:
+        counts = {name: report.counts[name] for name in ("calls", *wording)}
+        output.print_json({**counts, "failures": report.failures, "problems": report.problems})
+    else:
+        for failure in report.failures[:_FAILURES_SHOWN]:
+            output.print_line(f"does not compile: {failure}")
+        parts = [f"{report.counts[name]} {words}" for name, words in wording.items()]
+        parts += [output.counted(len(report.problems), "problem")] if report.problems else []
+        print(f"{output.counted(report.counts['calls'], 'call')}: {', '.join(parts)}")
+    return 1 if report.problems else 0

@@ -1,0 +1,126 @@
+"""`cachetune doctor`. Each check gives a status (`ok`, `note` or `fail`) and what it found."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import tempfile
+
+from cachetune import __version__
+from cachetune.core import devices, settings
+from cachetune.tools.cli import attach, output
+
+HELP = "check the installation, the GPUs, the compiler, the store and the remote"
+
+Finding = tuple[str, str]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    output.add_json(parser)
+
+
+def _versions() -> Finding:
+    import torch
+
+    from cachetune._triton import toolchain
+
+    text = f"cachetune {__version__}, Python {platform.python_version()}, torch {torch.__version__}"
+    text += f", {toolchain.toolchain()} {toolchain.environment()}".rstrip()
+    if toolchain.is_known():
+        return "ok", text
+    return "note", f"{text}: this Triton is newer than cachetune, so compiles and launches are slower"
+
+
+def _settings() -> Finding:
+    now = settings.current()
+    if strays := attach.unknown_variables():
+        return "note", f"no such setting: {', '.join(strays)}"
+    return "ok", f"mode {now.mode}, backend {now.backend}"
+
+
+def _gpus() -> Finding:
+    import torch
+
+    if not torch.cuda.is_available():
+        if settings.current().backend == "gpu":
+            return "fail", "the backend setting is 'gpu', but torch finds no GPU"
+        return "note", "none: kernels run in Triton's interpreter, and `precompile` needs --target"
+    facts = map(devices.current_facts, range(torch.cuda.device_count()))
+    return "ok", ", ".join(f"{gpu.name} ({gpu.target.name})" for gpu in facts)
+
+
+def _dispatcher() -> Finding:
+    from cachetune.runtime.dispatch import native
+
+    if native.extension is None:
+        return "note", "the C extension is not built, so warm launches go through Python and are slower"
+    return "ok", "the C extension is loaded"
+
+
+def _compiler() -> Finding:
+    from cachetune._triton import hooks
+    from cachetune.compiler import builds as compiler
+    from cachetune.tools.cli.probe import compile_probe
+
+    if hooks.interprets():
+        return "note", "TRITON_INTERPRET is set, so nothing compiles"
+    target = devices.current_facts().target
+    compile_probe(target)
+    if hooks.needs_own_compiler():
+        return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
+    workers = output.counted(compiler.worker_count(settings.current()), "worker")
+    return "ok", f"built a kernel for {target.name}; up to {workers}"
+
+
+def _store() -> Finding:
+    from cachetune.store import manage, open_store
+
+    now = settings.current()
+    used = output.size_text(manage.size(open_store(now)))
+    existing = next(folder for folder in (now.dir, *now.dir.parents) if os.path.lexists(folder))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        serves = now.mode in ("frozen", "strict") and os.access(now.dir, os.R_OK | os.X_OK)
+        return "note" if serves else "fail", f"{now.dir} cannot be written: {error.strerror}"
+    return "ok", f"{now.dir}: {used} of {output.size_text(now.max_size)}"
+
+
+def _mounts() -> Finding:
+    from cachetune.store import bundle, entries, files
+
+    for path in (mounts := settings.current().mounts):
+        try:
+            if path.is_dir() and entries.LAYOUT not in os.listdir(path):
+                return "fail", f"{path} is neither a store nor a bundle"
+            if not path.is_dir():
+                bundle.Reader(path).close()
+        except OSError as error:
+            return "fail", f"{path}: {files.reason(error)}"
+    return "ok", ", ".join(map(str, mounts)) or "none"
+
+
+def _remote() -> Finding:
+    from cachetune.store import manage, open_store
+
+    if (status := manage.remote_status(open_store(settings.current()))) is None:
+        return "ok", "none"
+    if status.problem is not None:
+        return "fail", f"{status.url}: {status.problem}"
+    return "ok", f"{status.url} answers" + " (read-only)" * status.read_only
+
+
+def run(args: argparse.Namespace) -> int:
+    findings = []
+    for check in (_versions, _settings, _gpus, _dispatcher, _compiler, _store, _mounts, _remote):
+        try:
+            status, detail = check()
+        except Exception as error:  # a broken installation is what this command is for
+            status, detail = "fail", f"{type(error).__name__}: {error}"
+        findings.append({"check": check.__name__.lstrip("_"), "status": status, "detail": detail})
+    if args.json:
+        output.print_json(findings)
+    else:
+        output.print_table(("CHECK", "STATUS", "DETAIL"), [list(finding.values()) for finding in findings])
+    return int(any(finding["status"] == "fail" for finding in findings))

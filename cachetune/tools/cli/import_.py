@@ -1,0 +1,27 @@
+"""`cachetune import`."""
+
+from __future__ import annotations
+
+import argparse
+
+from cachetune.core import settings
+from cachetune.tools.cli import output
+
+HELP = "merge a bundle into the store"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bundle", metavar="BUNDLE", help="a zip file from `cachetune export`")
+    output.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from cachetune.store import manage, open_store
+
+    done = manage.import_bundle(open_store(settings.current()), args.bundle)
+    if args.json:
+        output.print_json({"winners": done.tunings, "binaries": done.binaries, "unchanged": done.unchanged})
+    else:
+        known = output.counted(done.unchanged, "entry was", "entries were")
+        print(f"imported {output.contents(done.tunings, done.binaries)}; {known} there already")
+    return 0

@@ -1,0 +1,69 @@
+"""Tables for people and JSON for scripts. Stored text never steers the terminal."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from cachetune.core.log import printable
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def add_kernels(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
+    parser.add_argument(
+        "kernels", nargs="+" if required else "*", metavar="KERNEL", help="a kernel's name or a shell pattern"
+    )
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return _plain({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2))
+
+
+def print_line(text: str) -> None:
+    print(printable(text))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """One line a row, never wrapped or cut, so that it can be searched."""
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def size_text(size: float) -> str:
+    power = min(4, int(math.log2(max(size, 1))) // 10)
+    return f"{size / 1024**power:.1f} {' KMGT'[power]}iB" if power else f"{size:.0f} B"
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def contents(winners: int, binaries: int) -> str:
+    return f"{counted(winners, 'winner')} and {counted(binaries, 'binary', 'binaries')}"
+
+
+def key_text(values: Mapping[str, str]) -> str | None:
+    return ", ".join(f"{name}={text}" for name, text in values.items()) or None
+
+
+def microseconds(ms: float | None) -> str | None:
+    return None if ms is None else f"{ms * 1000:.1f}"

@@ -1,0 +1,112 @@
+"""`cachetune show`."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from collections.abc import Hashable
+from typing import Any
+
+from cachetune.core import settings
+from cachetune.core.keys import Key, distinctions, with_distinction
+from cachetune.core.records import Binary, Failure, Tuning
+from cachetune.tools.cli import ls, output
+
+HELP = "show a kernel's searches, with each config's time or failure"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    output.add_kernels(parser, required=True)
+    output.add_json(parser)
+
+
+def _note(failure: Failure | None) -> str:
+    return "" if failure is None else f"{failure.kind}: {failure.summary}"
+
+
+def _search(tuning: Tuning) -> dict[str, Any]:
+    return {
+        "kernel": tuning.key.kernel,
+        **ls.summary(tuning),
+        "parts": dict(tuning.key.parts),
+        "created": tuning.created,
+        "compile_seconds": tuning.compile_seconds,
+        "timing_seconds": tuning.timing_seconds,
+        "trials": sorted(tuning.trials, key=lambda trial: math.inf if trial.ms is None else trial.ms),
+    }
+
+
+def _binary(binary: Binary) -> dict[str, Any]:
+    return {
+        "kernel": binary.key.kernel,
+        "target": binary.key.parts.get("target"),
+        "config": binary.config,
+        "digest": binary.key.digest,
+        "shared": binary.metadata.get("shared"),
+        "failure": binary.failure,
+    }
+
+
+def _print_search(search: dict[str, Any]) -> None:
+    values = output.key_text(search["key"])
+    title = f"{search['kernel']} ({values})" if values else search["kernel"]
+    output.print_line(f"{title} on {search['gpu']}" + ", provisional" * search["provisional"])
+    parts = search["parts"]
+    for name in filter(parts.get, ("dtypes", "options", "toolchain", "environment")):
+        output.print_line(f"  {name}: {parts[name]}")
+    print(f"  search: {search['compile_seconds']:.1f} s compiling, {search['timing_seconds']:.1f} s timing")
+    rows = []
+    for trial in search["trials"]:
+        marks = ["winner" * (trial.config == search["config"]), "verified" * trial.verified]
+        note = _note(trial.failure) or ", ".join(filter(None, marks))
+        time = output.microseconds(trial.ms)
+        rows.append([trial.config, time, trial.registers, trial.spills, trial.shared, note])
+    output.print_table(("CONFIG", "TIME (us)", "REGISTERS", "SPILLS", "SHARED", ""), rows, "  ")
+    print()
+
+
+def run(args: argparse.Namespace) -> int:
+    from cachetune.store import manage, open_store
+
+    store = open_store(settings.current())
+    searches, binaries = [], []
+    incidents: list[dict[str, Any]] = []
+    shown: dict[Key, Hashable] = {}
+    for entry in manage.list_entries(store, args.kernels):
+        if isinstance(record := entry.record, Tuning):
+            searches.append(_search(record))
+        elif isinstance(record, Binary):
+            binaries.append(_binary(record))
+            shown[record.key] = record.key.kernel, record.key.parts.get("target"), record.config
+        else:
+            about = {"kernel": record.key.kernel, "key": record.key.values}
+            incidents += [{**about, "config": name, "failure": why} for name, why in record.failures.items()]
+    if not (searches or binaries or incidents):
+        raise ValueError(f"no kernel in {store.local.label} matches {' or '.join(args.kernels)}")
+    searches.sort(key=lambda search: (search["kernel"], ls.winner_order(search)))
+    binaries.sort(key=lambda binary: (binary["kernel"], str(binary["target"]), binary["config"]))
+    if args.json:
+        output.print_json({"searches": searches, "binaries": binaries, "incidents": incidents})
+        return 0
+    for search in searches:
+        _print_search(search)
+    for incident in incidents:
+        output.print_line(
+            f"{incident['kernel']}: barred [{incident['config']}]: {_note(incident['failure'])}"
+        )
+    raced = {trial.binary for search in searches for trial in search["trials"]}
+    if others := [binary for binary in binaries if binary["digest"] not in raced]:
+        print("Binaries that no search has used:")
+        variants = {key.digest: text for key, text in distinctions(shown).items()}
+        rows = [
+            [
+                b["kernel"],
+                b["target"],
+                with_distinction(b["config"], variants[b["digest"]]),
+                b["shared"],
+                _note(b["failure"]),
+            ]
+            for b in others
+        ]
+        output.print_table(("KERNEL", "TARGET", "CONFIG", "SHARED", ""), rows, "  ")
+    return 0

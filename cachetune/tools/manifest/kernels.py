@@ -1,0 +1,200 @@
+"""Describes a tuned kernel for a manifest, and finds it again as it was then.
+
+Libraries set constexpr globals and `@triton.jit` arguments by the GPU that they see at import. So
+these are recorded, and put in place where they differ. The fingerprint then shows whether that was all.
+Where the kernel's files have been edited since, a difference is taken for a change.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cachetune._triton import manifest_values, toolchain
+from cachetune._triton.autotuner import Autotuner
+from cachetune._triton.fingerprint import describe
+from cachetune._triton.kernel import Kernel, Variant, is_supported
+from cachetune.core import log
+from cachetune.core.keys import digest_of
+from cachetune.core.records import Target
+from cachetune.decorators import autotune as keyed
+from cachetune.decorators.cached_autotune import CachingAutotuner
+from cachetune.runtime import configs
+from cachetune.runtime.call import Resolved
+from cachetune.tools.manifest import references, tensors, values
+from cachetune.tools.manifest.manifest import Unusable
+from cachetune.tuning.tuner import Tuner
+
+
+def layers(value: Any) -> Iterator[Any]:
+    """A kernel's decorators from the outside in, then its Python function. No code of `value` runs."""
+    for _ in range(16):
+        yield value
+        try:
+            value = object.__getattribute__(value, "__dict__")["fn"]
+        except (AttributeError, KeyError, TypeError):
+            return
+
+
+def tuner_in(value: Any) -> Tuner | None:
+    for layer in layers(value):
+        if isinstance(layer, CachingAutotuner):
+            return layer._tuner
+        if isinstance(layer, Autotuner):
+            return keyed.tuner_of(layer)
+    return None
+
+
+def _locate(tuner: Tuner) -> references.Reference:
+    """The tuner, or else its bare function, which is enough to compile unless there is a `meta`."""
+    function, policy = tuner.kernel.jit.fn, tuner.policy
+    tests: list[Callable[[Any], bool]] = [lambda value: any(x is policy.owner for x in layers(value))]
+    if policy.promised is None:
+        tests.append(lambda value: any(x is function for x in layers(value)) and is_supported(value))
+    for matches in tests:
+        if found := references.locate(function.__module__, matches, function.__qualname__):
+            return found
+    raise Unusable("no module or script file has it as a top-level name")
+
+
+def _globals(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The label, namespace and name of each module variable that the kernel or a callee reads."""
+    for owner, name, _ in kernel.fingerprint.guards:
+        namespace = vars(owner) if inspect.ismodule(owner) else owner
+        if isinstance(namespace, dict) and "__spec__" in namespace:
+            yield f"{references.module_name(namespace)}.{name}", namespace, name
+
+
+def _functions(kernel: Kernel) -> dict[str, str]:
+    texts: dict[str, list[str]] = {}
+    for name, text in manifest_values.sources(kernel.fingerprint):
+        texts.setdefault(name, []).append(text)
+    return {name: digest_of(sorted(set(found)))[:12] for name, found in texts.items()}
+
+
+def _files(kernel: Kernel) -> dict[str, str]:
+    """By module, a digest of each file that holds the kernel or a global that it reads."""
+    digests = {}
+    for namespace in (kernel.jit.fn.__globals__, *(found[1] for found in _globals(kernel))):
+        if (name := references.module_name(namespace)) not in digests:
+            with contextlib.suppress(OSError, KeyError, TypeError):
+                digests[name] = digest_of(Path(namespace["__file__"]).read_text("latin-1"))[:12]
+    return digests
+
+
+def _config_list(tuner: Tuner) -> str:
+    return digest_of(sorted(configs.by_identity(tuner.policy.owner.configs)))[:12]
+
+
+def _toolchain() -> str:
+    return f"{toolchain.toolchain()} {toolchain.environment()}".strip()
+
+
+def describe_kernel(tuner: Tuner) -> dict[str, Any]:
+    """Raises `Unusable`."""
+    kernel, read = tuner.kernel, {}
+    for label, namespace, name in _globals(kernel):
+        if name in namespace and not inspect.ismodule(namespace[name]):
+            with contextlib.suppress(Unusable):
+                read[label] = values.encode(namespace[name], tensors.outline)
+    return {
+        **_locate(tuner),
+        "source": kernel.fingerprint.digest,
+        "functions": _functions(kernel),
+        "files": _files(kernel),
+        "config_list": _config_list(tuner),
+        "globals": read,
+        "jit": manifest_values.jit_flags(kernel.jit),
+        "toolchain": _toolchain(),
+    }
+
+
+def _changed(what: str) -> Unusable:
+    return Unusable(f"has changed since it was recorded: {what} differs; record a new manifest")
+
+
+class Recorded:
+    """A recorded kernel, imported here. Raises `Unusable`."""
+
+    def __init__(self, fields: Mapping[str, Any], decoder: values.Decoder) -> None:
+        self._fields, self._decoder = fields, decoder
+        if not all(isinstance(fields.get(name), str) for name in ("module", "attribute")):
+            raise Unusable("its kernel needs 'module' and 'attribute'")
+        found = decoder.resolve(fields)
+        self.tuner = tuner_in(found)
+        if self.tuner is None and not is_supported(found):
+            raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
+        self.kernel = Kernel(found) if self.tuner is None else self.tuner.kernel
+        self._edited = any(
+            fields["files"].get(name, ours) != ours for name, ours in _files(self.kernel).items()
+        )
+        if manifest_values.jit_flags(self.kernel.jit) != fields["jit"] and self.kernel.compilable:
+            self._refuse_if_edited("an argument of triton.jit")
+            self.kernel = Kernel(manifest_values.with_jit_flags(self.kernel.jit, fields["jit"]))
+        self._policy = None if self.tuner is None else copy.copy(self.tuner.policy)
+        if self._policy is not None:
+            self._policy.kernel = self.kernel
+
+    def _refuse_if_edited(self, what: str) -> None:
+        if self._edited:
+            raise _changed(what)
+
+    def check_configs(self) -> None:
+        """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
+        if self._edited and self.tuner and _config_list(self.tuner) != self._fields["config_list"]:
+            raise _changed("its list of configs")
+
+    def variant(self, target: Target, resolved: Resolved) -> Variant:
+        """Use it within `restored()`. Raises `ConfigFailure`."""
+        if self._policy is not None:
+            return self._policy.variant(target, resolved)
+        specialization = self.kernel.specialize(target, resolved.values)
+        return self.kernel.variant(target, specialization, resolved.values, resolved.options)
+
+    def _restore_globals(self, undo: contextlib.ExitStack) -> list[str]:
+        recorded, changed = self._fields["globals"], []
+        seen: set[str] = set()
+        # A callee that is put back may read globals that the one it replaces did not.
+        while fresh := [found for found in _globals(self.kernel) if found[0] in recorded.keys() - seen]:
+            for label, namespace, name in fresh:
+                seen.add(label)
+                with contextlib.suppress(Unusable, KeyError):
+                    value = self._decoder.named({label: recorded[label]})[label]
+                    if describe(value) != describe(namespace[name]):
+                        undo.callback(namespace.__setitem__, name, namespace[name])
+                        namespace[name] = value
+                        changed.append(f"{label}={describe(value)}")
+        return changed
+
+    def _difference(self) -> str:
+        ours = _functions(self.kernel)
+        names = [name for name, digest in self._fields["functions"].items() if ours.get(name) != digest]
+        return f"the source of {', '.join(names)}" if names else "a default, a closure's value or a global"
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[list[str]]:
+        """Within the block the kernel has its recorded fingerprint. Gives the globals that this took."""
+        with contextlib.ExitStack() as undo:
+            wanted = self._fields["source"]
+            changed = [] if self.kernel.fingerprint.digest == wanted else self._restore_globals(undo)
+            if self.kernel.fingerprint.digest != wanted:
+                raise _changed(self._difference())
+            if changed:
+                self._refuse_if_edited(changed[0].partition("=")[0])
+            yield changed
+
+    def note_differences(self, changed: list[str]) -> None:
+        """Say, once each, how this machine differs from the one that recorded."""
+        for setting in changed:
+            message = f"compiling with the recorded {setting}, which differs here"
+            log.once(message, log.printable(message), logging.INFO)
+        if (theirs := self._fields["toolchain"]) != _toolchain():
+            message = (
+                f"recorded with [{theirs}], but these binaries serve only machines with [{_toolchain()}]"
+            )
+            log.once(message, log.printable(message))

@@ -1,0 +1,181 @@
+"""Compiles a manifest's configs into the store, for GPUs that need not be present."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+from cachetune._triton import frontend, hooks
+from cachetune._triton.kernel import Variant
+from cachetune.compiler import builds as compiler
+from cachetune.core.errors import CachetuneError
+from cachetune.core.keys import Key
+from cachetune.core.records import Binary, ConfigFailure, Failure, Target
+from cachetune.core.settings import Settings
+from cachetune.store import entries, open_store
+from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.replay import Replay
+from cachetune.tools.manifest.report import Report
+
+_QUEUED_PER_WORKER = 6
+"""Enough to keep the workers busy while the front end runs or a module is imported."""
+
+_POLL_SECONDS = 0.02
+_ACCIDENTS = ("compiler_crash", "compiler_timeout", "lost")
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """A binary that the store lacks."""
+
+    line: Line
+    target: Target
+    config: str
+    key: Key
+
+
+Finished = Iterator[tuple[Order, Binary | Failure]]
+
+
+class Builder(Protocol):
+    """Makes binaries and puts them into the store."""
+
+    def submit(self, order: Order, variant: Variant) -> None: ...
+
+    def finished(self, *, everything: bool) -> Finished:
+        """Wait until there is room for more orders, or for `everything`."""
+        ...
+
+    def close(self) -> None:
+        """Abandon whatever is under way."""
+
+
+class LocalBuilder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = dataclasses.replace(settings, mode="tune")
+        self._room = _QUEUED_PER_WORKER * compiler.worker_count(settings)
+        self._builds: list[tuple[Order, compiler.Build]] = []
+
+    def submit(self, order: Order, variant: Variant) -> None:
+        self._builds.append((order, compiler.request(variant, order.config, self._settings)))
+
+    def finished(self, *, everything: bool) -> Finished:
+        while len(self._builds) > (0 if everything else self._room):
+            self._builds[0][1].ready.wait(_POLL_SECONDS)
+            builds, self._builds = self._builds, []
+            for order, build in builds:
+                if build.ready.is_set() and build.outcome is not None:
+                    yield order, build.outcome
+                else:
+                    self._builds.append((order, build))
+
+    def close(self) -> None:
+        if self._builds:
+            compiler.abandon(build for _, build in self._builds)
+
+
+class _Run:
+    """Holds a bounded number of builds, and one digest for each binary that it has met."""
+
+    def __init__(self, replay: Replay, builder: Builder, settings: Settings, report: Report) -> None:
+        self._replay, self._builder, self._report = replay, builder, report
+        self._store = open_store(settings)
+        self._usable: dict[str, bool | None] = {}
+        self._local: list[str] = []
+        self._undecided: collections.deque[tuple[str, list[str]]] = collections.deque()
+
+    def _failed(self, label: str, failure: Failure) -> None:
+        self._report.counts["failed"] += 1
+        say = self._report.problem if failure.kind in _ACCIDENTS else self._report.failure
+        say(label, failure.summary)
+
+    def _settle(self, order: Order, outcome: Binary | Failure, count: str) -> None:
+        if isinstance(outcome, Binary) and count == "compiled" and not self._store.has_binary(order.key):
+            raise CachetuneError(
+                f"the store {self._store.local.label} is not writable, or max_size is too small"
+            )
+        self._usable[order.key.digest] = isinstance(outcome, Binary) and outcome.failure is None
+        if isinstance(outcome, Failure):
+            self._failed(f"{order.line.label} [{order.config}] for {order.target.name}", outcome)
+        else:
+            if self._is_local(order.key.digest):
+                self._local.append(order.key.digest)
+            self._report.counts[count if outcome.failure is None else "too_large"] += 1
+        self._report.advance(1)
+
+    def collect(self, *, everything: bool) -> None:
+        for order, outcome in self._builder.finished(everything=everything):
+            self._settle(order, outcome, "compiled")
+        while self._undecided and None not in (states := [self._usable[d] for d in self._undecided[0][1]]):
+            label = self._undecided.popleft()[0]
+            if not any(states):
+                self._report.problem(label, "no config can run")
+
+    def _is_local(self, digest: str) -> bool:
+        return os.path.exists(self._store.local.path(entries.digest_name(entries.BINARIES, digest)))
+
+    def check_kept(self) -> None:
+        """Under a small cap, later binaries evict earlier ones."""
+        lost, remote = sum(not self._is_local(digest) for digest in self._local), self._store.remote
+        if lost and not (remote and remote.writable):
+            reason = f"max_size is too small: {lost} of the binaries were evicted"
+            self._report.problem(self._store.local.label, reason)
+
+    def _request(self, line: Line, target: Target, config: str, variant: Variant | Failure) -> str | None:
+        """The digest of the binary's key, if the config gets as far as having one."""
+        try:
+            if isinstance(variant, Failure):
+                raise ConfigFailure(variant.kind, variant.reason)
+            order = Order(line, target, config, frontend.binary_key(variant)[0])
+        except ConfigFailure as error:
+            self._failed(f"{line.label} [{config}] for {target.name}", error.failure)
+            self._report.advance(1)
+            return None
+        if order.key.digest in self._usable:
+            self._report.advance(1)
+        elif binary := self._store.get_binary(order.key):
+            self._settle(order, binary, "stored")
+        else:
+            self._usable[order.key.digest] = None
+            self._builder.submit(order, variant)
+        return order.key.digest
+
+    def add(self, line: Line, target: Target) -> None:
+        digests = []
+        with contextlib.closing(self._replay.variants(line, target)) as variants:
+            for config, variant in variants:
+                digests.append(self._request(line, target, config, variant))
+                self.collect(everything=False)
+        self._undecided.append((f"{line.label} for {target.name}", list(filter(None, digests))))
+
+
+def precompile(
+    lines: Iterable[Line],
+    targets: Sequence[Target],
+    replay: Replay,
+    builder: Builder,
+    settings: Settings,
+    report: Report,
+) -> None:
+    """Counts distinct binaries as `compiled`, `stored` (already), `too_large` or `failed`."""
+    if hooks.needs_own_compiler():
+        raise CachetuneError(
+            "binaries cannot be stored with this Triton release, or while its dump, override or "
+            "always-compile switches or a compiler hook are on"
+        )
+    run = _Run(replay, builder, settings, report)
+    with contextlib.closing(builder):
+        for line in lines:
+            report.counts["calls"] += 1
+            try:
+                for target in targets:
+                    run.add(line, target)
+            except Unusable as error:
+                report.problem(line.label, str(error))
+                report.advance(len(targets) * len(line.fields.get("configs", ())))
+        run.collect(everything=True)
+    run.check_kept()

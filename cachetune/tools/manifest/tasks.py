@@ -1,0 +1,101 @@
+"""What a cluster's nodes do. Each task works in a store of its own, and sends back what that gained."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cachetune._triton import hooks
+from cachetune.compiler import builds as compiler
+from cachetune.core import settings
+from cachetune.core.records import Binary, Failure, Incidents, Target, Tuning, pack_stages
+from cachetune.core.settings import Settings
+from cachetune.store import Store, manage, open_store
+from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.replay import Replay
+from cachetune.tools.manifest.tune import Outcome, Plan, Searcher
+
+_SHARED_SETTINGS = ("backend", "log", "verify", "isolate", "full_sweep", "compile_timeout", "trial_timeout")
+
+
+def shared_settings(now: Settings) -> dict[str, Any]:
+    """The settings that follow a task. Paths, and the remote with its password, stay with the caller."""
+    names = (*_SHARED_SETTINGS, "max_autotune", "autotune_pointwise")
+    return {name: getattr(now, name) for name in names}
+
+
+@dataclasses.dataclass(frozen=True)
+class Gains:
+    binaries: list[tuple[Binary, bytes]]
+    """Each with its packed stages."""
+    tunings: list[Tuning]
+    incidents: list[Incidents]
+
+    @classmethod
+    def of(cls, store: Store) -> Gains:
+        records = [e.record for e in manage.list_entries(store) if e.location == store.local.label]
+        binaries = [record for record in records if isinstance(record, Binary)]
+        return cls(
+            [(binary, pack_stages(store.get_stages(binary.key.digest) or {})) for binary in binaries],
+            [record for record in records if isinstance(record, Tuning)],
+            [record for record in records if isinstance(record, Incidents)],
+        )
+
+    def add_to(self, store: Store) -> None:
+        for binary, stages in self.binaries:
+            store.put_binary(binary, stages)
+        for tuning in self.tunings:
+            store.put_tuning(tuning)
+            store.drop_incidents(tuning.key)
+        for incidents in self.incidents:
+            store.put_incidents(incidents)
+
+
+@contextlib.contextmanager
+def _scratch(shared: Mapping[str, Any], bundle: bytes = b"") -> Iterator[Settings]:
+    with tempfile.TemporaryDirectory(prefix="cachetune-") as folder:
+        mounts = [Path(folder, "known.zip")] if bundle else []
+        for mount in mounts:
+            mount.write_bytes(bundle)
+        with settings.configure(**shared, dir=Path(folder, "store"), mounts=mounts, mode="tune", remote=""):
+            yield settings.current()
+
+
+def build(
+    line: Line, target: Target, folders: Sequence[str], shared: Mapping[str, Any]
+) -> tuple[Gains, dict[str, Failure]]:
+    """Compile the line's configs. Gives the failures by config."""
+    with _scratch({**shared, "jobs": 1}) as now:
+        outcomes: dict[str, Any] = {}
+        try:
+            if hooks.needs_own_compiler():
+                raise Unusable("a switch or a hook of Triton's keeps binaries from being stored")
+            for name, variant in Replay(folders).variants(line, target):
+                outcomes[name] = (
+                    variant if isinstance(variant, Failure) else compiler.request(variant, name, now)
+                )
+        except Unusable as error:
+            outcomes |= {c["name"]: Failure("lost", f"on a node: {error}") for c in line.fields["configs"]}
+        compiler.wait_for_compiles()
+        ended = {name: getattr(outcome, "outcome", outcome) for name, outcome in outcomes.items()}
+        return Gains.of(open_store(now)), {n: end for n, end in ended.items() if isinstance(end, Failure)}
+
+
+def search(
+    group: list[Line], plan: Plan, shared: Mapping[str, Any], bundle: bytes, incidents: Sequence[Incidents]
+) -> tuple[Gains, list[Outcome]]:
+    """`bundle` and `incidents` hold what the caller's store knows of the kernel."""
+    with _scratch(shared, bundle) as now:
+        store = open_store(now)
+        for each in incidents:
+            store.put_incidents(each)
+        outcomes = list(Searcher(plan).search(group))
+        gains = Gains.of(store)
+        # Those of other keys may be out of date by now, unless their search has just been repeated.
+        tuned = {tuning.key for tuning in gains.tunings}
+        news = [each for each in gains.incidents if each not in incidents or each.key in tuned]
+        return dataclasses.replace(gains, incidents=news), outcomes

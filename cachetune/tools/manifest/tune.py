@@ -1,0 +1,196 @@
+"""Searches a manifest's calls on the current device, on made-up inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from cachetune._triton import access, frontend
+from cachetune._triton.fingerprint import describe
+from cachetune.core.records import ConfigFailure
+from cachetune.runner import declarations
+from cachetune.runner import protection as arguments
+from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
+from cachetune.runtime.call import Call
+from cachetune.tools.manifest import references
+from cachetune.tools.manifest.inputs import Inputs
+from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.replay import Replay
+from cachetune.tools.manifest.report import Report
+from cachetune.tuning import modes as tuning
+from cachetune.tuning.problem import Problem
+from cachetune.tuning.search import preview
+from cachetune.tuning.tuner import Tuner
+
+Factory = Callable[[str, dict[str, Any]], Mapping[str, Any] | None]
+
+ATTEMPTS = 3
+"""A search notes the config that ended its process, and the next attempt leaves that one out."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Where a worker finds the kernels, and the user's function for inputs."""
+
+    folders: Sequence[str]
+    inputs: str | None = None
+
+    def factory(self) -> Factory | None:
+        if self.inputs is None:
+            return None
+        home, _, name = self.inputs.rpartition(":")
+        if not (home and name):
+            raise ValueError(f"--inputs must be MODULE:FUNCTION or FILE.py:FUNCTION, not {self.inputs!r}")
+        script = {"module": references.SCRIPT, "file": os.path.abspath(home)}
+        place = script if home.endswith(".py") else {"module": home}
+        try:
+            found = references.Resolver(self.folders)({**place, "attribute": name})
+        except Unusable as error:
+            raise ValueError(f"--inputs: {error}") from None
+        if not callable(found):
+            raise ValueError(f"--inputs: {self.inputs} is not a function")
+        return found
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    label: str
+    status: str
+    """`tuned`, `stored` or `skipped`."""
+    reason: str = ""
+    spoils_worker: bool = False
+    """An error was raised, after which the process's GPU may be unusable."""
+
+
+class _Grids:
+    """The recorded grids, in place of the caller's function."""
+
+    def __init__(self, line: Line, replay: Replay) -> None:
+        self._grids = []
+        for config in line.fields["configs"]:
+            values = replay.decoder.named({**config["options"], **config["values"]})
+            texts = {name: describe(v) for name, v in values.items() if not any(arguments.pointers_in(v))}
+            self._grids.append((texts, config.get("grid")))
+
+    def __call__(self, values: Mapping[str, Any]) -> Any:
+        for texts, grid in self._grids:
+            if all(describe(values[name]) == text for name, text in texts.items() if name in values):
+                if grid is None:
+                    raise ConfigFailure("grid", "its grid was over the device's limit when it was recorded")
+                return grid
+        raise Unusable("its configs here are not those whose grids were recorded: record on this kind of GPU")
+
+
+def _grid(line: Line, replay: Replay) -> Any:
+    if not line.fields.get("fixed_grid"):
+        return _Grids(line, replay)
+    if (grid := line.fields["configs"][0].get("grid")) is None:
+        raise Unusable("it was declared without a grid")
+    return tuple(grid)
+
+
+def _read_arguments(problem: Problem) -> set[str]:
+    read: set[str] = set()
+    for config in problem.candidates.values():
+        with contextlib.suppress(ConfigFailure):
+            resolved = preview(problem.policy, problem.call, config)
+            variant = problem.policy.variant(problem.backend.target, resolved)
+            compilable = variant.kernel.compilable
+            read |= {
+                *(
+                    frontend.lower(variant).access
+                    if compilable
+                    else access.everything(variant.signature, indirect=False)
+                ).reads
+            }
+    return read
+
+
+def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -> None:
+    blank = [
+        name
+        for name, value in problem.call.given.items()
+        if name not in supplied
+        and any(t is other for t in arguments.tensors_in(value) for other in inputs.blank)
+    ]
+    if blank and (unknown := sorted(_read_arguments(problem).intersection(blank))):
+        raise Unusable(
+            f"it reads integers from {', '.join(unknown)}, which may be indices: "
+            "record with --record-contents, or give --inputs"
+        )
+
+
+class Searcher:
+    """Use it in `tune` mode."""
+
+    def __init__(self, plan: Plan) -> None:
+        allocate_scratch_with_torch()
+        self._replay, self._factory = Replay(plan.folders), plan.factory()
+
+    def _tuner(self, line: Line) -> Tuner:
+        recorded = self._replay.kernel(line)
+        with recorded.restored():  # only to refuse a changed kernel: the search is for this machine's globals
+            if recorded.tuner is None:
+                raise Unusable("its function can be imported, but not its tuner")
+        if declarations.declared(recorded.kernel.jit).gather is not None:
+            raise Unusable("it talks to other ranks, so it is tuned within its program")
+        return recorded.tuner
+
+    def _search(self, line: Line) -> str:
+        tuner = self._tuner(line)
+        inputs = Inputs(selection.select(tuner.kernel, tuner.tables().backend).device)
+        given = dataclasses.replace(self._replay.decoder, tensor=inputs.make).named(line.fields["arguments"])
+        supplied = (self._factory and self._factory(tuner.kernel.name, dict(given))) or {}
+        if strays := [name for name in supplied if name not in given]:
+            raise Unusable(f"--inputs gave {strays[0]!r}, which is no argument of this call")
+        call = Call({**given, **supplied}, line.fields["positional"], _grid(line, self._replay))
+        backend = tuner.backend_for(call)[0]
+        problem, memory = tuner.problem(call, backend), tuner.tables().tunings
+        known = tuning.look_up(problem, memory)[0]
+        if known is None and (len(problem.candidates) > 1 or callable(problem.verify)):
+            _check_integers(problem, inputs, supplied)
+        choice = known or tuning.decide(problem, memory)
+        if choice is None or choice.stand_in:
+            raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")
+        tuner.adopt(problem, choice)
+        with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
+            tuner.program(choice.name, preview(tuner.policy, call, choice.config), backend)
+        for record in choice.on_launch:
+            record()
+        if choice.tuning is not None and choice.tuning.provisional:
+            raise Unusable("its winner is provisional: the timings were noisy, or a config was left out")
+        if choice.searched and problem.store.get_tuning(problem.key) is None:
+            raise Unusable(f"its winner could not be written to {problem.store.local.label}")
+        return "tuned" if choice.searched or choice.on_launch else "stored"
+
+    def search(self, lines: Iterable[Line]) -> Iterator[Outcome]:
+        for line in lines:
+            try:
+                yield Outcome(line.label, self._search(line))
+            except Unusable as error:
+                yield Outcome(line.label, "skipped", str(error))
+            except Exception as error:  # from the user's hooks or factory, or from the device
+                yield Outcome(line.label, "skipped", f"{type(error).__name__}: {error}", spoils_worker=True)
+
+
+def by_key(lines: Iterable[Line], report: Report) -> list[list[Line]]:
+    """Calls that share a winner stay together, so that one GPU races them. The longest lists come first."""
+    groups: dict[str, list[Line]] = {}
+    for line in lines:
+        if line.fault is None:
+            groups.setdefault(line.fields["key"], []).append(line)
+        else:
+            tally([Outcome(line.label, "skipped", line.fault)], report)
+    return sorted(groups.values(), key=lambda group: -len(group[0].fields["configs"]))
+
+
+def tally(outcomes: Iterable[Outcome], report: Report) -> None:
+    for outcome in outcomes:
+        report.counts.update(["calls", outcome.status])
+        report.advance(1)
+        if outcome.status == "skipped":
+            report.problem(outcome.label, outcome.reason)

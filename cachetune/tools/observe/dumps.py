@@ -1,0 +1,148 @@
+"""Dumps the IR of the variants that really ran, filed by shape."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from cachetune._triton import variants, watching
+from cachetune.core import events, log, settings
+from cachetune.core.errors import CachetuneError
+from cachetune.core.records import ConfigFailure
+from cachetune.tools.observe import compile_log, dump_layout
+from cachetune.tools.observe.labels import label_for, shape_label
+from cachetune.tools.observe.usage import Journal, VariantFacts, keep_stages
+
+__all__ = ["dump_ir", "recording", "shape_label"]
+
+_recording: set[Path] = set()
+
+
+class _Recorder:
+    def __init__(self, root: Path, stages: tuple[str, ...]) -> None:
+        self._root, self._stages = root, stages
+        self._facts: weakref.WeakKeyDictionary[Any, VariantFacts] = weakref.WeakKeyDictionary()
+        self._kept: set[str] = set()
+        self._begin_process()
+
+    def _begin_process(self) -> None:
+        self._process, self._journal, self._lock = os.getpid(), Journal(self._root), threading.RLock()
+        self._compiling: list[tuple[VariantFacts, Any, Any, settings.Settings]] = []
+        self._closed = False
+
+    def __call__(self, event: events.Event) -> None:
+        if isinstance(event, events.TritonLaunched):
+            self._count(event.compiled, None, event.values, event.trial)
+        elif isinstance(event, events.Launched):
+            self._count(event.program.compiled, event.program, event.values.values(), event.trial)
+
+    def __repr__(self) -> str:
+        return f"that dumps into {self._root}"
+
+    def _describe(self, compiled: Any, program: Any) -> VariantFacts:
+        owner = program if compiled is None else compiled
+        if owner not in self._facts:
+            if compiled is None:
+                found = variants.describe_variant(program.variant, program.binary.key.digest)
+            else:
+                found = variants.describe_compiled(compiled)
+            self._facts[owner] = VariantFacts(**found)
+        return self._facts[owner]
+
+    def _count(self, compiled: Any, program: Any, values: Iterable[Any], trial: bool) -> None:
+        if self._process != os.getpid():
+            self._begin_process()
+        trial = trial or compile_log.in_own_search()
+        facts = self._describe(compiled, program)
+        with self._lock:
+            if self._closed:
+                return
+            self._journal.count(label_for(values), facts, trial=trial)
+            if trial or facts.cache_hash in self._kept:
+                return
+            self._kept.add(facts.cache_hash)
+        if compiled is not None:
+            self._keep(facts, compiled)
+        elif program.variant.kernel.compilable:
+            self._start_compile(facts, program)
+        else:
+            log.once("dump interpreted", "with TRITON_INTERPRET set, a dump lists variants but has no IR")
+
+    def _keep(self, facts: VariantFacts, compiled: Any) -> None:
+        stages = variants.stages_of(compiled, self._stages)
+        keep_stages(self._root, facts, stages)
+        if missing := ", ".join(stage for stage in self._stages if stage not in stages):
+            log.once(("dump", facts.kernel, missing), f"{facts.kernel} has no {missing} to dump")
+
+    def _start_compile(self, facts: VariantFacts, program: Any) -> None:
+        """The interpreter has no IR. The compile starts now, while the kernel's globals are as it ran."""
+        from cachetune.compiler import builds as compiler
+
+        now = dataclasses.replace(settings.current(), mode="tune")
+        build = compiler.request(program.variant, program.binary.config, now)
+        self._compiling.append((facts, program.variant, build, now))
+
+    def _finish_compile(self, facts: VariantFacts, variant: Any, build: Any, now: settings.Settings) -> None:
+        from cachetune._triton.loaded import StoredKernel
+        from cachetune.store import open_store
+
+        try:
+            binary = build.binary()
+        except ConfigFailure as error:
+            message = f"{facts.kernel} has no IR to dump, as it does not compile for {variant.target.name}"
+            log.once(("dump", facts.cache_hash), f"{message}: {error}")
+            return
+        stages = open_store(now).get_stages(binary.key.digest)
+        self._keep(facts, build.compiled or StoredKernel(variant, binary, lambda: stages))
+
+    def close(self) -> None:
+        if self._process != os.getpid():
+            return
+        with self._lock:
+            self._closed = True
+            self._journal.close()
+        for pending in self._compiling:
+            self._finish_compile(*pending)
+
+
+@contextlib.contextmanager
+def recording(root: Path, stages: tuple[str, ...]) -> Iterator[None]:
+    """Record this process's launches in a prepared directory, without laying the dump out."""
+    if root in _recording:  # an outer block is counting the same launches
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        _recording.add(root)
+        stack.callback(_recording.discard, root)
+        recorder = stack.enter_context(contextlib.closing(_Recorder(root, stages)))
+        stack.enter_context(watching.launches)
+        stack.callback(events.subscribe(recorder, launches=True))
+        yield
+
+
+@contextlib.contextmanager
+def dump_ir(
+    directory: str | os.PathLike[str], *, stages: Iterable[str] = ("ttgir",), fresh: bool = False
+) -> Iterator[Path]:
+    """Write the IR of every variant that the block really launches, as `<shape>/<kernel>/<name>.<stage>`.
+
+    The launches add to those that the directory holds, from this or other processes, unless `fresh`.
+    """
+    wanted = dump_layout.checked_stages(stages)
+    root = dump_layout.prepare(directory, fresh=fresh)
+    try:
+        with recording(root, wanted):
+            yield root
+    except BaseException:
+        try:
+            dump_layout.lay_out(root)
+        except CachetuneError as error:  # the block's own error matters more
+            log.once(("dump", root), str(error))
+        raise
+    dump_layout.lay_out(root)

@@ -1,0 +1,110 @@
+"""A kernel's stored configs, and the words that pick one of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from cachetune.core.errors import CachetuneError
+from cachetune.core.keys import digest_of, distinctions, with_distinction
+from cachetune.core.records import Binary, Failure, Trial, Tuning
+from cachetune.store import Store, manage
+
+ID_LENGTH = 10
+_SHORTEST_ID = 4
+_NAMED_IN_ERRORS = 4
+
+
+@dataclasses.dataclass
+class Entry:
+    """One binary, or a config whose binary the store lacks, with the searches that it was in."""
+
+    id: str
+    kernel: str
+    config: str
+    binary: Binary | None = None
+    searches: list[tuple[Tuning, Trial]] = dataclasses.field(default_factory=list)
+    variant: str = ""
+    """What tells it from other binaries of its config and target."""
+
+    @property
+    def target(self) -> str | None:
+        return self.binary.key.parts.get("target") if self.binary else None
+
+    @property
+    def wins(self) -> int:
+        return sum(trial.config == tuning.winner for tuning, trial in self.searches)
+
+    @property
+    def failure(self) -> Failure | None:
+        """Why it cannot run, unless it ran in some search."""
+        if self.binary and self.binary.failure:
+            return self.binary.failure
+        failures = [trial.failure for _, trial in self.searches]
+        return failures[0] if failures and all(failures) else None
+
+
+def entries(store: Store, kernel: str) -> list[Entry]:
+    """Those of the kernels that fit this shell pattern, winners first. Raises `CachetuneError` if none."""
+    records = [listed.record for listed in manage.list_entries(store, [kernel])]
+    found = {
+        record.key.digest: Entry(record.key.digest, record.key.kernel, record.config, record)
+        for record in records
+        if isinstance(record, Binary)
+    }
+    shown = {e.binary.key: (e.kernel, e.target, e.config) for e in found.values() if e.binary}
+    for key, text in distinctions(shown).items():
+        found[key.digest].variant = text
+    for tuning in (record for record in records if isinstance(record, Tuning)):
+        for trial in tuning.trials:
+            name = trial.binary or digest_of([tuning.key.family, trial.config])
+            entry = found.setdefault(name, Entry(name, tuning.key.kernel, trial.config))
+            entry.searches.append((tuning, trial))
+    if not found:
+        raise CachetuneError(f"no kernel in {store.local.label} fits {kernel!r}; `cachetune ls` lists them")
+    return sorted(found.values(), key=lambda e: (e.kernel, -e.wins, len(e.config), e.config, e.id))
+
+
+def _terms(text: str) -> set[str]:
+    return {term.strip() for term in text.split(",")} - {""}
+
+
+def _descriptions(entry: Entry) -> Iterator[set[str]]:
+    """The terms that hold for the entry by itself, and then in each search."""
+    own = _terms(entry.config)
+    if entry.binary:
+        for part in ("target", "constants", "options"):
+            own |= _terms(entry.binary.key.parts.get(part, ""))
+    yield own
+    for tuning, trial in entry.searches:
+        values = ",".join(f"{name}={value}" for name, value in tuning.key.values.items())
+        yield (
+            own
+            | _terms(trial.config)
+            | _terms(values)
+            | ({"winner"} if trial.config == tuning.winner else set())
+        )
+
+
+def select(candidates: Sequence[Entry], selector: str) -> Entry:
+    """The one entry that an id's start names, or a list of `NAME=VALUE`, `winner` and a target."""
+    terms = _terms(selector)
+    fitting = [
+        entry
+        for entry in candidates
+        if (len(selector) >= _SHORTEST_ID and entry.id.startswith(selector))
+        or any(terms <= description for description in _descriptions(entry))
+    ]
+    fitting = [entry for entry in fitting if _terms(entry.config) == terms] or fitting
+    if not fitting:
+        raise CachetuneError(f"no stored config fits {selector!r}; leave it out to list them all")
+    if len(fitting) > 1:
+        named = "; ".join(
+            f"{e.id[:ID_LENGTH]} ({with_distinction(e.config, e.variant)})"
+            for e in fitting[:_NAMED_IN_ERRORS]
+        )
+        more = "; ..." if len(fitting) > _NAMED_IN_ERRORS else ""
+        raise CachetuneError(
+            f"{len(fitting)} stored configs fit {selector!r}. Add a NAME=VALUE or give an id: {named}{more}"
+        )
+    return fitting[0]

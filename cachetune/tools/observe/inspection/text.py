@@ -1,0 +1,91 @@
+"""Lays out the facts of stored configs for a terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cachetune.core.keys import with_distinction
+from cachetune.tools.observe.inspection.catalog import ID_LENGTH
+
+Facts = Mapping[str, Any]
+
+_SECTIONS = ("resources", "options", "specialization")
+
+
+def _columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _shown(name: str, value: Any) -> str:
+    if name == "occupancy":
+        return f"{value:.0%}"
+    if isinstance(value, list):
+        return ", ".join("=".join(map(str, item)) if isinstance(item, list) else str(item) for item in value)
+    return str(value)
+
+
+def _note(entry: Facts) -> str:
+    if entry["failure"]:
+        return f"failed: {entry['failure']['kind']}"
+    return f"won {entry['wins']}" if entry["wins"] else ""
+
+
+def listing(entries: Sequence[Facts]) -> Iterator[str]:
+    rows = [
+        (
+            e["id"][:ID_LENGTH],
+            e["kernel"],
+            e["target"] or "-",
+            _note(e),
+            with_distinction(e["config"], e["variant"]),
+        )
+        for e in entries
+    ]
+    return _columns([("ID", "KERNEL", "TARGET", "RESULT", "CONFIG"), *rows])
+
+
+def _heading(entry: Facts) -> Iterator[str]:
+    yield f"{entry['id'][:ID_LENGTH]}  {entry['kernel']}  {entry['target'] or 'no binary'}  {entry['config']}"
+    if failure := entry["failure"]:
+        yield from (f"  {line}" for line in f"{failure['kind']}: {failure['reason']}".splitlines())
+
+
+def _times(entry: Facts) -> dict[str, str]:
+    times = {}
+    for search in entry["searches"]:
+        where = ", ".join([str(search["gpu"]), *(f"{name}={value}" for name, value in search["key"].items())])
+        time = "not timed" if search["ms"] is None else f"{1e3 * search['ms']:.2f} us"
+        times[where] = search["failure"] or time + (" (winner)" if search["won"] else "")
+    return dict(sorted(times.items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def _sections(entry: Facts) -> dict[str, dict[str, str]]:
+    sections = {
+        title: {name: _shown(name, value) for name, value in entry[title].items()} for title in _SECTIONS
+    }
+    return {"times": _times(entry), **sections}
+
+
+def description(entry: Facts) -> Iterator[str]:
+    yield from _heading(entry)
+    for title, values in _sections(entry).items():
+        if values:
+            yield from ("", title.capitalize(), *_columns(list(values.items()), "  "))
+    if entry["stages"]:
+        yield from ("", f"Stages, for --stage: {', '.join(entry['stages'])}")
+
+
+def comparison(first: Facts, second: Facts) -> Iterator[str]:
+    """All times and resources side by side, and of the rest only what differs."""
+    yield from (*_heading(first), *_heading(second))
+    for (title, ours), theirs in zip(_sections(first).items(), _sections(second).values(), strict=True):
+        rows = [
+            (name, ours.get(name, "-"), "->", theirs.get(name, "-"))
+            for name in {**ours, **theirs}
+            if title in ("times", "resources") or (ours and theirs and ours.get(name) != theirs.get(name))
+        ]
+        if rows:
+            yield from ("", title.capitalize(), *_columns(rows, "  "))

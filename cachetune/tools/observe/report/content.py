@@ -1,0 +1,124 @@
+"""What the report says, as JSON values. The page's script only draws it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from cachetune.core.records import Trial, Tuning
+from cachetune.tools.observe.inspection.catalog import ID_LENGTH
+
+
+def _grouped(tunings: Iterable[Tuning], by: Callable[[Tuning], Hashable]) -> dict[Hashable, list[Tuning]]:
+    groups = collections.defaultdict(list)
+    for tuning in tunings:
+        groups[by(tuning)].append(tuning)
+    return groups
+
+
+def _source(tuning: Tuning) -> Hashable:
+    return tuning.key.kernel, tuning.key.parts.get("source")
+
+
+def _natural(text: str) -> tuple[int, str]:
+    """Puts whole numbers in order, ahead of other text."""
+    return (len(text) if text.isdecimal() else 2**31, text)
+
+
+def never_winning(tunings: Sequence[Tuning]) -> list[dict[str, Any]]:
+    """Configs that won none of these searches, those furthest from a win first."""
+    winners = {name for tuning in tunings for name in (tuning.winner, *tuning.decisions.values())}
+    losers: dict[str, list[tuple[Trial, float | None]]] = collections.defaultdict(list)
+    for tuning in tunings:
+        best = tuning.winner_ms
+        for trial in tuning.trials:
+            if trial.config not in winners:
+                losers[trial.config].append((trial, trial.ms / best if trial.ms and best else None))
+    rows: list[dict[str, Any]] = [
+        {
+            "config": name,
+            "searches": len(results),
+            "failures": sum(trial.failure is not None for trial, _ in results),
+            "closest": min((ratio for _, ratio in results if ratio), default=None),
+            "compile_ms": sum({trial.binary: trial.compile_ms or 0.0 for trial, _ in results}.values()),
+        }
+        for name, results in losers.items()
+    ]
+    return sorted(rows, key=lambda row: -(row["closest"] or float("inf")))
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.5g}")
+
+
+def _trial(trial: Trial, config: int) -> dict[str, Any]:
+    fields = {
+        "config": config,
+        "ms": _rounded(trial.ms),
+        "low": _rounded(trial.low_ms),
+        "high": _rounded(trial.high_ms),
+        "samples": trial.samples,
+        "registers": trial.registers,
+        "spills": trial.spills,
+        "shared": trial.shared,
+        "compile_ms": _rounded(trial.compile_ms),
+        "id": trial.binary and trial.binary[:ID_LENGTH],
+        "failure": trial.failure and [trial.failure.kind, trial.failure.reason],
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _key(tuning: Tuning, numbers: dict[str, int]) -> dict[str, Any]:
+    trials = sorted(tuning.trials, key=lambda t: (t.config != tuning.winner, t.ms is None, t.ms))
+    return {
+        "label": ", ".join(f"{name}={value}" for name, value in tuning.key.values.items()) or "every call",
+        "winner": numbers[tuning.winner],
+        "ms": _rounded(tuning.winner_ms),
+        "provisional": tuning.provisional,
+        "compile_seconds": tuning.compile_seconds,
+        "timing_seconds": tuning.timing_seconds,
+        "trials": [_trial(trial, numbers[trial.config]) for trial in trials],
+    }
+
+
+def _parameters(configs: Sequence[dict[str, str]]) -> list[dict[str, Any]]:
+    """Those that vary, each with its values in order and every config's place among them."""
+    parameters = []
+    for name in {name: None for config in configs for name in config}:
+        column = [config.get(name, "default") for config in configs]
+        if len(values := sorted(set(column), key=_natural)) > 1:
+            places = {value: place for place, value in enumerate(values)}
+            parameters.append({"name": name, "values": values, "places": [places[v] for v in column]})
+    return parameters
+
+
+def _family(tunings: list[Tuning], kin: list[Tuning]) -> dict[str, Any]:
+    configs: dict[str, dict[str, str]] = {}
+    for tuning in tunings:
+        configs |= {t.config: {name: str(value) for name, value in t.params.items()} for t in tuning.trials}
+        configs.setdefault(tuning.winner, {})
+    numbers = {name: number for number, name in enumerate(configs)}
+    parts = tunings[0].key.parts
+    tunings = sorted(tunings, key=lambda tuning: list(map(_natural, tuning.key.values.values())))
+    return {
+        "name": parts["kernel"],
+        **{name: parts.get(name, "") for name in ("gpu", "dtypes", "options", "toolchain", "environment")},
+        "source": parts.get("source", "")[:ID_LENGTH],
+        "configs": list(configs),
+        "parameters": _parameters(list(configs.values())),
+        "keys": [_key(tuning, numbers) for tuning in tunings],
+        "searches": len(kin),
+        "never": [row for row in never_winning(kin) if row["config"] in numbers],
+    }
+
+
+def kernels(tunings: Sequence[Tuning]) -> list[dict[str, Any]]:
+    """One item for each set of keys that differ only in their values.
+
+    A config that wins for the same source on another GPU or with other dtypes cannot be deleted.
+    """
+    kin = _grouped(tunings, _source)
+    families = _grouped(tunings, lambda tuning: tuning.key.family).values()
+    items = [_family(family, kin[_source(family[0])]) for family in families]
+    return sorted(items, key=lambda item: (item["name"], item["gpu"], item["dtypes"], item["source"]))

@@ -1,0 +1,28 @@
+"""Puts the page together: markup, style, scripts, Plotly and the data, in one file."""
+
+from __future__ import annotations
+
+import json
+import string
+from importlib import resources
+from typing import Any
+
+from cachetune.core.errors import CachetuneError
+
+
+def _asset(name: str) -> str:
+    return resources.files("cachetune.tools.observe.report").joinpath(name).read_text(encoding="utf-8")
+
+
+def render(kernels: list[dict[str, Any]]) -> str:
+    """Users' text enters the page only as JSON in which no tag can open."""
+    try:
+        from plotly.offline import get_plotlyjs
+    except ImportError:
+        raise CachetuneError("the report needs Plotly: pip install 'cachetune[report]'") from None
+    return string.Template(_asset("page.html")).substitute(
+        style=_asset("page.css"),
+        plotly=get_plotlyjs(),
+        data=json.dumps(kernels, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        script=_asset("plots.js") + _asset("page.js"),
+    )

@@ -1,0 +1,138 @@
+"""Shows searches that take a while: a bar on a terminal, elsewhere a start and a finish line."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import threading
+from typing import Any
+
+from cachetune.core import events, log
+from cachetune.core.log import printable
+
+QUIET_SECONDS = 1.0
+_LISTED_FAILURES = 8
+
+narrators: list[object] = []
+"""While something else reports searches, such as the compile log, it puts itself here."""
+
+
+def title(search: events.SearchStarted) -> str:
+    values = ", ".join(f"{name}={text}" for name, text in search.key_values.items())
+    return printable(f"{search.kernel} ({values})" if values else search.kernel)
+
+
+def _outcome(finished: events.SearchFinished) -> str:
+    if finished.winner is None:
+        return f"tuning {title(finished.started)} stopped after {finished.seconds:.1f} s: {finished.error}"
+    time = "" if finished.winner_ms is None else f", {finished.winner_ms * 1000:.1f} us"
+    return f"tuned {title(finished.started)} in {finished.seconds:.1f} s: {printable(finished.winner)}{time}"
+
+
+def _report_failures(finished: events.SearchFinished) -> None:
+    lines = []
+    for name, failure in finished.failures.items():
+        reason = printable(failure.summary)
+        if failure.kind == "mismatch":
+            log.say(logging.WARNING, f"{title(finished.started)}: rejected [{printable(name)}]: {reason}")
+        elif failure.kind not in ("suspect", "crash", "hang") or "isolated" in failure.reason:
+            lines.append(f"\n  [{printable(name)}] {failure.kind}: {reason}")
+    if lines:
+        more = f"\n  and {len(lines) - _LISTED_FAILURES} more: see `cachetune show`"
+        listed = "".join(lines[:_LISTED_FAILURES]) + (more if len(lines) > _LISTED_FAILURES else "")
+        kernel = printable(finished.started.kernel)
+        log.once((kernel, listed), f"{kernel}: {len(lines)} config(s) cannot run:{listed}", logging.INFO)
+
+
+class _Display:
+    """Every search under way. One bar serves them all, as a terminal can show only one."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock = threading.RLock()
+        self._timers: dict[events.SearchStarted, threading.Timer] = {}
+        self._latest: dict[events.SearchStarted, events.SearchAdvanced] = {}
+        self._shown: dict[events.SearchStarted, Any] = {}
+        self._bar: Any = None
+
+    def start(self, search: events.SearchStarted) -> None:
+        if narrators or not log.enabled(logging.INFO):
+            return
+        with self._lock:
+            if log.enabled(logging.DEBUG):
+                self._announce(search)
+                return
+            self._timers[search] = timer = threading.Timer(QUIET_SECONDS, self._show, [search])
+            timer.daemon = True
+            timer.start()
+
+    def _announce(self, search: events.SearchStarted) -> None:
+        self._shown[search] = None
+        log.say(logging.INFO, f"tuning {title(search)}: {search.candidates} configs")
+
+    def _show(self, search: events.SearchStarted) -> None:
+        with self._lock:
+            if search not in self._timers:
+                return
+            if sys.stderr is None or not sys.stderr.isatty():
+                self._announce(search)
+                return
+            self._bar = self._bar or _new_bar()
+            self._shown[search] = self._bar.add_task(
+                title(search), total=search.candidates, phase="compiling"
+            )
+            if search in self._latest:
+                self.advance(self._latest[search])
+
+    def advance(self, step: events.SearchAdvanced) -> None:
+        with self._lock:
+            self._latest[step.started] = step
+            if (task := self._shown.get(step.started)) is not None:
+                done = step.total if step.phase == "timing" else step.done
+                self._bar.update(task, completed=done, total=step.total, phase=step.phase)
+
+    def finish(self, finished: events.SearchFinished) -> None:
+        with self._lock:
+            self._latest.pop(finished.started, None)
+            if timer := self._timers.pop(finished.started, None):
+                timer.cancel()
+            if finished.started in self._shown:
+                if (task := self._shown.pop(finished.started)) is not None:
+                    self._bar.remove_task(task)
+                    if not self._bar.tasks:
+                        self._bar.stop()
+                        self._bar = None
+                log.say(logging.INFO, _outcome(finished))
+        _report_failures(finished)
+
+
+def _new_bar() -> Any:
+    from rich import console, progress
+
+    bar = progress.Progress(
+        progress.TextColumn("cachetune: {task.description}: {task.fields[phase]}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    bar.start()
+    return bar
+
+
+_display = _Display()
+os.register_at_fork(after_in_child=_display.reset)
+
+
+def listen(event: events.Event) -> None:
+    if isinstance(event, events.SearchStarted):
+        _display.start(event)
+    elif isinstance(event, events.SearchAdvanced):
+        _display.advance(event)
+    elif isinstance(event, events.SearchFinished):
+        _display.finish(event)

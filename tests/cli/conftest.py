@@ -1,3 +1,0 @@
-from tests.fleet.conftest import command
-
-__all__ = ["command"]

@@ -1,0 +1,3 @@
+from tests.tools.manifest.conftest import command
+
+__all__ = ["command"]
