@@ -10,7 +10,7 @@ from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
 from cachetune.core.errors import NoViableConfigError
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 
 
 class _AlsoTritons(NoViableConfigError):
@@ -38,6 +38,6 @@ def no_viable_config(kernel: str, failures: Mapping[str, Failure]) -> NoViableCo
     for name, failure in failures.items():
         lines += [f"  {name}", textwrap.indent(f"{failure.kind}: {failure.reason}", "    ")]
     kinds = {failure.kind for failure in failures.values()}
-    special = {"resources": NoConfigFitsError, "front_end": NoConfigCompilesError}
+    special = {FailureKind.RESOURCES: NoConfigFitsError, FailureKind.FRONT_END: NoConfigCompilesError}
     error = special.get(kinds.pop(), NoViableConfigError) if len(kinds) == 1 else NoViableConfigError
     return error("\n".join(lines))

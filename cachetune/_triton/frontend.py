@@ -17,7 +17,7 @@ from cachetune._triton import access, hooks, language, stages
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core.errors import root_cause
 from cachetune.core.keys import Key, digest_of
-from cachetune.core.records import Access, ConfigFailure
+from cachetune.core.records import Access, ConfigFailure, FailureKind
 
 _REMEMBERED = 64
 _LOCATION = re.compile(r'^#loc.*$|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:[:\d]+|\([^()]*\))?)\)', re.MULTILINE)
@@ -82,7 +82,7 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
                 backend.target, options, builders, backend.get_module_map(), context
             )
     except Exception as error:
-        raise ConfigFailure("front_end", reason_for(error)) from error
+        raise ConfigFailure(FailureKind.FRONT_END, reason_for(error)) from error
     found = access.analyse(module, variant.signature)
     return options.read, FrontEnd(str(module), variant.kernel.jit.is_gluon(), found)
 

@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction, MockTensor, create_function_from_sig
 from cachetune._triton import hooks, toolchain
 from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
 from cachetune.core import guards
-from cachetune.core.records import ConfigFailure, Target
+from cachetune.core.records import ConfigFailure, FailureKind, Target
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
@@ -146,7 +146,7 @@ class Kernel:
                 compiler_backend(target), given, values, specialization, given
             )
         except (AssertionError, ValueError, KeyError, TypeError) as error:
-            raise ConfigFailure("compile", f"bad compile option: {error}") from error
+            raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
         # Triton's releases differ in which empty entries they list, and none of those changes code.
         attributes = {
             path: found for path, found in sorted(attributes.items()) if found and path not in constants

@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 
 from cachetune._triton import hooks
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.core.records import Binary, ConfigFailure
+from cachetune.core.records import Binary, ConfigFailure, FailureKind
 
 
 @functools.cache
@@ -84,7 +84,7 @@ def load_with_triton(kernel: Any) -> None:
     try:
         kernel._init_handles()
     except OutOfResources as error:
-        raise ConfigFailure("resources", str(error)) from error
+        raise ConfigFailure(FailureKind.RESOURCES, str(error)) from error
 
 
 def launch_with_triton(kernel: Any, grid: tuple[int, int, int], stream: int, values: Iterable[Any]) -> None:

@@ -15,7 +15,7 @@ from cachetune._triton import access, frontend, language, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core import log
 from cachetune.core.keys import Key
-from cachetune.core.records import Access, Binary, ConfigFailure
+from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
 
 
 def _access(variant: Variant) -> Access:
@@ -41,7 +41,7 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
         with language.lock, frontend.aimed_at(target):
             compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
     except Exception as error:
-        raise ConfigFailure("compile", frontend.reason_for(error)) from error
+        raise ConfigFailure(FailureKind.COMPILE, frontend.reason_for(error)) from error
     milliseconds = (time.perf_counter() - started) * 1000
     metadata = stages.plain_metadata(compiled.metadata._asdict())
     key = Key({**variant.key_parts, "triton": compiled.hash})

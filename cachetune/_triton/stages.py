@@ -19,7 +19,7 @@ from triton.compiler import make_backend
 from triton.compiler.compiler import parse
 
 from cachetune._triton import toolchain
-from cachetune.core.records import Failure, Target, pack_stages
+from cachetune.core.records import Failure, FailureKind, Target, pack_stages
 
 _KNOB_GROUPS = ("compilation", "language", "nvidia", "amd")
 
@@ -72,7 +72,7 @@ def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def too_much_shared(needed: int, limit: int) -> Failure:
-    return Failure("resources", f"out of resource: shared memory (needs {needed} bytes of {limit})")
+    return Failure(FailureKind.RESOURCES, f"out of resource: shared memory (needs {needed} bytes of {limit})")
 
 
 def _twin_digest(job: Job, ttgir: str) -> str:
@@ -143,7 +143,7 @@ def run(job: Job, has_twin: Callable[[str], bool] = lambda _: False) -> tuple[Ou
     try:
         outcome = _compile(job, has_twin)
     except Exception as error:
-        outcome = Failure("compile", _reason(error))
+        outcome = Failure(FailureKind.COMPILE, _reason(error))
     return outcome, (time.perf_counter() - started) * 1000
 
 

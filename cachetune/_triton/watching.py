@@ -21,7 +21,7 @@ from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Shared, wrapped
 from cachetune.core import events
 from cachetune.core.errors import root_cause
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 
 Method = Callable[..., Any]
 
@@ -62,7 +62,7 @@ def _make_ir(previous: Method, source: Any, target: Any, options: Any, *args: An
     try:
         return previous(source, target, options, *args, **kwargs)
     except Exception as error:
-        failure = Failure("front_end", summary(error))
+        failure = Failure(FailureKind.FRONT_END, summary(error))
         events.emit(events.CompileFinished(started, (time.perf_counter() - clock) * 1000, failure))
         raise
 

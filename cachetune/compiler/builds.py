@@ -18,7 +18,7 @@ from cachetune.compiler.pool import CANCELLED, Outcome, Task, pool
 from cachetune.core import counters, devices, events
 from cachetune.core.errors import CacheMissError
 from cachetune.core.keys import Key
-from cachetune.core.records import Binary, ConfigFailure, Failure
+from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.core.settings import Settings
 from cachetune.store import Store, open_store
 
@@ -164,7 +164,7 @@ class _Compile:
                 stored = self._store.has_binary(self._key)
             events.emit(events.CompileFinished(self._started, milliseconds, failure))
         except Exception as error:  # the pool's thread has other tasks to serve
-            build.outcome = build.outcome or Failure("compile", repr(error))
+            build.outcome = build.outcome or Failure(FailureKind.COMPILE, repr(error))
         finally:
             with _builds.lock:
                 if _builds.pending.get(self._slot) is build:

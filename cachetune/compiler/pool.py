@@ -12,12 +12,12 @@ from collections.abc import Callable
 from cachetune._triton import stages
 from cachetune.compiler.processes import Template, Worker
 from cachetune.core import log
-from cachetune.core.records import Failure, Target
+from cachetune.core.records import Failure, FailureKind, Target
 
 IDLE_SECONDS = 20.0
 """A worker with nothing to do ends after this. The template ends with the last one."""
 
-CANCELLED = Failure("compile", "cancelled")
+CANCELLED = Failure(FailureKind.COMPILE, "cancelled")
 Outcome = stages.Output | Failure
 _TWINS_REMEMBERED = 128
 
@@ -116,7 +116,7 @@ class Pool:
                 outcome, milliseconds = self._run(task, worker)
             except Exception as error:  # whatever went wrong, somebody is waiting for this task
                 outcome, milliseconds = (
-                    Failure("compile", f"it could not be sent to a worker: {error!r}"),
+                    Failure(FailureKind.COMPILE, f"it could not be sent to a worker: {error!r}"),
                     0.0,
                 )
                 if worker is not None:
@@ -183,7 +183,11 @@ class Pool:
                 outcome = CANCELLED
                 self._queue += task.twins
                 task.twins = []
-            elif isinstance(outcome, Failure) and outcome.kind == "compiler_crash" and not task.retried:
+            elif (
+                isinstance(outcome, Failure)
+                and outcome.kind is FailureKind.COMPILER_CRASH
+                and not task.retried
+            ):
                 # The worker may have been killed from outside, for want of memory perhaps.
                 task.retried, outcome = True, None
                 self._queue.append(task)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from cachetune._triton.stages import Job, Output
-from cachetune.core.records import Failure, Target
+from cachetune.core.records import Failure, FailureKind, Target
 
 START_SECONDS = 120
 _LONGEST_POLL = 3600.0
@@ -120,10 +120,12 @@ class Worker:
         except (OSError, EOFError) as error:
             if isinstance(error, TimeoutError):
                 failure = Failure(
-                    "compiler_timeout", f"the compile took over {timeout:g} s (compile_timeout)"
+                    FailureKind.COMPILER_TIMEOUT, f"the compile took over {timeout:g} s (compile_timeout)"
                 )
             else:
-                failure = Failure("compiler_crash", f"the compiler's process died{self._diagnostics()}")
+                failure = Failure(
+                    FailureKind.COMPILER_CRASH, f"the compiler's process died{self._diagnostics()}"
+                )
             self.kill()
             return failure, (time.monotonic() - started) * 1000
         outcome, milliseconds, retiring = reply

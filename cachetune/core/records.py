@@ -1,8 +1,7 @@
 """The plain, frozen records that cross between compiler, race and store."""
 
-from __future__ import annotations
-
 import dataclasses
+import enum
 import json
 import zlib
 from collections.abc import Mapping
@@ -27,15 +26,46 @@ class Target:
         return f"sm_{self.arch}" if self.backend == "cuda" else str(self.arch)
 
 
+class FailureKind(str, enum.Enum):
+    """Where a config failed. Stores and listings hold the value."""
+
+    FRONT_END = "front_end"
+    COMPILE = "compile"
+    COMPILER_CRASH = "compiler_crash"
+    COMPILER_TIMEOUT = "compiler_timeout"
+    LOST = "lost"  # a cluster's node did not deliver the binary
+    RESOURCES = "resources"
+    GRID = "grid"
+    LAUNCH = "launch"
+    CRASH = "crash"
+    HANG = "hang"
+    SUSPECT = "suspect"  # a process ended during its first launch
+    MISMATCH = "mismatch"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def transient(self) -> bool:
+        """It holds for one call's sizes only, so it is not remembered against the config."""
+        return self is FailureKind.GRID
+
+    @property
+    def accidental(self) -> bool:
+        """The compile did not get to its end, so nothing is known about the config."""
+        return self in (FailureKind.COMPILER_CRASH, FailureKind.COMPILER_TIMEOUT, FailureKind.LOST)
+
+    @property
+    def dangerous(self) -> bool:
+        """The config may give a wrong result or take the GPU down, so it must not stand in."""
+        return self in (FailureKind.MISMATCH, FailureKind.CRASH, FailureKind.HANG, FailureKind.SUSPECT)
+
+
 @dataclasses.dataclass(frozen=True)
 class Failure:
-    """Why a config cannot be used.
+    """Why a config cannot be used."""
 
-    `kind` is `front_end`, `compile`, `compiler_crash`, `compiler_timeout`, `resources`, `grid`,
-    `launch`, `crash`, `hang`, `suspect` or `mismatch`.
-    """
-
-    kind: str
+    kind: FailureKind
     reason: str
 
     @property
@@ -47,7 +77,7 @@ class Failure:
 class ConfigFailure(Exception):
     """Carries a `Failure` out of the step that found it."""
 
-    def __init__(self, kind: str, reason: str) -> None:
+    def __init__(self, kind: FailureKind, reason: str) -> None:
         super().__init__(kind, reason)
         self.failure = Failure(kind, reason)
 
@@ -106,6 +136,11 @@ class Trial:
     registers: int | None = None
     spills: int | None = None
     shared: int | None = None
+
+    @property
+    def rejected(self) -> bool:
+        """The output check found its results wrong."""
+        return self.failure is not None and self.failure.kind is FailureKind.MISMATCH
 
 
 @dataclasses.dataclass(frozen=True)

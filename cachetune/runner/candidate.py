@@ -9,7 +9,7 @@ from typing import Any
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
 from cachetune.core import events
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 from cachetune.runner import declarations
 from cachetune.runner import protection as arguments
 from cachetune.runner import race as timing
@@ -67,7 +67,7 @@ class Team:
             entrants, self.highest([e.failure is not None for e in entrants]), strict=True
         ):
             if failed and entrant.failure is None:
-                entrant.failure = Failure("launch", "it failed on another rank")
+                entrant.failure = Failure(FailureKind.LAUNCH, "it failed on another rank")
 
 
 class Trial:

@@ -7,11 +7,15 @@ from collections.abc import Collection, Iterator
 
 from cachetune.core import log
 from cachetune.core.keys import Key
-from cachetune.core.records import Failure, Incidents
+from cachetune.core.records import Failure, FailureKind, Incidents
 from cachetune.store import Store
 
-SUSPECT = Failure("suspect", "an earlier process ended while this config was running for the first time")
-_CONVICTED = Failure("hang", "two earlier processes ended while this config was running for the first time")
+SUSPECT = Failure(
+    FailureKind.SUSPECT, "an earlier process ended while this config was running for the first time"
+)
+_CONVICTED = Failure(
+    FailureKind.HANG, "two earlier processes ended while this config was running for the first time"
+)
 
 
 class Journal:

@@ -14,7 +14,7 @@ import torch
 from cachetune._triton.failures import no_viable_config
 from cachetune.core import log
 from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 from cachetune.runner import protection as arguments
 from cachetune.runner import race as timing
 from cachetune.runner import verification
@@ -68,9 +68,9 @@ class Arena:
         try:
             if self._settle(time.monotonic() + timeout):
                 return
-            failure = Failure("hang", f"it had not finished after {timeout:g} s (trial_timeout)")
+            failure = Failure(FailureKind.HANG, f"it had not finished after {timeout:g} s (trial_timeout)")
         except RuntimeError as error:
-            failure = Failure("crash", str(error).strip().partition("\n")[0])
+            failure = Failure(FailureKind.CRASH, str(error).strip().partition("\n")[0])
         self._backend.stuck = True
         journal.condemn(entrant.name, failure)
         raise CachetuneError(
@@ -91,7 +91,7 @@ class Arena:
             except Exception as raised:
                 if "out of memory" in str(raised):
                     raise MemoryError(str(raised).partition("\n")[0]) from None
-                entrant.failure = Failure("launch", f"{type(raised).__name__}: {raised}"[:2000])
+                entrant.failure = Failure(FailureKind.LAUNCH, f"{type(raised).__name__}: {raised}"[:2000])
             self._survives(entrant, journal)
         self._meet()
         entrant.has_run = True
@@ -131,7 +131,7 @@ class Arena:
         for entrant in entrants:
             entrant.verified = jury is not None and entrant.failure is None and entrant.name not in rejected
             if entrant.name in rejected:
-                entrant.failure = Failure("mismatch", rejected[entrant.name])
+                entrant.failure = Failure(FailureKind.MISMATCH, rejected[entrant.name])
         self._team.share_failures(entrants)
 
     def report(self, entrant: Entrant) -> None:

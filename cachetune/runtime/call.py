@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
-from cachetune.core.records import ConfigFailure
+from cachetune.core.records import ConfigFailure, FailureKind
 from cachetune.runner.protection import is_descriptor
 from cachetune.runtime.backends.base import Grid
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
@@ -135,7 +135,7 @@ def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS, strict=False)):
         if size > limit:
             reason = f"grid axis {axis} has {size} programs, and the device's limit is {limit}"
-            raise ConfigFailure("grid", reason) if callable(grid) else ValueError(reason)
+            raise ConfigFailure(FailureKind.GRID, reason) if callable(grid) else ValueError(reason)
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 

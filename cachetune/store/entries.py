@@ -12,10 +12,12 @@ The first two lines keep their shape in every format. That tells a newer entry f
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import hashlib
 import json
 import re
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -56,8 +58,7 @@ _CLASSES: dict[str, type] = {
 }
 _KINDS = {cls: kind for kind, cls in _CLASSES.items()}
 _PAYLOADS = {BINARIES: "code", STAGES: "packed"}
-_SCALARS = {"str": (str,), "int": (int,), "float": (float, int), "bool": (bool,)}
-_NESTED: dict[str, type] = {"Access": Access, "Failure": Failure, "Trial": Trial}
+_NESTED = (Access, Failure, Trial)
 _CHECKSUM_LINE = len("cachetune \n") + 64
 
 
@@ -100,7 +101,7 @@ def is_name(name: str) -> bool:
 def _plain(value: Any) -> dict[str, Any]:
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, (Access, Failure, Trial)):
+    if isinstance(value, _NESTED):
         return vars(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
 
@@ -128,30 +129,42 @@ def _expect(value: Any, *types: type) -> Any:
     return value
 
 
+def _member(kind: type[enum.Enum], value: Any) -> enum.Enum:
+    try:
+        return kind(value)
+    except ValueError:
+        raise Damaged(f"it has an unknown {kind.__name__}") from None
+
+
 @functools.cache
-def _reader(annotation: str) -> Callable[[Any], Any]:
-    """Checks a JSON value against the annotation of a record's field, and converts it."""
-    if annotation.endswith(" | None"):
-        present = _reader(annotation.removesuffix(" | None"))
-        return lambda value: None if value is None else present(value)
-    if annotation.startswith("tuple["):
-        member = _reader(annotation.removeprefix("tuple[").removesuffix(", ...]"))
-        return lambda value: tuple(map(member, _expect(value, list)))
-    if annotation == "Mapping[str, Any]":
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """Checks a JSON value against the type of a record's field, and converts it."""
+    container, members = typing.get_origin(kind), typing.get_args(kind)
+    if kind == Mapping[str, Any]:
         return lambda value: _expect(value, dict)
-    if annotation.startswith("Mapping[str, "):
-        item = _reader(annotation.removeprefix("Mapping[str, ").removesuffix("]"))
-        return lambda value: {name: item(each) for name, each in _expect(value, dict).items()}
-    if annotation in _NESTED:
-        return functools.partial(_build, _NESTED[annotation])
-    types = _SCALARS[annotation]
-    return lambda value: _expect(value, *types)
+    if container is tuple:
+        read = _reader(members[0])
+        return lambda value: tuple(map(read, _expect(value, list)))
+    if container is Mapping:
+        read = _reader(members[1])
+        return lambda value: {name: read(item) for name, item in _expect(value, dict).items()}
+    if type(None) in members:
+        [present] = set(members) - {type(None)}
+        read = _reader(present)
+        return lambda value: None if value is None else read(value)
+    if issubclass(kind, enum.Enum):
+        return functools.partial(_member, kind)
+    if kind in _NESTED:
+        return functools.partial(_build, kind)
+    allowed = (float, int) if kind is float else (kind,)
+    return lambda value: _expect(value, *allowed)
 
 
 @functools.cache
 def _readers(cls: type) -> dict[str, Callable[[Any], Any]]:
-    fields = dataclasses.fields(cls)
-    return {field.name: _reader(str(field.type)) for field in fields if field.type not in ("Key", "bytes")}
+    """A key and a payload have lines of their own."""
+    kinds = typing.get_type_hints(cls)
+    return {name: _reader(kind) for name, kind in kinds.items() if kind not in (Key, bytes)}
 
 
 def _build(cls: type, fields: Any, **given: Any) -> Any:
@@ -192,7 +205,7 @@ def _open(name: str, data: bytes) -> tuple[Key, bytes, bytes]:
     lines, kind = data.split(b"\n", 4), kind_of(name)
     if len(lines) < 5 or not lines[1].startswith(f"{kind} ".encode()):
         raise Damaged("it is another kind of entry")
-    key = Key(_reader("Mapping[str, str]")(_json(lines[2])))
+    key = Key(_reader(Mapping[str, str])(_json(lines[2])))
     if "kernel" not in key.parts or name_for(kind, key) != name:
         raise Damaged("it belongs to another key")
     return key, lines[3], lines[4]

@@ -23,8 +23,8 @@ from cachetune.store.transfer import Transferred, export_bundle, import_bundle, 
 
 __all__ = [
     "BundleError",
+    "Fault",
     "Listed",
-    "Problem",
     "Pruned",
     "RemoteStatus",
     "Transferred",
@@ -53,7 +53,7 @@ class Listed:
 
 
 @dataclasses.dataclass(frozen=True)
-class Problem:
+class Fault:
     location: str
     name: str
     """The entry's path within `location`. Empty where the whole of it cannot be read."""
@@ -66,7 +66,7 @@ class Verified:
     intact: int
     newer: int
     """Entries of a later release, which are neither judged nor removed."""
-    problems: tuple[Problem, ...]
+    problems: tuple[Fault, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,7 +166,7 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
     problems = []
     for layer in store.layers:
         if reason := _why_unusable(store, layer):
-            problems.append(Problem(layer.label, "", reason))
+            problems.append(Fault(layer.label, "", reason))
             continue
         for name in _names(layer, _KINDS):
             try:
@@ -177,9 +177,7 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
                 newer += 1
             except (OSError, entries.Damaged) as error:
                 removed = repair and layer is store.local and _is_damage(error) and store.local.remove(name)
-                problems.append(
-                    Problem(layer.label, f"{entries.LAYOUT}/{name}", files.reason(error), removed)
-                )
+                problems.append(Fault(layer.label, f"{entries.LAYOUT}/{name}", files.reason(error), removed))
     return Verified(intact, newer, tuple(problems))
 
 

@@ -10,7 +10,7 @@ from cachetune.core.records import Trial, Tuning
 def _rejections(tuning: Tuning, other: Tuning) -> dict[str, Trial]:
     """The trials in which `verify` found a config wrong, except for configs that `other` has verified."""
     cleared = {trial.config for trial in other.trials if trial.verified}
-    wrong = (trial for trial in tuning.trials if trial.failure and trial.failure.kind == "mismatch")
+    wrong = (trial for trial in tuning.trials if trial.rejected)
     return {trial.config: trial for trial in wrong if trial.config not in cleared}
 
 

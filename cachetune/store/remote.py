@@ -46,16 +46,16 @@ def redact(url: str) -> str:
     return log.printable(f"{scheme}://{host}{slash}{path}")
 
 
-class _Problem(Exception):
+class _Trouble(Exception):
     """Has a message that is free of secrets, which a library's may not be."""
 
 
-class _NoAnswer(_Problem):
+class _NoAnswer(_Trouble):
     pass
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, _Problem):
+    if isinstance(error, _Trouble):
         return str(error)
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno)
@@ -64,7 +64,7 @@ def _describe(error: Exception) -> str:
 
 def _make_client(url: str, timeout: float) -> Client:
     if not (scheme := _scheme(url)):
-        raise _Problem("it needs a scheme, such as redis:// or s3://")
+        raise _Trouble("it needs a scheme, such as redis:// or s3://")
     try:
         if scheme in REDIS_SCHEMES:
             from cachetune.store.redis_client import RedisClient
@@ -77,9 +77,9 @@ def _make_client(url: str, timeout: float) -> Client:
         needed = (
             "cachetune[redis]" if scheme in REDIS_SCHEMES else f"cachetune[fsspec] and its {scheme} driver"
         )
-        raise _Problem(f"it needs {needed}") from None
+        raise _Trouble(f"it needs {needed}") from None
     except ValueError:
-        raise _Problem("its scheme is unknown or its URL is malformed") from None
+        raise _Trouble("its scheme is unknown or its URL is malformed") from None
 
 
 def _within(seconds: float, request: Callable[[], Any]) -> Any:

@@ -6,13 +6,11 @@ import dataclasses
 import math
 import time
 
-from cachetune.core.records import Failure, Trial, Tuning
+from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.tuning.problem import Problem
 
 PROVISIONAL_SECONDS = 3600.0
 """How long a provisional winner serves before a process that may search does so again."""
-
-_DANGEROUS = ("mismatch", "crash", "hang", "suspect")
 
 
 def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
@@ -22,14 +20,18 @@ def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
     return [
         dataclasses.replace(trial, verified=trial.verified and trial.reference == problem.reference)
         for trial in tuning.trials
-        if trial.reference == problem.reference or trial.failure is None or trial.failure.kind != "mismatch"
+        if trial.reference == problem.reference or not trial.rejected
     ]
 
 
 def rejected(tuning: Tuning | None, problem: Problem) -> dict[str, Failure]:
     """Under `verify`, the configs that are known to give wrong results."""
     trials = _trials(tuning, problem) if tuning is not None and problem.verify else []
-    return {t.config: t.failure for t in trials if t.failure is not None and t.failure.kind == "mismatch"}
+    return {
+        t.config: t.failure
+        for t in trials
+        if t.failure is not None and t.failure.kind is FailureKind.MISMATCH
+    }
 
 
 def settled_trials(tuning: Tuning | None, problem: Problem) -> dict[str, Trial]:
@@ -39,7 +41,7 @@ def settled_trials(tuning: Tuning | None, problem: Problem) -> dict[str, Trial]:
     return {
         trial.config: trial
         for trial in _trials(tuning, problem)
-        if (trial.failure is not None and trial.failure.kind != "grid")
+        if (trial.failure is not None and not trial.failure.kind.transient)
         or (trial.samples and (trial.verified or not problem.verify))
     }
 
@@ -94,6 +96,6 @@ def nearby_winners(problem: Problem) -> list[str]:
 def distrusted(problem: Problem) -> set[str]:
     """Configs that gave wrong results, crashed or hung, for this key or a nearby one."""
     trials = [trial for tuning in _neighbours(problem) for trial in _trials(tuning, problem)]
-    names = {trial.config for trial in trials if trial.failure and trial.failure.kind in _DANGEROUS}
+    names = {trial.config for trial in trials if trial.failure and trial.failure.kind.dangerous}
     incidents = problem.store.get_incidents(problem.key)
     return names | set(incidents.failures if incidents else ())

@@ -10,6 +10,7 @@ from typing import Any
 
 from cachetune.core import events, log
 from cachetune.core.log import printable
+from cachetune.core.records import FailureKind
 
 QUIET_SECONDS = 1.0
 _LISTED_FAILURES = 8
@@ -34,7 +35,7 @@ def _report_failures(finished: events.SearchFinished) -> None:
     lines = []
     for name, failure in finished.failures.items():
         reason = printable(failure.summary)
-        if failure.kind == "mismatch":
+        if failure.kind is FailureKind.MISMATCH:
             log.say(logging.WARNING, f"{title(finished.started)}: rejected [{printable(name)}]: {reason}")
         elif failure.kind not in ("suspect", "crash", "hang") or "isolated" in failure.reason:
             lines.append(f"\n  [{printable(name)}] {failure.kind}: {reason}")

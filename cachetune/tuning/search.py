@@ -14,7 +14,7 @@ import torch
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds as compiler
 from cachetune.core import counters, events
-from cachetune.core.records import Binary, ConfigFailure, Trial, Tuning
+from cachetune.core.records import Binary, ConfigFailure, FailureKind, Trial, Tuning
 from cachetune.runner import declarations
 from cachetune.runner import protection as arguments
 from cachetune.runner.crash_log import SUSPECT, Journal
@@ -131,7 +131,9 @@ class Contest:
                     resolved = preview(problem.policy, problem.call, entrant.config)
                     grid = calls.launch_grid(problem.call.grid, problem.policy.grid_values(resolved))
                     if not all(grid) and not self._team.shared:
-                        raise ConfigFailure("grid", "its grid is empty, so it would win by doing nothing")
+                        raise ConfigFailure(
+                            FailureKind.GRID, "its grid is empty, so it would win by doing nothing"
+                        )
                     entrant.note_supplied(problem.call, resolved)
                     entrant.variant = problem.policy.variant(problem.backend.target, resolved)
                     entrant.build = problem.backend.request(

@@ -16,7 +16,7 @@ from cachetune._triton.kernel import memory_key
 from cachetune.core import counters, events, guards, settings
 from cachetune.core.guards import Guard
 from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure, Failure, Tuning
+from cachetune.core.records import ConfigFailure, Failure, FailureKind, Tuning
 from cachetune.decorators.buckets import ChurnWatch
 from cachetune.runner import declarations
 from cachetune.runner import protection as arguments
@@ -249,7 +249,7 @@ class Tuner:
                 continue
             with contextlib.suppress(IndexError):  # another thread may be first
                 choice.on_launch.pop()()
-            sized = any(failure.kind == "grid" for failure in failed.values())
+            sized = any(failure.kind is FailureKind.GRID for failure in failed.values())
             if not lasting or sized or choice.retry is not None:
                 return program.compiled, None
             # Another thread may have replaced the tables meanwhile.

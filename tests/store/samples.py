@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from cachetune.core.keys import Key
-from cachetune.core.records import Access, Binary, Failure, Incidents, Trial, Tuning, pack_stages
+from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Trial, Tuning, pack_stages
 from cachetune.core.settings import Settings
 from cachetune.store import Store, entries
 
@@ -30,7 +30,7 @@ def binary_key(block=64, **parts):
 def tuning(n=1024, winner="BLOCK=64", created=1000.0, **parts):
     trials = (
         Trial("BLOCK=64", {"BLOCK": 64}, 0.5, 0.4, 0.6, 40, binary=binary_key(64, **parts).digest),
-        Trial("BLOCK=128", {"BLOCK": 128}, failure=Failure("resources", "too much shared memory")),
+        Trial("BLOCK=128", {"BLOCK": 128}, failure=Failure(FailureKind.RESOURCES, "too much shared memory")),
     )
     return Tuning(winner_key(n, **parts), winner, trials, {"list": winner}, created)
 
@@ -44,7 +44,7 @@ def binary(block=64, size=100, **parts):
 
 
 def incidents():
-    return Incidents(winner_key(), {"BLOCK=256": Failure("crash", "illegal address")}, "BLOCK=64")
+    return Incidents(winner_key(), {"BLOCK=256": Failure(FailureKind.CRASH, "illegal address")}, "BLOCK=64")
 
 
 def fill(store):

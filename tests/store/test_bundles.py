@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from cachetune.core.records import Failure, Trial, Tuning
+from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.store import bundle, entries, manage
 from cachetune.store.manage import BundleError, Transferred, export_bundle, import_bundle
 from tests.store.samples import (
@@ -85,7 +85,7 @@ def test_a_config_that_verify_rejected_never_wins_a_merge(store, tmp_path, creat
     good, fast = Trial("good", {}, 2.0, samples=5), Trial("nan", {}, 1.0, samples=5)
     verdicts = (
         dataclasses.replace(good, verified=True),
-        Trial("nan", {}, failure=Failure("mismatch", "NaN")),
+        Trial("nan", {}, failure=Failure(FailureKind.MISMATCH, "NaN")),
     )
     store.put_tuning(Tuning(winner_key(), "good", verdicts, {"list": "good"}, 2.0))
     other = make_store(tmp_path / "other")

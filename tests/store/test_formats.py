@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachetune.core.keys import Key
-from cachetune.core.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
+from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Miss, Trial, Tuning
 from cachetune.store import best_config_file as best_config
 from cachetune.store import entries, manage
 from tests.store.samples import STAGES, binary, binary_key, incidents, make_store, tuning, winner_key
@@ -22,7 +22,7 @@ value = st.recursive(scalar, lambda inner: st.lists(inner) | st.dictionaries(tex
 table = st.dictionaries(text, value, max_size=3)
 texts = st.dictionaries(text, text, max_size=3)
 key = st.builds(lambda kernel, parts: Key({**parts, "kernel": kernel}), text, texts)
-failure = st.builds(Failure, text, text)
+failure = st.builds(Failure, st.sampled_from(FailureKind), text)
 names = st.lists(text, max_size=3).map(tuple)
 trial = st.builds(
     Trial, text, table, ms=st.none() | number, samples=st.integers(), failure=st.none() | failure
@@ -79,6 +79,23 @@ def test_a_field_of_another_type_is_damage(field, other):
         "provisional": isinstance(other, bool),
     }
     assert (found is not None) == fits[field]
+
+
+def test_the_kinds_of_failure_keep_their_stored_names():
+    stored = (
+        "front_end compile compiler_crash compiler_timeout resources grid launch crash hang suspect mismatch"
+    )
+    written = Incidents(winner_key(), {kind: Failure(kind, "") for kind in stored.split()})
+    read = decoded(entries.name_of(written), entries.encode(written))
+    assert [f"{failure.kind}" for failure in read.failures.values()] == stored.split()
+    assert [name for name, failure in read.failures.items() if failure.kind.transient] == ["grid"]
+    dangerous = [name for name, failure in read.failures.items() if failure.kind.dangerous]
+    assert dangerous == ["crash", "hang", "suspect", "mismatch"]
+
+
+def test_an_unknown_kind_of_failure_is_damage():
+    odd = Incidents(winner_key(), {"config": Failure("gremlins", "")})
+    assert decoded(entries.name_of(odd), entries.encode(odd)) is None
 
 
 def test_format_1_of_entries_and_bundles_is_read(tmp_path):

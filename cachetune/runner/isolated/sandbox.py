@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachetune.compiler.processes import search_path
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 from cachetune.runner.isolated.snapshot import CannotIsolate, Launch, Scene, capture
 from cachetune.runtime.backends.base import Backend
 
@@ -41,7 +41,7 @@ if os.getppid() == int(sys.argv[2]):
 class Lost(Exception):
     """The child crashed or hung, and is gone."""
 
-    def __init__(self, kind: str, reason: str, *, silent: bool = False) -> None:
+    def __init__(self, kind: FailureKind, reason: str, *, silent: bool = False) -> None:
         super().__init__(reason)
         self.failure = Failure(kind, f"{reason} (in the isolated process)")
         self.silent = silent
@@ -75,14 +75,14 @@ class _Child:
         try:
             self._connection.send((method, argument))
             if not self._connection.poll(timeout):
-                raise Lost("hang", f"it had not finished after {timeout:.3g} s")
+                raise Lost(FailureKind.HANG, f"it had not finished after {timeout:.3g} s")
             status, result = self._connection.recv()
         except (OSError, EOFError):
-            raise Lost("crash", f"the process died{self._last_words()}", silent=True) from None
+            raise Lost(FailureKind.CRASH, f"the process died{self._last_words()}", silent=True) from None
         if status == "full":
             raise MemoryError(f"in the isolated process: {result}")
         if status == "failed":
-            raise Lost("crash", result)
+            raise Lost(FailureKind.CRASH, result)
         return result
 
     def close(self) -> None:
@@ -142,7 +142,7 @@ class Sandbox:
         started = time.monotonic()
         refusal = self._ask("run", name, self._timeout)
         self._seconds[name] = time.monotonic() - started
-        return None if refusal is None else Failure("launch", refusal)
+        return None if refusal is None else Failure(FailureKind.LAUNCH, refusal)
 
     def run(self, name: str) -> Failure | None:
         """Launch once, and wait for the end. Gives a failure if the driver refused the launch."""

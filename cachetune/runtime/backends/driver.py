@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from cachetune.core.records import ConfigFailure
+from cachetune.core.records import ConfigFailure, FailureKind
 
 # From cuda.h.
 _OUT_OF_MEMORY = 2
@@ -100,7 +100,7 @@ class Driver:
                 handle, function, attribute(_FUNCTION_REGISTERS), spills, attribute(_FUNCTION_MAX_THREADS)
             )
         except DriverError as error:
-            raise ConfigFailure("launch", f"the driver cannot load it: {error}") from error
+            raise ConfigFailure(FailureKind.LAUNCH, f"the driver cannot load it: {error}") from error
 
     def unload(self, module: Module) -> None:
         self.library.cuModuleUnload(ctypes.c_void_p(module.handle))

@@ -17,7 +17,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.compiler import builds as compiler
 from cachetune.core import devices
 from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Binary, ConfigFailure
+from cachetune.core.records import Binary, ConfigFailure, FailureKind
 from cachetune.core.settings import Settings
 from cachetune.runtime.backends.base import Backend, Clock, Grid, Program, Sample
 from cachetune.runtime.backends.clock import EventClock
@@ -175,13 +175,13 @@ class NvidiaGpu(Gpu):
             raise ConfigFailure(failure.kind, failure.reason)
         if (columns := metadata.get("tmem_size") or 0) > devices.TENSOR_MEMORY_COLUMNS:
             raise ConfigFailure(
-                "resources", f"out of resource: tensor memory (needs {columns} columns of 512)"
+                FailureKind.RESOURCES, f"out of resource: tensor memory (needs {columns} columns of 512)"
             )
         module = self._driver.load(binary.code, metadata["name"], metadata["shared"], self._max_shared)
         if (threads := 32 * metadata["num_warps"]) > module.max_threads:
             self._driver.unload(module)
             raise ConfigFailure(
-                "resources", f"out of resource: threads (needs {threads} of {module.max_threads})"
+                FailureKind.RESOURCES, f"out of resource: threads (needs {threads} of {module.max_threads})"
             )
         return module
 

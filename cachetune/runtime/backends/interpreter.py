@@ -16,7 +16,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
 from cachetune.core import devices, log
 from cachetune.core.keys import Key
-from cachetune.core.records import Binary, ConfigFailure, Failure
+from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.core.settings import Settings
 from cachetune.runtime.backends.base import Backend, Clock, Grid, Program, Sample
 
@@ -48,7 +48,9 @@ class Interpreter(Backend):
         except ConfigFailure as error:
             return Build(error.failure)
         if lowered and ("tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text):
-            return Build(Failure("launch", "Triton's interpreter cannot run libdevice or inline assembly"))
+            return Build(
+                Failure(FailureKind.LAUNCH, "Triton's interpreter cannot run libdevice or inline assembly")
+            )
         found = (
             lowered.access if lowered else access.from_source(variant.signature, kernel.fingerprint.sources)
         )
@@ -56,7 +58,9 @@ class Interpreter(Backend):
 
     def load(self, variant: Variant, build: Build, settings: Settings, *, trial: bool = False) -> Program:
         if variant.kernel.jit.is_gluon():
-            raise ConfigFailure("launch", "Triton's interpreter cannot run Gluon kernels; they need a GPU")
+            raise ConfigFailure(
+                FailureKind.LAUNCH, "Triton's interpreter cannot run Gluon kernels; they need a GPU"
+            )
         return InterpretedProgram(variant, build.binary())
 
     def clock(self, *, take_turn: bool) -> contextlib.AbstractContextManager[Clock]:

@@ -17,7 +17,7 @@ from typing import Any
 
 from cachetune._triton.kernel import Variant
 from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Failure
+from cachetune.core.records import Failure, FailureKind
 from cachetune.core.settings import Settings
 from cachetune.store import manage, open_store
 from cachetune.tools.manifest import tasks
@@ -106,13 +106,13 @@ class RayBuilder:
         try:
             gains, failures = ray.get(task)
         except ray.exceptions.RayError as error:
-            yield from ((order, Failure("lost", _reason(error))) for order in orders)
+            yield from ((order, Failure(FailureKind.LOST, _reason(error))) for order in orders)
             return
         gains.add_to(self._store)
         built = {binary.key: binary for binary, _ in gains.binaries}
         for order in orders:
             parts = min((key.differences(order.key) for key in built), key=len, default=["key"])
-            other = Failure("lost", f"a node built it with another {' and '.join(parts)}")
+            other = Failure(FailureKind.LOST, f"a node built it with another {' and '.join(parts)}")
             yield order, built.get(order.key) or failures.get(order.config, other)
 
     def finished(self, *, everything: bool) -> Finished:

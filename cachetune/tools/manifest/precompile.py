@@ -25,7 +25,6 @@ _QUEUED_PER_WORKER = 6
 """Enough to keep the workers busy while the front end runs or a module is imported."""
 
 _POLL_SECONDS = 0.02
-_ACCIDENTS = ("compiler_crash", "compiler_timeout", "lost")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +89,7 @@ class _Run:
 
     def _failed(self, label: str, failure: Failure) -> None:
         self._report.counts["failed"] += 1
-        say = self._report.problem if failure.kind in _ACCIDENTS else self._report.failure
+        say = self._report.problem if failure.kind.accidental else self._report.failure
         say(label, failure.summary)
 
     def _settle(self, order: Order, outcome: Binary | Failure, count: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from cachetune._triton import hooks
 from cachetune.compiler import builds as compiler
 from cachetune.core import settings
-from cachetune.core.records import Binary, Failure, Incidents, Target, Tuning, pack_stages
+from cachetune.core.records import Binary, Failure, FailureKind, Incidents, Target, Tuning, pack_stages
 from cachetune.core.settings import Settings
 from cachetune.store import Store, manage, open_store
 from cachetune.tools.manifest.manifest import Line, Unusable
@@ -79,7 +79,9 @@ def build(
                     variant if isinstance(variant, Failure) else compiler.request(variant, name, now)
                 )
         except Unusable as error:
-            outcomes |= {c["name"]: Failure("lost", f"on a node: {error}") for c in line.fields["configs"]}
+            outcomes |= {
+                c["name"]: Failure(FailureKind.LOST, f"on a node: {error}") for c in line.fields["configs"]
+            }
         compiler.wait_for_compiles()
         ended = {name: getattr(outcome, "outcome", outcome) for name, outcome in outcomes.items()}
         return Gains.of(open_store(now)), {n: end for n, end in ended.items() if isinstance(end, Failure)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from cachetune._triton import access, frontend
 from cachetune._triton.fingerprint import describe
-from cachetune.core.records import ConfigFailure
+from cachetune.core.records import ConfigFailure, FailureKind
 from cachetune.runner import declarations
 from cachetune.runner import protection as arguments
 from cachetune.runtime.backends import selection
@@ -80,7 +80,9 @@ class _Grids:
         for texts, grid in self._grids:
             if all(describe(values[name]) == text for name, text in texts.items() if name in values):
                 if grid is None:
-                    raise ConfigFailure("grid", "its grid was over the device's limit when it was recorded")
+                    raise ConfigFailure(
+                        FailureKind.GRID, "its grid was over the device's limit when it was recorded"
+                    )
                 return grid
         raise Unusable("its configs here are not those whose grids were recorded: record on this kind of GPU")
 

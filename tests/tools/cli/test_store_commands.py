@@ -4,7 +4,7 @@ import pytest
 
 import cachetune
 from cachetune.core.keys import Key
-from cachetune.core.records import Access, Binary, Failure, Incidents, Trial, Tuning, pack_stages
+from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Trial, Tuning, pack_stages
 from cachetune.store import open_store
 from tests.store import samples
 
@@ -22,7 +22,7 @@ def fill(kernel, target="sm_90", sizes=(1024, 128)):
     trials = (
         Trial("BLOCK=32", {}, 0.004, binary=binaries["BLOCK=32"].key.digest),
         Trial("BLOCK=64", {}, 0.002, binary=binaries["BLOCK=64"].key.digest),
-        Trial("BLOCK=7", {}, failure=Failure("front_end", "not a power of 2")),
+        Trial("BLOCK=7", {}, failure=Failure(FailureKind.FRONT_END, "not a power of 2")),
     )
     for n in sizes:
         key = Key({**base, "gpu": "H100", "key.n": str(n)})
@@ -43,7 +43,7 @@ def test_ls_shows_winners_and_targets(command):
 
 def test_show_ranks_trials_and_gives_failures(command):
     open_store().put_incidents(
-        Incidents(fill("add", sizes=[8]), {"BLOCK=9": Failure("crash", "bad address")})
+        Incidents(fill("add", sizes=[8]), {"BLOCK=9": Failure(FailureKind.CRASH, "bad address")})
     )
     rows = [line for line in command("show", "add").out.splitlines() if "BLOCK=" in line]
     notes = ["winner", "4.0", "not a power of 2", "bad address"]

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -234,7 +235,8 @@ def test_bad_arguments_are_named(work, command):
     assert has_gpu() or "--target" in command("precompile", work).err
 
 
-def test_format_1_stays_readable(command):
+def test_format_1_stays_readable(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tests.fleet.kernels", kernels)  # the module that the sample names
     result = command("precompile", Path(ROOT, "tests/fixtures/manifest-1.jsonl"), "--target", "90", "--json")
     assert (result.code, result.data["calls"], result.data["compiled"]) == (0, 2, 4), result
 

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 import cachetune
-from cachetune.core.records import Failure, Trial, Tuning
+from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.store import manage, open_store
 from cachetune.tools.cli.main import main
 from cachetune.tools.observe.inspection import resources
@@ -129,7 +129,10 @@ def test_winners_are_picked_by_key_value(simulated, inspect):
 
 
 def test_stored_text_cannot_steer_the_terminal(inspect):
-    trials = (Trial("A='\x1b[2J'", {}, 1.0), Trial("A=2", {}, failure=Failure("compile", "one\n\x1b]0;two")))
+    trials = (
+        Trial("A='\x1b[2J'", {}, 1.0),
+        Trial("A=2", {}, failure=Failure(FailureKind.COMPILE, "one\n\x1b]0;two")),
+    )
     open_store().put_tuning(Tuning(samples.winner_key(), trials[0].config, trials, {}, 0.0))
     shown = inspect("add") + inspect("add", "winner", "A=2")
     assert "\x1b" not in shown and r"\x1b[2J" in shown and r"\x1b]0;two" in shown

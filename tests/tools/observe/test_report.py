@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cachetune.core.records import Failure, Trial, Tuning
+from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.store import open_store
 from cachetune.tools.cli.main import main
 from cachetune.tools.observe.report import content
@@ -16,7 +16,9 @@ MARKUP = '</script><!--<img src=x onerror="window.injected=1"><a href="x">a</a><
 def trial(block, warps, ms):
     name, params = f"BLOCK={block}, num_warps={warps}", {"BLOCK": block, "num_warps": warps}
     if ms is None:
-        return Trial(name, params, failure=Failure("resources", "needs 300000 bytes of shared memory"))
+        return Trial(
+            name, params, failure=Failure(FailureKind.RESOURCES, "needs 300000 bytes of shared memory")
+        )
     spills = 12 if block == 1024 else 0
     return Trial(name, params, ms, 0.9 * ms, 1.2 * ms, 9, compile_ms=250.0, registers=40, spills=spills)
 
@@ -118,7 +120,7 @@ def test_markup_stays_text(report):
     trials = (
         Trial(MARKUP, {MARKUP: MARKUP, "__proto__": 1}, 0.5, 0.4, 0.6, 3),
         Trial("plain\udc80", {MARKUP: "<i>2</i>", "__proto__": 2}, 0.7, 0.6, 0.8, 3),
-        Trial("failing", {}, failure=Failure("compile", MARKUP)),
+        Trial("failing", {}, failure=Failure(FailureKind.COMPILE, MARKUP)),
     )
     key = winner_key(MARKUP, kernel=MARKUP, gpu=MARKUP, dtypes=MARKUP, options=MARKUP)
     page = report([Tuning(key, MARKUP, trials, {}, 1000.0, False, 1.0, 1.0), SMALL])
