@@ -32,7 +32,7 @@ import cachetune
 from benchmarks import inductor_peer
 from benchmarks.inductor_capture import REGIONS, Kernel, capture
 from benchmarks.kernel_times import Judge, deviation, label, use_fresh_caches, write_results
-from cachetune.decorators.cached_autotune import Launcher, cached_autotune
+from cachetune.decorators.cached_autotune import ConfigLauncher, cached_autotune
 from cachetune.heuristics import grid
 
 GENERATORS = ("pointwise", "reduction", "persistent_reduction")
@@ -46,7 +46,7 @@ class Case:
     kernel: Kernel
     peer: inductor_peer.Choices | None = None
     tuner: Any = None
-    candidates: list[Launcher] = dataclasses.field(default_factory=list)
+    candidates: list[ConfigLauncher] = dataclasses.field(default_factory=list)
     row: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -196,7 +196,7 @@ def worst_deviation(results: list[Any], expected: list[Any]) -> float:
     return max(deviation(result, wanted) for result, wanted in pairs if isinstance(result, torch.Tensor))
 
 
-def measure(case: Case, judge: Judge, candidates: list[Launcher]) -> dict[str, Any]:
+def measure(case: Case, judge: Judge, candidates: list[ConfigLauncher]) -> dict[str, Any]:
     """Time the three choices, and each candidate that runs and gives Inductor's result."""
     launchers = {
         "default": inductor_peer.launcher(case.kernel, case.peer.default),

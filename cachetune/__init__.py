@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from cachetune.core.errors import CacheMissError, CachetuneError, NoViableConfigError
     from cachetune.core.settings import configure
     from cachetune.decorators.autotune import autotune
+    from cachetune.decorators.best_config import load_cached_autotuning
     from cachetune.decorators.cached_autotune import CachingAutotuner, cached_autotune
     from cachetune.decorators.install import install, uninstall
     from cachetune.heuristics import (
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
         triton_config_tiled_reduction,
     )
     from cachetune.runner.declarations import declare
-    from cachetune.runtime.configs import hash_configs, load_cached_autotuning, unique_configs
+    from cachetune.runtime.configs import hash_configs, unique_configs
     from cachetune.tools.manifest.recording import Manifest, record
     from cachetune.tools.observe.compile_log import (
         compilation_tuning,
@@ -51,7 +52,8 @@ __version__ = "0.1.0"
 _HOMES = {
     "decorators.cached_autotune": ["CachingAutotuner", "cached_autotune"],
     "compiler.builds": ["wait_for_compiles"],
-    "runtime.configs": ["hash_configs", "load_cached_autotuning", "unique_configs"],
+    "runtime.configs": ["hash_configs", "unique_configs"],
+    "decorators.best_config": ["load_cached_autotuning"],
     "core.counters": ["stats"],
     "runner.declarations": ["declare"],
     "core.errors": ["CacheMissError", "CachetuneError", "NoViableConfigError"],

@@ -12,7 +12,7 @@ from cachetune.heuristics.hints import whole_number
 from cachetune.heuristics.shaping import make_config
 
 if TYPE_CHECKING:
-    from triton import Config
+    from cachetune._triton.autotuner import Config
 
 CONV_KEY = (
     *("BATCH", "IN_C", "IN_H", "IN_W", "KERNEL_N", "KERNEL_H", "KERNEL_W", "OUT_H", "OUT_W"),

@@ -27,8 +27,7 @@ from cachetune.heuristics.shaping import Tile, make_config
 if TYPE_CHECKING:
     import os
 
-    from triton import Config
-
+    from cachetune._triton.autotuner import Config
     from cachetune.decorators.cached_autotune import CachingAutotuner
 
     Decorator = Callable[[Any], CachingAutotuner]

@@ -7,8 +7,6 @@ from typing import Any
 
 from cachetune.heuristics.hints import whole_number
 
-MAX_PROGRAMS = {"x": 2**31 - 1, "y": 65535, "z": 65535}
-
 
 def grid(
     xnumel: int, ynumel: int | None = None, znumel: int | None = None

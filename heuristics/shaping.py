@@ -6,11 +6,11 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from cachetune.heuristics.grids import MAX_PROGRAMS
+from cachetune.core.devices import GRID_LIMITS
 from cachetune.heuristics.hints import Axes, SizeHints, power_of_two, read_axes, whole_number
 
 if TYPE_CHECKING:
-    from triton import Config
+    from cachetune._triton.autotuner import Config
 
 
 class Tile(NamedTuple):
@@ -27,7 +27,7 @@ class Tile(NamedTuple):
 
 
 def make_config(kwargs: Mapping[str, int], warps: int, stages: int) -> Config:
-    from triton import Config
+    from cachetune._triton.autotuner import Config
 
     return Config(dict(kwargs), num_warps=warps, num_stages=stages)
 
@@ -46,7 +46,8 @@ def _fit(axes: Axes, request: Mapping[str, int]) -> dict[str, int]:
 
 def fit_grid(axes: Axes, blocks: Mapping[str, int]) -> dict[str, int]:
     """Raise each block whose axis would need more programs than a grid allows."""
-    least = {axis: power_of_two(-(-axes.sizes.get(axis, 1) // most)) for axis, most in MAX_PROGRAMS.items()}
+    limits = zip("xyz", GRID_LIMITS, strict=True)
+    least = {axis: power_of_two(-(-axes.sizes.get(axis, 1) // most)) for axis, most in limits}
     return {axis: max(block, least.get(axis, 1)) for axis, block in blocks.items()}
 
 

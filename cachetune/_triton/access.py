@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetune._triton.kernel import Kind, leaves
 from cachetune.core.records import Access
 
 _LOADED = "<loaded>"
@@ -139,12 +140,10 @@ def _fetches(op: _Operation) -> bool:
     return bool(_READS.match(op.name) or _ATOMICS.match(op.name))
 
 
-def _pointer_owners(name: str, kind: Any) -> Iterator[str]:
-    if isinstance(kind, tuple):
-        for item in kind:
-            yield from _pointer_owners(name, item)
-    elif kind.startswith(("*", "tensordesc")):
-        yield name
+def _pointer_owners(signature: Mapping[str, Kind]) -> list[str]:
+    """For each pointer among the flattened arguments, its parameter's name."""
+    flat = [(name, leaf) for name, kind in signature.items() for leaf in leaves(kind)]
+    return [name for name, leaf in flat if leaf.startswith(("*", "tensordesc"))]
 
 
 def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
@@ -173,25 +172,24 @@ def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
     return labels
 
 
-def everything(signature: Mapping[str, Any], indirect: bool) -> Access:
+def everything(signature: Mapping[str, Kind], indirect: bool) -> Access:
     """What to assume when the IR cannot be read."""
-    names = tuple(name for name, kind in signature.items() if any(_pointer_owners(name, kind)))
+    names = tuple(dict.fromkeys(_pointer_owners(signature)))
     return Access(names, names, indirect)
 
 
-def from_source(signature: Mapping[str, Any], sources: Iterable[str]) -> Access:
+def from_source(signature: Mapping[str, Kind], sources: Iterable[str]) -> Access:
     """Without any IR: a kernel may make addresses if it gets 64-bit integers and casts to a pointer."""
     cast = re.compile(rf"pointer_type|\bpi32_t\b|\.to\(({'|'.join(signature)})\.dtype\)")
     return everything(signature, bool(re.search("[iu]64", str(signature)) and any(map(cast.search, sources))))
 
 
-def analyse(module: Any, signature: Mapping[str, Any]) -> Access:
+def analyse(module: Any, signature: Mapping[str, Kind]) -> Access:
     """`module` is the front end's output for a kernel of this signature."""
     graph = _Graph(module)
     entry = graph.arguments(graph.functions[module.get_entry_func_name()])
-    owners = [owner for name, kind in signature.items() for owner in _pointer_owners(name, kind)]
     try:
-        seeds = dict(zip(filter(graph.is_pointer, entry), owners, strict=True))
+        seeds = dict(zip(filter(graph.is_pointer, entry), _pointer_owners(signature), strict=True))
         # A 64-bit argument can hold an address, as a loaded value can.
         seeds |= {value: _LOADED for value in entry if str(graph.values[value].get_type()) == "i64"}
         labels = _label(graph, seeds)

@@ -12,6 +12,8 @@ from triton.runtime.errors import OutOfResources
 from cachetune.core.errors import NoViableConfigError
 from cachetune.core.records import Failure, FailureKind
 
+__all__ = ["OutOfResources", "no_viable_config"]
+
 
 class _AlsoTritons(NoViableConfigError):
     def __init__(self, message: str) -> None:

@@ -187,7 +187,7 @@ class _Describer:
         if is_interpreted(jitted):
             jitted = sys.modules["triton.runtime.jit"].JITFunction(jitted.fn, **jitted.kwargs)
         self._watch(jitted, "_src")
-        with language.lock:
+        with language.lock():
             tree = jitted.parse().body[0]
         parameters = jitted.signature.parameters
         assigned = {

@@ -26,7 +26,6 @@ _LOCATION = re.compile(r'^#loc.*$|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:[:\d]+|\(
 @dataclasses.dataclass(frozen=True)
 class FrontEnd:
     text: str
-    gluon: bool
     access: Access
 
 
@@ -84,13 +83,13 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
     except Exception as error:
         raise ConfigFailure(FailureKind.FRONT_END, reason_for(error)) from error
     found = access.analyse(module, variant.signature)
-    return options.read, FrontEnd(str(module), variant.kernel.jit.is_gluon(), found)
+    return options.read, FrontEnd(str(module), found)
 
 
 def lower(variant: Variant) -> FrontEnd:
     """The front end's result, shared by variants that differ only in options that it does not read."""
     inputs = digest_of({**variant.key_parts, "options": None, "instrumented": hooks.instrumented()})
-    with language.lock:
+    with language.lock():
         if not variant.resolved:
             return _lower(variant)[1]
         for read, result in _results.get(inputs, ()):

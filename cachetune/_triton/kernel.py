@@ -12,16 +12,19 @@ import triton.language as tl
 from triton._utils import type_canonicalisation_dict
 from triton.backends.compiler import GPUTarget
 from triton.compiler import make_backend
-from triton.runtime.autotuner import Heuristics
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
 from cachetune._triton import hooks, toolchain
+from cachetune._triton.autotuner import Heuristics, Layer
 from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
 from cachetune.core import guards
 from cachetune.core.records import ConfigFailure, FailureKind, Target
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
+
+Kind = str | tuple["Kind", ...]
+"""An argument's type as Triton spells it, such as `*fp32`, or those of a tuple's items."""
 
 REQUIRED = inspect.Parameter.empty
 
@@ -32,6 +35,16 @@ class Parameter:
     constexpr: bool
     default: Any
     """`REQUIRED` if there is none."""
+    specialized: bool
+    """Whether a value of 1 gets a binary of its own."""
+    aligned: bool
+    """Whether a multiple of 16 does."""
+
+
+def _parameter(declared: Any) -> Parameter:
+    specialized = not declared.do_not_specialize
+    aligned = specialized and not declared.do_not_specialize_on_alignment
+    return Parameter(declared.name, declared.is_constexpr, declared.default, specialized, aligned)
 
 
 @functools.cache
@@ -50,6 +63,11 @@ def pointer_type(dtype: Any) -> str:
     """Triton's spelling of a pointer to a torch or Triton dtype, such as `*fp32`."""
     name = str(dtype).rpartition(".")[2]
     return "*" + type_canonicalisation_dict.get(name, name)
+
+
+def leaves(kind: Kind) -> list[str]:
+    """The types in a signature's entry, with tuples flattened."""
+    return [leaf for item in kind for leaf in leaves(item)] if isinstance(kind, tuple) else [kind]
 
 
 def is_type(kind: Any) -> bool:
@@ -80,14 +98,17 @@ class Kernel:
     def __init__(self, function: Any) -> None:
         if not is_supported(function):
             raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
-        self.heuristics: list[Mapping[str, Callable[[dict[str, Any]], Any]]] = []
+        self.heuristics: list[Layer] = []
         while type(function) is Heuristics:
             self.heuristics.append(function.values)
             function = function.fn
         self.compilable = not is_interpreted(function)
         self.jit = function if self.compilable else JITFunction(function.fn, **function.kwargs)
         self.name: str = self.jit.__name__
-        self.parameters = {p.name: Parameter(p.name, p.is_constexpr, p.default) for p in self.jit.params}
+        self.function: Callable[..., Any] = self.jit.fn
+        self.gluon: bool = self.jit.is_gluon()
+        self.parameters = {declared.name: _parameter(declared) for declared in self.jit.params}
+        self.runtime_names = tuple(p.name for p in self.parameters.values() if not p.constexpr)
         self.defaults = {p.name: p.default for p in self.parameters.values() if p.default is not REQUIRED}
         self.derived = frozenset(name for layer in self.heuristics for name in layer)
         self._binders: dict[Target, Callable[..., Any]] = {}
@@ -99,6 +120,15 @@ class Kernel:
         if self._fingerprint is None or not guards.hold(self._fingerprint.guards):
             self._fingerprint = fingerprint(self.jit)
         return self._fingerprint
+
+    @property
+    def pre_run_hooks(self) -> list[Callable[..., object]]:
+        """Those that `add_pre_run_hook` gave the jitted function."""
+        return self.jit.pre_run_hooks
+
+    def launch_guards(self) -> list[guards.Guard]:
+        """These hold until a global, one of Triton's hooks or a switch that it reads at launch changes."""
+        return [*hooks.launch_guards(self.jit), *self.fingerprint.guards]
 
     def key_parts(self) -> dict[str, str]:
         """The parts that winners' and binaries' keys share."""
@@ -195,7 +225,7 @@ class Variant:
 
     kernel: Kernel
     target: Target
-    signature: Mapping[str, Any]
+    signature: Mapping[str, Kind]
     constants: Mapping[tuple[int, ...], Any]
     attributes: Mapping[tuple[int, ...], Any]
     options: Any
@@ -215,7 +245,8 @@ class Variant:
         options["extern_libs"] = [
             (name, toolchain.library_identity(libraries[name])) for name in sorted(libraries)
         ]
-        if override := options.get("ir_override"):
+        override = options.get("ir_override")
+        if override:
             options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))
         return options
 
@@ -240,7 +271,7 @@ class Variant:
 
     def source(self) -> Any:
         """Triton's `ASTSource`."""
-        if self.kernel.jit.is_gluon():
+        if self.kernel.gluon:
             from triton.experimental.gluon._runtime import GluonASTSource as Source
         else:
             from triton.compiler import ASTSource as Source

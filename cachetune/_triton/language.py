@@ -4,15 +4,8 @@ The interpreter patches `triton.language` for the whole process, so it takes tur
 end. Fingerprints take turns too, because some CPython releases cannot parse in two threads at once.
 """
 
-import os
 import threading
 
-lock = threading.RLock()
+from cachetune.core import process
 
-
-def _renew() -> None:
-    global lock
-    lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew)
+lock = process.Part(threading.RLock)

@@ -6,18 +6,25 @@ import collections
 import functools
 import json
 import tempfile
+import threading
+import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from triton import knobs
+from triton import knobs, set_allocator
 from triton.compiler.compiler import AsmDict, CompiledKernel
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
 from cachetune._triton import hooks
-from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.core.records import Binary, ConfigFailure, FailureKind
+from cachetune._triton.kernel import Kind, compiler_backend
+from cachetune.core.records import Binary, ConfigFailure, FailureKind, Target
+
+__all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
+
+announced = threading.local()
+"""Its `kernel` is that of the launch which cachetune announced last, and which is thus not Triton's."""
 
 
 @functools.cache
@@ -29,19 +36,19 @@ class StoredKernel(CompiledKernel):
     """Reads its stages, and has Triton build its launcher, only when they are asked for."""
 
     def __init__(
-        self, variant: Variant, binary: Binary, stages: Callable[[], Mapping[str, str] | None]
+        self, target: Target, binary: Binary, source: Any, stages: Callable[[], Mapping[str, str] | None]
     ) -> None:
         self.module: Any = None
         self.function: Any = None
         self._run: Any = None
         self._module_pid = None
-        self._backend, self._binary, self._stages = compiler_backend(variant.target), binary, stages
+        self._backend, self._binary, self._stages = compiler_backend(target), binary, stages
         fields = {**binary.metadata, "target": self._backend.target}
         if "cluster_dims" in fields:
             fields["cluster_dims"] = tuple(fields["cluster_dims"])
         self.metadata = _metadata_type(tuple(sorted(fields)))(*(fields[name] for name in sorted(fields)))
         self.packed_metadata = self._backend.pack_metadata(self.metadata)
-        self.src = variant.source()
+        self.src = source
         self.hash = binary.key.digest
         self.name = self.metadata.name
         self.kernel = binary.code
@@ -64,8 +71,14 @@ class StoredKernel(CompiledKernel):
 
     def announce(self, moment: str) -> None:
         """Call Triton's `kernel_load_start_hook` or `kernel_load_end_hook`."""
-        if hooks.is_set(hook := getattr(knobs.runtime, f"kernel_load_{moment}_hook")):
+        hook = getattr(knobs.runtime, f"kernel_load_{moment}_hook")
+        if hooks.is_set(hook):
             hook(self.module, self.function, self.name, self.metadata_group, self.hash)
+
+    def adopt(self, module: int, function: int, registers: int, spills: int, max_threads: int) -> None:
+        """Take the handles of a module that cachetune has loaded."""
+        self.module, self.function = module, function
+        self.n_regs, self.n_spills, self.n_max_threads = registers, spills, max_threads
 
     @property
     def run(self) -> Any:
@@ -79,7 +92,23 @@ class StoredKernel(CompiledKernel):
         """A captured graph may still name the function, so the module stays loaded."""
 
 
-def load_with_triton(kernel: Any) -> None:
+def without_source(target: Target, binary: Binary, signature: Mapping[str, Kind]) -> StoredKernel:
+    """For a process that has no jitted function. Triton's launcher reads only these two of a source."""
+    source = types.SimpleNamespace(signature=dict(signature), constants={})
+    return StoredKernel(target, binary, source, lambda: None)
+
+
+def usage(kernel: CompiledKernel) -> tuple[int, int]:
+    """A loaded kernel's registers and spills."""
+    return kernel.n_regs, kernel.n_spills
+
+
+def build_launcher(kernel: CompiledKernel) -> None:
+    """Triton otherwise compiles its launcher during the first launch."""
+    kernel.run  # noqa: B018
+
+
+def load_with_triton(kernel: CompiledKernel) -> None:
     """Have Triton's driver load a `CompiledKernel` on the current device. Raises `ConfigFailure`."""
     try:
         kernel._init_handles()
@@ -87,7 +116,9 @@ def load_with_triton(kernel: Any) -> None:
         raise ConfigFailure(FailureKind.RESOURCES, str(error)) from error
 
 
-def launch_with_triton(kernel: Any, grid: tuple[int, int, int], stream: int, values: Iterable[Any]) -> None:
+def launch_with_triton(
+    kernel: CompiledKernel, grid: tuple[int, int, int], stream: int, values: Iterable[Any]
+) -> None:
     """Triton's own launch call, with its hooks. `values` has every parameter, in order."""
     run, arguments = kernel.run, tuple(values)
     enter, leave, metadata = None, None, None

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import triton.language as tl
-from triton.runtime.autotuner import Heuristics
+from triton.language import constexpr, dtype, pointer_type
 from triton.runtime.jit import TensorWrapper
 
 from cachetune._triton.fingerprint import Fingerprint
+from cachetune._triton.kernel import Kernel
 
-__all__ = ["Heuristics", "TensorWrapper"]
+__all__ = ["TensorWrapper", "constexpr", "dtype", "pointer_type"]
 
 _PARAMETER_FLAGS = ("do_not_specialize", "do_not_specialize_on_alignment")
 
@@ -31,17 +32,18 @@ def sources(fingerprint: Fingerprint) -> list[tuple[str, str]]:
     return [(text.partition("(")[0].removeprefix("def ").strip(), text) for text in texts]
 
 
-def jit_flags(jit: Any) -> dict[str, Any]:
+def jit_flags(kernel: Kernel) -> dict[str, Any]:
     """The decorator's arguments that select a binary, which a library may choose by the GPU."""
-    flags = {flag: [p.name for p in jit.params if getattr(p, flag)] for flag in _PARAMETER_FLAGS}
-    return {**flags, "debug": jit.debug}
+    flags = {flag: [p.name for p in kernel.jit.params if getattr(p, flag)] for flag in _PARAMETER_FLAGS}
+    return {**flags, "debug": kernel.jit.debug}
 
 
-def with_jit_flags(jit: Any, flags: Mapping[str, Any]) -> Any:
-    """A copy of a jitted function, as if it had been given these."""
+def with_jit_flags(kernel: Kernel, flags: Mapping[str, Any]) -> Kernel:
+    """The bare kernel, as if `triton.jit` had been given these."""
+    jit = kernel.jit
     duplicate = object.__new__(type(jit))
     vars(duplicate).update(vars(jit), params=list(map(copy.copy, jit.params)), debug=flags.get("debug"))
     for parameter in duplicate.params:
         for flag in _PARAMETER_FLAGS:
             setattr(parameter, flag, parameter.name in flags.get(flag, ()))
-    return duplicate
+    return Kernel(duplicate)

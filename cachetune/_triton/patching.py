@@ -5,30 +5,45 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+Method = Callable[..., Any]
 
-@contextlib.contextmanager
-def wrapped(owner: Any, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
-    """Send calls of `owner.name` to `wrapper(previous, ...)`. An empty hook slot counts as doing nothing.
 
-    If someone has wrapped it again by the end of the block, it stays in place and only passes calls on.
+class Patch:
+    """Replaces `owner.name` by what `make(patch)` gives. An empty hook slot counts as doing nothing.
+
+    If someone has wrapped it again by the time of `close`, it has to stay in place. So it must pass
+    calls on to `previous` once the patch is not `active`.
     """
-    found, active = getattr(owner, name), True
-    previous = (lambda *args, **kwargs: None) if found is None else found
 
-    @functools.wraps(previous, updated=())
-    def ours(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(previous, *args, **kwargs) if active else previous(*args, **kwargs)
+    def __init__(self, owner: object, name: str, make: Callable[[Patch], Method]) -> None:
+        self._owner, self._name = owner, name
+        self._found = getattr(owner, name)
+        self.previous: Method = (lambda *args, **kwargs: None) if self._found is None else self._found
+        self.active = True
+        self._ours = functools.wraps(self.previous)(make(self))
+        setattr(owner, name, self._ours)
 
-    setattr(owner, name, ours)
-    try:
-        yield
-    finally:
-        active = False
-        if getattr(owner, name) is ours:
-            setattr(owner, name, found)
+    def close(self) -> None:
+        self.active = False
+        if getattr(self._owner, self._name) is self._ours:
+            setattr(self._owner, self._name, self._found)
+
+
+def wrapped(owner: object, name: str, wrapper: Method) -> contextlib.closing[Patch]:
+    """For a block, send calls of `owner.name` to `wrapper(previous, ...)`."""
+
+    def make(patch: Patch) -> Method:
+        def ours(*args: Any, **kwargs: Any) -> Any:
+            if patch.active:
+                return wrapper(patch.previous, *args, **kwargs)
+            return patch.previous(*args, **kwargs)
+
+        return ours
+
+    return contextlib.closing(Patch(owner, name, make))
 
 
 class Shared:

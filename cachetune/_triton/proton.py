@@ -62,7 +62,7 @@ def device_is_settled() -> bool:
     return hasattr(cuda, "device_count") and bool(cuda.is_initialized() or not cuda.device_count())
 
 
-def before_triton_runs(prepare: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
+def before_triton_runs(prepare: Callable[[], bool]) -> contextlib.AbstractContextManager[object]:
     """Call `prepare` ahead of each `JITFunction.run`. It returns whether it turned Proton on."""
 
     def run(previous: Callable[..., Any], jit: Any, /, *args: Any, **kwargs: Any) -> Any:

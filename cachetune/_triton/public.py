@@ -38,7 +38,7 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
     started = time.perf_counter()
     target = compiler_backend(variant.target).target
     try:
-        with language.lock, frontend.aimed_at(target):
+        with language.lock(), frontend.aimed_at(target):
             compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
     except Exception as error:
         raise ConfigFailure(FailureKind.COMPILE, frontend.reason_for(error)) from error

@@ -6,24 +6,33 @@ Each of `compiles`, `searches` and `launches` is a context manager. Outside them
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from triton import knobs
 from triton.compiler import compiler
 from triton.experimental.gluon._runtime import GluonASTSource
-from triton.runtime.autotuner import Autotuner
+from triton.runtime.autotuner import Autotuner, Config
 
+from cachetune._triton import loaded
 from cachetune._triton.kernel import by_name
-from cachetune._triton.patching import Shared, wrapped
+from cachetune._triton.patching import Method, Shared, wrapped
 from cachetune.core import events
 from cachetune.core.errors import root_cause
 from cachetune.core.records import Failure, FailureKind
 
-Method = Callable[..., Any]
+
+@dataclasses.dataclass(frozen=True)
+class TritonLaunched(events.LaunchEvent):
+    """Triton itself is launching a kernel."""
+
+    compiled: compiler.CompiledKernel
+    values: Sequence[object]
+    trial: bool
 
 
 class _Thread(threading.local):
@@ -35,8 +44,6 @@ class _Thread(threading.local):
         """The tuner that pruned last, and how many configs that left."""
         self.searches: dict[int, _StockSearch] = {}
         self.trial_depth = 0
-        self.announced: Any = None
-        """The kernel of the engine's latest `Launched`, which may go on to use Triton's launch call."""
 
 
 _thread = _Thread()
@@ -92,7 +99,7 @@ def _watch_compiles(stack: contextlib.ExitStack) -> None:
 class _StockSearch:
     """Triton's tuner has no method for a search, so one is pieced together from its trials."""
 
-    def __init__(self, tuner: Any, given: Mapping[str, Any]) -> None:
+    def __init__(self, tuner: Autotuner, given: Mapping[str, Any]) -> None:
         self._slot, self._clock = id(tuner), time.perf_counter()
         pruner, left = _thread.pruned
         values = {name: str(given[name]) for name in tuner.keys or () if name in given}
@@ -102,7 +109,7 @@ class _StockSearch:
         _thread.searches[self._slot] = self
         events.emit(self._started)
 
-    def add(self, config: Any, timing: Any) -> None:
+    def add(self, config: Config, timing: Any) -> None:
         self._times.append((float(timing[0] if isinstance(timing, Sequence) else timing), config))
         if len(self._times) >= self._started.candidates:
             self.finish()
@@ -118,12 +125,12 @@ class _StockSearch:
             events.emit(events.SearchFinished(self._started, seconds, config_text(config), ms))
 
 
-def config_text(config: Any) -> str:
+def config_text(config: Config) -> str:
     settings = config.all_kwargs().items()
     return ", ".join(f"{name}={value}" for name, value in settings if (name, value) != ("num_ctas", 1))
 
 
-def _prune(previous: Method, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+def _prune(previous: Method, tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
     if unfinished := _thread.searches.get(id(tuner)):
         unfinished.finish()
     left = previous(tuner, *args, **kwargs)
@@ -131,10 +138,9 @@ def _prune(previous: Method, tuner: Any, *args: Any, **kwargs: Any) -> Any:
     return left
 
 
-def _bench(previous: Method, tuner: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
-    search = _thread.searches.get(id(tuner)) or _StockSearch(
-        tuner, dict(zip(tuner.arg_names, args, strict=False), **kwargs)
-    )
+def _bench(previous: Method, tuner: Autotuner, /, *args: Any, config: Config, **kwargs: Any) -> Any:
+    given = dict(zip(tuner.arg_names, args, strict=False), **kwargs)
+    search = _thread.searches.get(id(tuner)) or _StockSearch(tuner, given)
     _thread.trial_depth += 1
     try:
         timing = previous(tuner, *args, config=config, **kwargs)
@@ -152,26 +158,19 @@ def _watch_searches(stack: contextlib.ExitStack) -> None:
     stack.enter_context(wrapped(Autotuner, "_bench", _bench))
 
 
-def _note_engine(event: events.Event) -> None:
-    if isinstance(event, events.Launched):
-        _thread.announced = event.program.compiled
-
-
 def _launching(previous: Method, compiled: Any, grid: Any, stream: Any, *values: Any) -> Any:
     """Every launch through Triton asks for its metadata first, and passes all arguments to that."""
     metadata = previous(compiled, grid, stream, *values)
-    announced, _thread.announced = _thread.announced, None
-    if compiled is not announced:
+    if compiled is not vars(loaded.announced).pop("kernel", None):
         if not _thread.trial_depth:  # a subclass may have timed fewer configs than it pruned to
             for search in list(_thread.searches.values()):
                 search.finish()
-        events.emit(events.TritonLaunched(compiled, values, trial=_thread.trial_depth > 0))
+        events.emit(TritonLaunched(compiled, values, trial=_thread.trial_depth > 0))
     return metadata
 
 
 def _watch_launches(stack: contextlib.ExitStack) -> None:
     stack.enter_context(searches)
-    stack.callback(events.subscribe(_note_engine, launches=True))
     stack.enter_context(wrapped(compiler.CompiledKernel, "launch_metadata", _launching))
 
 

@@ -2,99 +2,200 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import math
 import os
 import threading
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from cachetune._triton import access, frontend, hooks, public, stages
 from cachetune._triton.kernel import Variant
+from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler import capacity
-from cachetune.compiler.pool import CANCELLED, Outcome, Task, pool
-from cachetune.core import counters, devices, events
+from cachetune.compiler.pool import CANCELLED, Outcome, Priority, Task, pool
+from cachetune.core import counters, devices, events, process
 from cachetune.core.errors import CacheMissError
 from cachetune.core.keys import Key
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.core.settings import Settings
-from cachetune.store import Store, open_store
+from cachetune.store import open_store
 
 _UNSTORED_REMEMBERED = 1024
 
 
-class Build:
-    """A binary that is ready or on its way."""
+class _Compile:
+    """One variant's way from the front end to the store. Every build of that variant shares it."""
 
-    def __init__(self, outcome: Binary | Failure | None = None, compiled: Any = None) -> None:
-        self.outcome = outcome
-        self.compiled = compiled
-        """Triton's own `CompiledKernel`, where its compiler had to make the binary."""
-        self.task: Task | None = None
-        self.waiters = 1
-        self.timeout = math.inf
-        self.ready = threading.Event()
-        if outcome is not None:
-            self.ready.set()
+    def __init__(
+        self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings
+    ) -> None:
+        self._key, self._config, self._settings = key, config, settings
+        self._num_stages = variant.options.num_stages
+        self._access = lowered.access
+        if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
+            self._access = access.everything(variant.signature, lowered.access.indirect)
+        self._started = _announce(variant)
+        self.slot = (settings.dir, key.digest)
+        self.wanted_by = 0
+        self.outcome: Binary | Failure | None = None
+        self.done = threading.Event()
+        job = stages.Job(
+            text=lowered.text,
+            gluon=variant.kernel.gluon,
+            target=variant.target,
+            options=dict(vars(variant.options)),
+            digest=key.digest,
+            shared_limit=devices.max_shared_memory(variant.target),
+            environment=dict(os.environ),
+            knobs=stages.changed_knobs(),
+        )
+        self.task: Task | None = Task(job, settings.compile_timeout, self._finish)
 
-    def binary(self) -> Binary:
-        """Wait for the compile, which has a time limit. Raises `ConfigFailure`."""
-        self.ready.wait()
-        assert self.outcome is not None
-        failure = self.outcome if isinstance(self.outcome, Failure) else self.outcome.failure
-        if failure is not None:
-            raise ConfigFailure(failure.kind, failure.reason)
-        assert isinstance(self.outcome, Binary)
-        return self.outcome
+    def timed_out_before(self, timeout: float) -> bool:
+        timed_out = isinstance(self.outcome, Failure) and self.outcome.kind is FailureKind.COMPILER_TIMEOUT
+        return timed_out and self._settings.compile_timeout < timeout
+
+    def _store(self, output: stages.Output, milliseconds: float) -> bool:
+        # The output may be a twin's, which differs in these two.
+        metadata = {**output.metadata, "hash": self._key.digest, "num_stages": self._num_stages}
+        self.outcome = Binary(
+            self._key, self._config, metadata, output.code, self._access, milliseconds, output.failure
+        )
+        counters.add("compiles")
+        store = open_store(self._settings)
+        store.put_binary(self.outcome, output.stages)
+        return store.has_binary(self._key)
+
+    def _finish(self, outcome: Outcome, milliseconds: float) -> None:
+        stored = False
+        try:
+            if isinstance(outcome, Failure):
+                self.outcome = outcome
+            else:
+                stored = self._store(outcome, milliseconds)
+            failure = outcome if isinstance(outcome, Failure) else outcome.failure
+            events.emit(events.CompileFinished(self._started, milliseconds, failure))
+        except Exception as error:  # the pool's thread has other tasks to serve
+            self.outcome = self.outcome or Failure(FailureKind.COMPILE, repr(error))
+        finally:
+            _compiles().retire(self, remember=not stored and outcome is not CANCELLED)
+            self.task = None
+            self.done.set()
 
 
-class _Builds:
-    """Builds under way, and finished ones that the store cannot give back: failures and failed writes."""
+class _Compiles:
+    """Those under way, and finished ones that the store cannot give back: failures and failed writes."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self.lock = threading.RLock()
-        self.pending: dict[tuple[Any, str], Build] = {}
-        self.unstored: collections.OrderedDict[tuple[Any, str], Build] = collections.OrderedDict()
+        self.pending: dict[tuple[Path, str], _Compile] = {}
+        self._unstored: dict[tuple[Path, str], _Compile] = {}
+
+    def join(self, key: Key, settings: Settings, priority: Priority) -> _Compile | None:
+        slot = (settings.dir, key.digest)
+        with self.lock:
+            found = self.pending.get(slot) or self._unstored.get(slot)
+            if found is None or found.timed_out_before(settings.compile_timeout):
+                self._unstored.pop(slot, None)
+                return None
+            found.wanted_by += 1
+            task = found.task
+            if task is not None:
+                pool().hurry(task, priority)
+            return found
+
+    def leave(self, compile_: _Compile) -> None:
+        with self.lock:
+            compile_.wanted_by -= 1
+            task = compile_.task
+            if compile_.wanted_by == 0 and task is not None:
+                self.retire(compile_, remember=False)
+                pool().cancel([task])
+
+    def retire(self, compile_: _Compile, *, remember: bool) -> None:
+        with self.lock:
+            if self.pending.get(compile_.slot) is compile_:
+                del self.pending[compile_.slot]
+            if remember:
+                self._unstored[compile_.slot] = compile_
+            if len(self._unstored) > _UNSTORED_REMEMBERED:
+                del self._unstored[next(iter(self._unstored))]
 
     def disown(self) -> None:
-        """In a forked child, where no thread will finish the parent's builds."""
-        for build in self.pending.values():
-            build.outcome, build.ready = CANCELLED, threading.Event()
-            build.ready.set()
-        self.reset()
-
-    def join(self, key: Key, settings: Settings) -> Build | None:
-        with self.lock:
-            build = self.pending.get(slot := (settings.dir, key.digest)) or self.unstored.get(slot)
-            timed_out = build is not None and getattr(build.outcome, "kind", None) == "compiler_timeout"
-            if build is not None and timed_out and settings.compile_timeout > build.timeout:
-                self.unstored.pop(slot, None)
-                return None
-            if build is not None:
-                build.waiters += 1
-            return build
+        """In a forked child, where no thread will finish the parent's compiles."""
+        for compile_ in self.pending.values():
+            compile_.outcome, compile_.task = CANCELLED, None
+            compile_.done = threading.Event()
+            compile_.done.set()
 
 
-_builds = _Builds()
-os.register_at_fork(after_in_child=_builds.disown)
+_compiles = process.Part(_Compiles, at_fork=_Compiles.disown)
 _default_jobs = functools.cache(capacity.default_jobs)
+
+
+class Build:
+    """One caller's handle on a binary that is ready or on its way."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        settings: Settings,
+        source: Binary | Failure | _Compile,
+        compiled: CompiledKernel | None = None,
+    ) -> None:
+        self.variant, self._settings, self._source = variant, settings, source
+        self._compiled = compiled
+        self._cancelled = False
+
+    @property
+    def outcome(self) -> Binary | Failure | None:
+        """`None` while the compile is under way."""
+        if not isinstance(self._source, _Compile):
+            return self._source
+        return self._source.outcome if self._source.done.is_set() else None
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Return once there is an outcome, or after `timeout` seconds. Every compile has a time limit."""
+        if isinstance(self._source, _Compile):
+            self._source.done.wait(timeout)
+
+    def binary(self) -> Binary:
+        """Wait for the outcome. Raises `ConfigFailure`."""
+        self.wait()
+        outcome = self.outcome
+        assert outcome is not None
+        if isinstance(outcome, Failure):
+            raise ConfigFailure.of(outcome)
+        if outcome.failure is not None:
+            raise ConfigFailure.of(outcome.failure)
+        return outcome
+
+    def compiled_kernel(self) -> CompiledKernel:
+        """The binary in the form that Triton's launches return. Raises `ConfigFailure`."""
+        if self._compiled is not None:
+            return self._compiled
+        binary = self.binary()
+        read_stages = functools.partial(open_store(self._settings).get_stages, binary.key.digest)
+        return StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
+
+    def cancel(self) -> None:
+        """The compile stops unless another build wants it."""
+        if isinstance(self._source, _Compile) and not self._cancelled:
+            self._cancelled = True
+            _compiles().leave(self._source)
 
 
 def worker_count(settings: Settings) -> int:
     return settings.jobs or _default_jobs()
 
 
-def expected_cost(settings: Mapping[str, Any]) -> float:
+def expected_cost(values: Mapping[str, Any]) -> float:
     """Ranks configs by compile time, which grows with the elements that each thread handles."""
-    blocks = [
-        value for name, value in settings.items() if type(value) is int and value > 8 and not name.islower()
-    ]
-    return math.prod(blocks) / (settings.get("num_warps") or 4)
+    sizes = [value for name, value in values.items() if type(value) is int and not name.islower()]
+    return math.prod(size for size in sizes if size > 8) / (values.get("num_warps") or 4)
 
 
 def _announce(variant: Variant) -> events.CompileStarted:
@@ -105,139 +206,66 @@ def _announce(variant: Variant) -> events.CompileStarted:
     return started
 
 
-def _compile_here(variant: Variant, config: str) -> Build:
+def _compile_here(variant: Variant, config: str, settings: Settings) -> Build:
     try:
         binary, compiled = public.compile_variant(variant, config)
     except ConfigFailure as error:
-        return Build(error.failure)
+        return Build(variant, settings, error.failure)
     counters.add("compiles")
-    return Build(binary, compiled)
+    return Build(variant, settings, binary, compiled)
 
 
-class _Compile:
-    """One variant's way from the front end to the store."""
-
-    def __init__(
-        self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings
-    ):
-        self._key, self._config, self._access = key, config, lowered.access
-        if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
-            self._access = access.everything(variant.signature, lowered.access.indirect)
-        self._store: Store = open_store(settings)
-        self._slot = (settings.dir, key.digest)
-        self._stages_option = variant.options.num_stages
-        self._started = _announce(variant)
-        self.build = Build()
-        self.build.timeout = settings.compile_timeout
-        job = stages.Job(
-            text=lowered.text,
-            gluon=lowered.gluon,
-            target=variant.target,
-            options=dict(vars(variant.options)),
-            digest=key.digest,
-            shared_limit=devices.max_shared_memory(variant.target),
-            environment=dict(os.environ),
-            knobs=stages.changed_knobs(),
-        )
-        self.task = self.build.task = Task(job, settings.compile_timeout, self._finish)
-
-    def _finish(self, outcome: Outcome, milliseconds: float) -> None:
-        build, stored = self.build, False
-        try:
-            if isinstance(outcome, Failure):
-                build.outcome = failure = outcome
-            else:
-                # The output may be a twin's, which differs in these two.
-                metadata = {**outcome.metadata, "hash": self._key.digest, "num_stages": self._stages_option}
-                build.outcome = Binary(
-                    self._key,
-                    self._config,
-                    metadata,
-                    outcome.code,
-                    self._access,
-                    milliseconds,
-                    outcome.failure,
-                )
-                failure = outcome.failure  # type: ignore[assignment]
-                counters.add("compiles")
-                self._store.put_binary(build.outcome, outcome.stages)
-                stored = self._store.has_binary(self._key)
-            events.emit(events.CompileFinished(self._started, milliseconds, failure))
-        except Exception as error:  # the pool's thread has other tasks to serve
-            build.outcome = build.outcome or Failure(FailureKind.COMPILE, repr(error))
-        finally:
-            with _builds.lock:
-                if _builds.pending.get(self._slot) is build:
-                    del _builds.pending[self._slot]
-                if not stored and outcome is not CANCELLED:
-                    _builds.unstored[self._slot] = build
-                    if len(_builds.unstored) > _UNSTORED_REMEMBERED:
-                        _builds.unstored.popitem(last=False)
-            build.task = None
-            build.ready.set()
-
-
-def _known(key: Key, settings: Settings, urgent: bool) -> Build | None:
-    if build := _builds.join(key, settings):
-        if urgent and (task := build.task):
-            pool.hurry(task)
-        return build
-    if binary := open_store(settings).get_binary(key):
+def _find_or_start(
+    variant: Variant, config: str, settings: Settings, priority: Priority
+) -> Binary | _Compile:
+    key, lowered = frontend.binary_key(variant)
+    compiles, store = _compiles(), open_store(settings)
+    joined = compiles.join(key, settings, priority)
+    if joined is not None:
+        return joined
+    binary = store.get_binary(key)
+    if binary is not None:
         counters.add("binary_hits")
-        return Build(binary)
-    return None
+        return binary
+    if settings.mode == "strict":
+        reason = store.explain_miss(key)
+        store.note_miss(key, reason)
+        raise CacheMissError(f"strict mode: {key.kernel} has no stored binary for {config}: {reason}")
+    pool().start(variant.target)
+    lowered = lowered or frontend.lower(variant)
+    with compiles.lock:
+        joined = compiles.join(key, settings, priority)  # another thread may have been quicker
+        if joined is not None:
+            return joined
+        compile_ = _Compile(variant, key, config, lowered, settings)
+        assert compile_.task is not None
+        compile_.wanted_by = 1
+        pool().submit(compile_.task, priority, worker_count(settings))
+        compiles.pending[compile_.slot] = compile_
+    return compile_
 
 
-def is_built(variant: Variant, settings: Settings) -> bool:
-    """Whether `request` would answer without compiling."""
-    try:
-        return open_store(settings).has_binary(frontend.binary_key(variant)[0])
-    except ConfigFailure:
-        return False
-
-
-def request(variant: Variant, config: str, settings: Settings, *, urgent: bool = False) -> Build:
+def submit(variant: Variant, config: str, settings: Settings, priority: Priority = Priority.NORMAL) -> Build:
     """Start making the binary of `variant`, which belongs to the config of this identity.
 
     Only the front end runs before this returns. In `strict` mode a miss raises `CacheMissError`.
     """
     if hooks.needs_own_compiler():
-        return _compile_here(variant, config)
+        return _compile_here(variant, config, settings)
     try:
-        key, lowered = frontend.binary_key(variant)
-        if build := _known(key, settings, urgent):
-            return build
-        if settings.mode == "strict":
-            store = open_store(settings)
-            store.note_miss(key, reason := store.explain_miss(key))
-            raise CacheMissError(f"strict mode: {key.kernel} has no stored binary for {config}: {reason}")
-        pool.start(variant.target)
-        lowered = lowered or frontend.lower(variant)
+        return Build(variant, settings, _find_or_start(variant, config, settings, priority))
     except ConfigFailure as error:
         events.emit(events.CompileFinished(_announce(variant), 0.0, error.failure))
-        return Build(error.failure)
-    with _builds.lock:
-        if build := _builds.join(key, settings):
-            return build
-        compile_ = _Compile(variant, key, config, lowered, settings)
-        compile_.task.urgent = urgent
-        pool.submit(compile_.task, worker_count(settings))
-        _builds.pending[settings.dir, key.digest] = compile_.build
-    return compile_.build
+        return Build(variant, settings, error.failure)
 
 
 def abandon(builds: Iterable[Build]) -> None:
-    """Stop those of the builds that nobody else waits for, and the pool if that leaves it idle."""
-    tasks = []
-    with _builds.lock:
+    """Cancel these builds, and end the pool's processes if that leaves them idle."""
+    with _compiles().lock:  # or a worker that one cancel frees would start on the next build
         for build in builds:
-            build.waiters -= 1
-            if build.waiters == 0 and (task := build.task):
-                tasks.append(task)
-        _builds.pending = {slot: build for slot, build in _builds.pending.items() if build.waiters}
-        pool.cancel(tasks)
-        if pool.idle():
-            pool.close()
+            build.cancel()
+        if pool().idle():
+            pool().close()
 
 
 def wait_for_compiles(timeout: float | None = None) -> bool:
@@ -247,9 +275,10 @@ def wait_for_compiles(timeout: float | None = None) -> bool:
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     while True:
-        with _builds.lock:
-            build = next(iter(_builds.pending.values()), None)
-        if build is None:
+        with _compiles().lock:
+            oldest = next(iter(_compiles().pending.values()), None)
+        if oldest is None:
             return True
-        if not build.ready.wait(None if deadline is None else max(0.0, deadline - time.monotonic())):
+        left = None if deadline is None else max(0.0, deadline - time.monotonic())
+        if not oldest.done.wait(left):
             return False

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
+import enum
 import functools
-import os
 import threading
 from collections.abc import Callable
 
 from cachetune._triton import stages
 from cachetune.compiler.processes import Template, Worker
-from cachetune.core import log
+from cachetune.core import log, process
 from cachetune.core.records import Failure, FailureKind, Target
 
 IDLE_SECONDS = 20.0
@@ -22,14 +21,21 @@ Outcome = stages.Output | Failure
 _TWINS_REMEMBERED = 128
 
 
+class Priority(enum.IntEnum):
+    """The highest goes first. Equals go in the order in which they were submitted."""
+
+    NORMAL = 0
+    URGENT = 1
+    """A call waits for this one alone, so it may have a worker beyond the limit."""
+
+
 @dataclasses.dataclass(eq=False)
 class Task:
     job: stages.Job
     timeout: float
     finish: Callable[[Outcome, float], None]
     """Called once, from a thread of the pool, with the outcome and its milliseconds."""
-    urgent: bool = False
-    """Someone waits for this one alone, so it goes first and may have a worker beyond the limit."""
+    priority: Priority = Priority.NORMAL
     twins: list[Task] = dataclasses.field(default_factory=list)
     outcome: Outcome | None = None
     cancelled: bool = False
@@ -47,8 +53,9 @@ class Pool:
         self._limit = 1
         self._template: Template | None = None
 
-    def submit(self, task: Task, limit: int) -> None:
+    def submit(self, task: Task, priority: Priority, limit: int) -> None:
         with self._changed:
+            task.priority = priority
             self._limit = limit
             self._queue.append(task)
             self._staff()
@@ -63,10 +70,11 @@ class Pool:
                     return
                 self._add_thread()  # which ends the template again if no job comes
 
-    def hurry(self, task: Task) -> None:
+    def hurry(self, task: Task, priority: Priority) -> None:
         with self._changed:
-            task.urgent = True
-            self._staff()
+            if priority > task.priority:
+                task.priority = priority
+                self._staff()
 
     def cancel(self, tasks: list[Task]) -> None:
         """Drop these tasks, and kill the workers that are on them."""
@@ -75,7 +83,8 @@ class Pool:
             self._queue = [task for task in self._queue if task not in dropped]
             for task in tasks:
                 task.cancelled = True
-                if worker := self._running.get(task):
+                worker = self._running.get(task)
+                if worker is not None:
                     worker.kill()
         for task in dropped:
             task.finish(CANCELLED, 0.0)
@@ -85,16 +94,19 @@ class Pool:
         self._threads += 1
 
     def _staff(self) -> None:
-        urgent = sum(task.urgent for task in self._queue)
+        urgent = sum(task.priority is Priority.URGENT for task in self._queue)
         busy = len(self._running)
-        wanted = max(min(self._limit, busy + len(self._queue)), min(busy + urgent, self._limit + 1))
-        while self._threads < wanted:
+        for_all = min(busy + len(self._queue), self._limit)
+        for_urgent = min(busy + urgent, self._limit + 1)
+        while self._threads < max(for_all, for_urgent):
             self._add_thread()
         self._changed.notify_all()
 
     def _next(self) -> Task | None:
-        urgent = next((task for task in self._queue if task.urgent), None)
-        return urgent or (self._queue[0] if self._queue and len(self._running) < self._limit else None)
+        first = max(self._queue, key=lambda task: task.priority, default=None)
+        if first is None or first.priority is Priority.URGENT:
+            return first
+        return first if len(self._running) < self._limit else None
 
     def _take(self) -> Task | None:
         with self._changed:
@@ -115,10 +127,8 @@ class Pool:
                     worker = self._hire(task.job.target)
                 outcome, milliseconds = self._run(task, worker)
             except Exception as error:  # whatever went wrong, somebody is waiting for this task
-                outcome, milliseconds = (
-                    Failure(FailureKind.COMPILE, f"it could not be sent to a worker: {error!r}"),
-                    0.0,
-                )
+                outcome = Failure(FailureKind.COMPILE, f"it could not be sent to a worker: {error!r}")
+                milliseconds = 0.0
                 if worker is not None:
                     worker.kill()
             self._settle(task, outcome, milliseconds)
@@ -193,7 +203,8 @@ class Pool:
                 self._queue.append(task)
             twins = []
             if outcome is not None:
-                task.outcome, twins, task.twins = outcome, task.twins, []
+                task.outcome = outcome
+                twins, task.twins = task.twins, []
             self._staff()
         if outcome is not None:
             for each in (task, *twins):
@@ -202,7 +213,8 @@ class Pool:
     def close(self) -> None:
         """End every process now."""
         with self._changed:
-            tasks, template, self._template = [*self._queue, *self._running], self._template, None
+            tasks = [*self._queue, *self._running]
+            template, self._template = self._template, None
             for worker in self._workers:
                 worker.kill()
         self.cancel(tasks)
@@ -213,14 +225,12 @@ class Pool:
         with self._changed:
             return not self._queue and all(task.cancelled for task in self._running)
 
-    def _disown(self) -> None:
+    def disown(self) -> None:
+        """In a forked child: let go of the parent's processes."""
         if self._template is not None:
             self._template.disown()
         for worker in self._workers:
             worker.close()
-        Pool.__init__(self)
 
 
-pool = Pool()
-atexit.register(pool.close)
-os.register_at_fork(after_in_child=pool._disown)
+pool = process.Part(Pool, at_fork=Pool.disown, at_exit=Pool.close)

@@ -3,37 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
-import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 from cachetune._triton.stages import Job, Output
+from cachetune.core import children
 from cachetune.core.records import Failure, FailureKind, Target
 
 START_SECONDS = 120
-_LONGEST_POLL = 3600.0
-_OUTPUT_BYTES = 2**20
-
-_BOOTSTRAP = """\
-import sys
-sys.path[:] = sys.argv[6:]
-from cachetune.compiler import worker
-arch = int(sys.argv[4]) if sys.argv[4].isdecimal() else sys.argv[4]
-worker.main(int(sys.argv[1]), int(sys.argv[2]), worker.Target(sys.argv[3], arch, int(sys.argv[5])))
-"""
-
-
-def search_path(*packages: str) -> list[str]:
-    """This process's path, and the folders of these packages in case an import hook found them."""
-    roots = [str(Path(sys.modules[name].__path__[0]).parent) for name in packages]
-    return [*(os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)), *roots]
 
 
 class Template:
@@ -41,23 +23,20 @@ class Template:
 
     def __init__(self, target: Target) -> None:
         self._control, theirs = socket.socketpair()
-        arguments = [theirs.fileno(), os.getpid(), target.backend, target.arch, target.warp_size]
-        environment = {**os.environ, "TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"}
-        paths = search_path("triton", "cachetune")
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-S", "-u", "-c", _BOOTSTRAP, *map(str, arguments), *paths],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+            self._process = children.start(
+                "cachetune.compiler.worker",
+                [theirs.fileno(), os.getpid(), vars(target)],
+                tied=False,  # it outlives the thread that starts it
+                flags=["-S", "-u"],
                 pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the parent to act on
+                env={**os.environ, "TRITON_INTERPRET": "0", "OMP_NUM_THREADS": "1"},
             )
 
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def request(self, channel: int, output: int) -> None:
+    def fork_worker(self, channel: int, output: int) -> None:
         socket.send_fds(self._control, [b"+"], [channel, output])
 
     def close(self) -> None:
@@ -73,40 +52,32 @@ class Template:
         self._process.returncode = 0
 
 
-class Worker:
+class Worker(children.Channel):
     """Raises `OSError` or `EOFError` if the process cannot be started."""
 
     def __init__(self, template: Template) -> None:
-        from multiprocessing.connection import Pipe
-
-        self._connection, theirs = Pipe()
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        with theirs:
-            template.request(theirs.fileno(), self._output.fileno())
-        self._pid: int = self._receive(time.monotonic() + START_SECONDS)
+        super().__init__()
+        with self._theirs:
+            template.fork_worker(self._theirs.fileno(), self._output.fileno())
+        self._pid: int = self.receive(time.monotonic() + START_SECONDS)
         self.usable = True
 
-    def _receive(self, deadline: float) -> Any:
-        while not self._connection.poll(min(max(0.0, deadline - time.monotonic()), _LONGEST_POLL)):
-            if time.monotonic() >= deadline:
-                raise TimeoutError("the compile worker did not answer")
-        return self._connection.recv()
-
-    def _take_output(self) -> str:
-        size = self._output.tell()
-        if size == 0:
-            return ""
-        text = os.pread(self._output.fileno(), _OUTPUT_BYTES, 0).decode(errors="replace")
-        self._output.seek(0)
-        self._output.truncate()
-        return text
-
     def _diagnostics(self) -> str:
+        """The first lines in which the compiler complained."""
+        lines = [line.strip() for line in self.take_output().splitlines() if not line.startswith("ptxas")]
         words = ("error", "assert", "fatal")
-        lines = [line.strip() for line in self._take_output().splitlines() if not line.startswith("ptxas")]
-        return "".join(
-            [f"\n{line[:300]}" for line in lines if any(word in line.lower() for word in words)][:3]
-        )
+        complaints = [line for line in lines if any(word in line.lower() for word in words)]
+        return "".join(f"\n{line[:300]}" for line in complaints[:3])
+
+    def _exchange(
+        self, job: Job, deadline: float, has_twin: Callable[[str], bool]
+    ) -> tuple[Output | Failure | None, float, bool]:
+        self.connection.send(job)
+        reply = self.receive(deadline)
+        while isinstance(reply, str):  # the digest of its TTGIR
+            self.connection.send(has_twin(reply))
+            reply = self.receive(deadline)
+        return reply
 
     def run(
         self, job: Job, timeout: float, has_twin: Callable[[str], bool]
@@ -114,38 +85,28 @@ class Worker:
         """The outcome, which is `None` for a twin, and the milliseconds that it took."""
         started = time.monotonic()
         try:
-            self._connection.send(job)
-            while isinstance(reply := self._receive(started + timeout), str):
-                self._connection.send(has_twin(reply))
+            outcome, milliseconds, retiring = self._exchange(job, started + timeout, has_twin)
         except (OSError, EOFError) as error:
             if isinstance(error, TimeoutError):
-                failure = Failure(
-                    FailureKind.COMPILER_TIMEOUT, f"the compile took over {timeout:g} s (compile_timeout)"
-                )
+                kind = FailureKind.COMPILER_TIMEOUT
+                reason = f"the compile took over {timeout:g} s (compile_timeout)"
             else:
-                failure = Failure(
-                    FailureKind.COMPILER_CRASH, f"the compiler's process died{self._diagnostics()}"
-                )
+                kind = FailureKind.COMPILER_CRASH
+                reason = f"the compiler's process died{self._diagnostics()}"
             self.kill()
-            return failure, (time.monotonic() - started) * 1000
-        outcome, milliseconds, retiring = reply
-        self.usable = self.usable and not retiring
+            return Failure(kind, reason), (time.monotonic() - started) * 1000
+        if retiring:
+            self.usable = False
         if isinstance(outcome, Failure):
             details = self._diagnostics()
-            return Failure(
-                outcome.kind, outcome.reason + ("" if "ptxas" in outcome.reason else details)
-            ), milliseconds
-        if (printed := self._take_output()) and sys.stderr is not None:
+            if "ptxas" not in outcome.reason:  # which has said it all
+                outcome = dataclasses.replace(outcome, reason=outcome.reason + details)
+        printed = self.take_output()
+        if printed and sys.stderr is not None:
             with contextlib.suppress(OSError, ValueError):
                 sys.stderr.write(printed)
         return outcome, milliseconds
 
     def kill(self) -> None:
         self.usable = False
-        with contextlib.suppress(OSError):
-            os.killpg(self._pid, signal.SIGKILL)
-
-    def close(self) -> None:
-        """An idle worker ends when its socket closes."""
-        self._connection.close()
-        self._output.close()
+        children.kill_group(self._pid)

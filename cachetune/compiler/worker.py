@@ -1,13 +1,12 @@
 """The compile processes: one template that imports Triton once, and the workers that it forks.
 
 The template is a fresh interpreter with no threads and no GPU context, so forking it is safe, and
-it never imports the user's main module. Both ends of every socket here belong to one program.
+it never imports the user's main module.
 """
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import os
 import resource
@@ -18,14 +17,14 @@ import socket
 import tempfile
 import traceback
 from multiprocessing.connection import Connection
+from typing import Any
 
 from cachetune._triton import stages
+from cachetune.core import children
 from cachetune.core.records import Target
 
 RETIRE_BYTES = 1536 * 2**20
 """A worker whose memory has peaked above this is replaced after its job."""
-
-_PR_SET_PDEATHSIG = 1
 
 
 def _serve(connection: Connection, scratch: str) -> None:
@@ -46,7 +45,7 @@ def _serve(connection: Connection, scratch: str) -> None:
 def _become_worker(channel: int, output: int, scratch: str) -> None:
     try:
         os.setpgid(0, 0)  # so that one signal reaches its ptxas too
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        children.die_with_parent()
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.set_inheritable(channel, False)
@@ -67,7 +66,8 @@ def _fork_on_request(control: socket.socket, parent: int, workers: set[int], scr
         message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
         if not message:
             return
-        if (pid := os.fork()) == 0:
+        pid = os.fork()
+        if pid == 0:
             control.close()
             _become_worker(descriptors[0], descriptors[1], scratch)
         workers.add(pid)
@@ -75,11 +75,10 @@ def _fork_on_request(control: socket.socket, parent: int, workers: set[int], scr
             os.close(descriptor)
 
 
-def main(control: int, parent: int, target: Target) -> None:
+def main(control: int, parent: int, target: dict[str, Any]) -> None:
     """Fork a worker for each request on `control`, until it is closed or `parent` is gone."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(Exception):  # a job will meet the same fault, and report it
-        stages.warm_up(target)
+        stages.warm_up(Target(**target))
     gc.freeze()  # keeps the pages shared with the workers
     workers: set[int] = set()
     scratch = tempfile.mkdtemp(prefix="cachetune-")

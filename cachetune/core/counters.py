@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
+
+from cachetune.core import process
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,28 +36,19 @@ class Stats:
     """Time that searches spent on trials."""
 
 
-_totals: dict[str, float] = collections.defaultdict(int)
-_lock = threading.Lock()
+_totals = process.Part(lambda: collections.defaultdict[str, float](int))
+_lock = process.Part(threading.Lock)
 direct_launch_counters: list[Callable[[], int]] = []
 """The C extension keeps its own count, and adds its reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
-    with _lock:
-        _totals[name] += amount
+    with _lock():
+        _totals()[name] += amount
 
 
 def stats() -> Stats:
     """This process's counters. A forked child starts from zero."""
-    with _lock:
-        totals: dict[str, Any] = dict(_totals)
+    with _lock():
+        totals: dict[str, Any] = dict(_totals())
     return Stats(**totals, direct_launches=sum(count() for count in direct_launch_counters))
-
-
-def _start_afresh() -> None:
-    global _lock
-    _lock = threading.Lock()
-    _totals.clear()
-
-
-os.register_at_fork(after_in_child=_start_afresh)

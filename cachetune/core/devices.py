@@ -16,6 +16,8 @@ from cachetune.core.records import Target
 KIB = 2**10
 MIB = 2**20
 TENSOR_MEMORY_COLUMNS = 512
+GRID_LIMITS = (2**31 - 1, 65535, 65535)
+"""The most programs on each axis."""
 
 
 @dataclasses.dataclass(frozen=True)

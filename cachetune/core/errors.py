@@ -13,6 +13,19 @@ class NoViableConfigError(CachetuneError):
     """No config could run. The message lists each one with its reason."""
 
 
+class CannotTime(CachetuneError):
+    """The kernel cannot be timed, and trying again would change nothing. It never reaches the user."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Triton's launcher has only a text for the driver's error."""
+    return isinstance(error, MemoryError) or "out of memory" in str(error)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
 def root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__

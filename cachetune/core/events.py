@@ -8,48 +8,51 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from cachetune.core import log
 from cachetune.core.records import Failure
 
 
+class Event:
+    """The base of all events."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class CompileStarted:
+class CompileStarted(Event):
     """No cache had this variant, and its compile is about to start."""
 
     kernel: str
-    signature: Mapping[str, Any]
-    constants: Mapping[str, Any]
+    signature: Mapping[str, object]
+    constants: Mapping[str, object]
     options: Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class CompileFinished:
+class CompileFinished(Event):
     started: CompileStarted
     ms: float
     failure: Failure | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class SearchStarted:
+class SearchStarted(Event):
     kernel: str
     key_values: Mapping[str, str]
     candidates: int
 
 
 @dataclasses.dataclass(frozen=True)
-class SearchAdvanced:
+class SearchAdvanced(Event):
     started: SearchStarted
-    phase: str
-    """`compiling` or `timing`."""
+    phase: Literal["compiling", "timing"]
     done: int
     total: int
 
 
 @dataclasses.dataclass(frozen=True)
-class SearchFinished:
+class SearchFinished(Event):
     """Exactly one follows each `SearchStarted`, with either a winner or an error."""
 
     started: SearchStarted
@@ -58,37 +61,13 @@ class SearchFinished:
     winner_ms: float | None = None
     error: str | None = None
     failures: Mapping[str, Failure] = dataclasses.field(default_factory=dict)
+    """Those that the search found itself. The crash log has warned of the configs that it barred."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Called:
-    """A tuned kernel was called. Sent only to listeners that asked for launches."""
-
-    tuner: Any
-    call: Any
-    candidates: Sequence[Any]
+class LaunchEvent(Event):
+    """Sent only to listeners that asked for launches. Each layer defines those that carry its types."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Launched:
-    """A variant is being launched. Sent only to listeners that asked for launches."""
-
-    program: Any
-    values: Mapping[str, Any]
-    trial: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class TritonLaunched:
-    """Triton itself is launching a `CompiledKernel`. Sent, while Triton is watched, like `Launched`."""
-
-    compiled: Any
-    values: Sequence[Any]
-    trial: bool
-
-
-LaunchEvent = Called | Launched | TritonLaunched
-Event = CompileStarted | CompileFinished | SearchStarted | SearchAdvanced | SearchFinished | LaunchEvent
 Listener = Callable[[Event], None]
 
 listeners: list[Listener] = []

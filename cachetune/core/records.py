@@ -81,6 +81,10 @@ class ConfigFailure(Exception):
         super().__init__(kind, reason)
         self.failure = Failure(kind, reason)
 
+    @classmethod
+    def of(cls, failure: Failure) -> "ConfigFailure":
+        return cls(failure.kind, failure.reason)
+
     def __str__(self) -> str:
         return self.failure.reason
 

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, hooks
+from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.core import log
 from cachetune.core.guards import Guard, watch
 from cachetune.core.keys import Key
@@ -17,14 +22,15 @@ from cachetune.core.records import ConfigFailure
 from cachetune.core.settings import Settings
 from cachetune.decorators import buckets as bucket_rules
 from cachetune.decorators.meta import names_in
+from cachetune.runner.rules import Rules
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.tuning import precompiling
-from cachetune.tuning.problem import Choice, Policy, TrialRules
+from cachetune.runtime.launcher import MAX_REMEMBERED
+from cachetune.tuning.problem import Choice, Policy, Source
 from cachetune.tuning.strategies.strategy import Strategy
-from cachetune.tuning.tuner import MAX_REMEMBERED, Tuner, hide_from_dynamo
+from cachetune.tuning.tuner import Tuner
 
 _ATTACHED = "_cachetune"
 
@@ -40,44 +46,44 @@ def _hashable(value: Any) -> Hashable:
 class KeyedPolicy(Policy):
     """Serves any `Autotuner`, and keeps its attributes as Triton would."""
 
-    def __init__(self, owner: Any) -> None:
+    owner: Autotuner
+
+    def __init__(self, owner: Autotuner) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self.function = owner.fn
         self._own = isinstance(owner, KeyedAutotuner)
         self._published: dict[tuple[Any, ...], Config] = {}
         self.key_names = list(owner.keys or ())
         if self._own:
-            for where, names in (
-                ("key", owner.keys),
-                ("reset_to_zero", owner.reset_to_zero),
-                ("restore_value", owner.restore_value),
-            ):
-                names_in(self.kernel, where, names)
+            names_in(self.kernel, "key", owner.keys)
+            names_in(self.kernel, "reset_to_zero", owner.reset_to_zero)
+            names_in(self.kernel, "restore_value", owner.restore_value)
             self.check_configs()
             self.buckets = bucket_rules.parse(owner.buckets, self.key_names)
             self.steer(owner.search, owner.verify)
-        elif strays := [name for name in self.key_names if name not in self.kernel.parameters]:
-            message = (
-                f"{self.kernel.name}: its key names {strays[0]!r}, which is no argument, and so has no effect"
-            )
-            log.once((self.kernel.name, *strays), message)
-
-    def positional(self, count: int | None = None) -> Sequence[str]:
-        return tuple(self.kernel.parameters)
+        kernel, strays = (
+            self.kernel.name,
+            [name for name in self.key_names if name not in self.kernel.parameters],
+        )
+        if strays:
+            message = f"{kernel}: its key names {strays[0]!r}, which is no argument, and so has no effect"
+            log.once((kernel, *strays), message)
+        self._churn = bucket_rules.ChurnWatch(kernel, set(self.key_names) - self.buckets.keys())
 
     def candidates(self, call: Call) -> Sequence[Config]:
         if len(self.owner.configs) == 1:
             return list(self.owner.configs)
         given = list(call.given.items())
         keywords = {"grid": call.grid, "warmup": call.warmup, **dict(given[call.positional :])}
-        if pruned := autotuner.prune(self.owner, dict(given[: call.positional]), keywords):
-            return pruned
-        raise ValueError(f"{self.kernel.name}: prune_configs_by left no config")
+        pruned = autotuner.prune(self.owner, dict(given[: call.positional]), keywords)
+        if not pruned:
+            raise ValueError(f"{self.kernel.name}: prune_configs_by left no config")
+        return pruned
 
-    def rules(self, settings: Settings, *, on_gpu: bool) -> TrialRules:
+    def rules(self, settings: Settings, *, on_gpu: bool) -> Rules:
         owner = self.owner
         pre_hook = autotuner.user_hook(owner, "pre_hook")
-        return TrialRules(
+        return Rules(
             written=owner.restore_value,
             zeroed=() if pre_hook else owner.reset_to_zero,
             pre_hook=pre_hook,
@@ -96,15 +102,15 @@ class KeyedPolicy(Policy):
         if not self._own:
             return [theirs]
         values = {name: _hashable(value) for name, value in self.key_values(given, bucketed=True).items()}
-        ours = autotuner.cache_key(
-            self.owner, values, {n: given[n] for n in self.kernel.parameters if n in given}
-        )
+        in_order = {name: given[name] for name in self.kernel.parameters if name in given}
+        ours = autotuner.cache_key(self.owner, values, in_order)
         return [ours] if ours == theirs else [ours, theirs]
 
     def pinned(self, call: Call) -> Config | None:
         """An entry of `cache` that someone else put there."""
         for key in self._cache_keys(call):
-            if (config := self.owner.cache.get(key)) is not None and config is not self._published.get(key):
+            config = self.owner.cache.get(key)
+            if config is not None and config is not self._published.get(key):
                 return config
         return None
 
@@ -128,53 +134,46 @@ class KeyedPolicy(Policy):
 
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
         self._publish(call, choice.config, replace=True)
-        if (found := choice.tuning) is None:
+        if choice.tuning is None:
             return
-        self.owner.configs_timings = {
-            choice.candidates[trial.config]: [
-                float("inf") if time is None else time for time in (trial.ms, trial.low_ms, trial.high_ms)
-            ]
-            for trial in found.trials
-            if trial.config in choice.candidates
-        }
-        self.owner.bench_time = found.compile_seconds + found.timing_seconds
-        if choice.searched and hooks.prints_autotuning():
-            print(
-                f"Triton autotuning for function {self.kernel.name} with {key.values} took "
-                f"{self.owner.bench_time:.2f} s; best config selected: {choice.config}"
-            )
+        timings = {}
+        for trial in choice.tuning.trials:
+            if trial.config in choice.candidates:
+                times = (trial.ms, trial.low_ms, trial.high_ms)
+                timings[choice.candidates[trial.config]] = [math.inf if ms is None else ms for ms in times]
+        self.owner.configs_timings = timings
+        self.owner.bench_time = choice.tuning.compile_seconds + choice.tuning.timing_seconds
+        if choice.source is Source.SEARCH:
+            self._churn.note(key)
+            if hooks.prints_autotuning():
+                print(
+                    f"Triton autotuning for function {self.kernel.name} with {key.values} took "
+                    f"{self.owner.bench_time:.2f} s; best config selected: {choice.config}"
+                )
 
-    def compile_all(self, call: Call) -> list[Any]:
-        tuner = vars(self.owner)[_ATTACHED]
-        backend = tuner.backend_for(call)[0]
-        problem = tuner.problem(call, backend)
-        request = functools.partial(backend.request, settings=problem.settings)
-        kernels = []
-        for variant, build in precompiling.build_all(
-            self, call, problem.candidates, backend.target, request
-        ).values():
-            try:
-                kernels.append(backend.load(variant, build, problem.settings).compiled)
-            except ConfigFailure:
-                continue
-        return kernels
+    def warm_up(self, call: Call) -> CompiledKernel | None:
+        return next(iter(_compile_all(vars(self.owner)[_ATTACHED], call)), None)
 
-    def warm_up(self, call: Call) -> Any:
-        return next(iter(self.compile_all(call)), None)
+
+def _compile_all(tuner: Tuner, call: Call) -> list[CompiledKernel | None]:
+    """The kernels of the candidates that can run."""
+    problem, kernels = tuner.problem(call), []
+    for build in problem.batch().build(problem.candidates).values():
+        with contextlib.suppress(ConfigFailure):
+            kernels.append(problem.backend.load(build).compiled)
+    return kernels
 
 
 @hide_from_dynamo
-def tuner_of(owner: Any) -> Tuner | None:
-    """The engine behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
+def tuner_of(owner: Autotuner) -> Tuner | None:
+    """The tuner behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
     tuner: Any = owner.__dict__.get(_ATTACHED)
     if tuner is not None and tuner.policy.owner is owner and tuner.policy.function is owner.fn:
         return tuner
     if not is_supported(owner.fn):
         name = owner.base_fn.__name__
-        log.once(
-            ("wrapped", name),
-            f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}",
-        )
+        message = f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}"
+        log.once(("wrapped", name), message)
         return None
     made = Tuner(KeyedPolicy(owner))
     if tuner is not None:  # `owner` is a copy of another, or has a new function
@@ -183,12 +182,11 @@ def tuner_of(owner: Any) -> Tuner | None:
 
 
 def warm_up(tuner: Tuner, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
-    policy = tuner.policy
-    assert isinstance(policy, KeyedPolicy)
-    return policy.compile_all(policy.bind(autotuner.mock_dtypes(args), {**kwargs, "warmup": True}, None))
+    call = tuner.launcher.binder.bind(autotuner.mock_dtypes(args), {**kwargs, "warmup": True}, None)
+    return _compile_all(tuner, call)
 
 
-class KeyedAutotuner(autotuner.Autotuner):
+class KeyedAutotuner(Autotuner):
     """What `cachetune.autotune` returns."""
 
     buckets: Mapping[str, bucket_rules.Bucket] | None = None
@@ -198,14 +196,14 @@ class KeyedAutotuner(autotuner.Autotuner):
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         tuner = tuner_of(self)
-        return super().run(*args, **kwargs) if tuner is None else tuner.dispatcher(*args, **kwargs)
+        return super().run(*args, **kwargs) if tuner is None else tuner.launcher.dispatcher(*args, **kwargs)
 
     @functools.cached_property
     def _bind(self) -> Callable[[Any], Callable[..., Any]]:
         tuner = tuner_of(self)
         if tuner is None or type(self).run is not KeyedAutotuner.run or "run" in self.__dict__:
             return lambda grid: functools.partial(self.run, grid=grid, warmup=False)
-        return tuner.dispatcher.bind
+        return tuner.launcher.dispatcher.bind
 
     # As a method this would put a Python frame into every launch.
     __getitem__: Callable[[Any], Callable[..., Any]] = property(operator.attrgetter("_bind"))  # type: ignore[assignment]
@@ -216,7 +214,7 @@ class KeyedAutotuner(autotuner.Autotuner):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy gets an engine of its own."""
+        """A copy gets a tuner of its own."""
         return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
 
     def warmup(self, /, *args: Any, **kwargs: Any) -> list[Any]:

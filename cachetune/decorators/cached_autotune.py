@@ -6,109 +6,93 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from cachetune._triton.kernel import Kernel, Specialization
-from cachetune.compiler import builds as compiler
+from cachetune._triton.kernel import Kernel
 from cachetune.core import devices, settings
 from cachetune.core.errors import CachetuneError
 from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure, Target
-from cachetune.decorators import meta as metas
-from cachetune.runner import trials
+from cachetune.core.records import ConfigFailure
+from cachetune.decorators import best_config
+from cachetune.decorators.generated import GeneratedBinder
+from cachetune.decorators.meta import names_in
+from cachetune.runner.rules import Rules
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
-from cachetune.runtime.call import Call, Resolved
+from cachetune.runtime.batches import Batch
+from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.store import best_config_file as best_config
-from cachetune.tuning import modes as tuning
-from cachetune.tuning import precompiling
-from cachetune.tuning.problem import Choice, Policy, Problem, TrialRules
-from cachetune.tuning.search import preview
+from cachetune.store import best_config_file
+from cachetune.tuning import lookup, modes
+from cachetune.tuning.problem import Choice, Policy, Problem, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
 
+@contextlib.contextmanager
+def _naming_failures(kernel: Kernel, config: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigFailure as error:
+        raise CachetuneError(f"{kernel.name}: the config [{config}] cannot run: {error}") from None
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
-class Launcher:
+class ConfigLauncher:
     """One config of a `CachingAutotuner`. Calling it launches that config, and tunes nothing."""
 
     config: Config
     _tuner: Tuner = dataclasses.field(repr=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        call, name = self._tuner.policy.bind(args, kwargs, None), config_lists.identity(self.config)
-        try:
-            choice = Choice(name, self.config, {name: self.config})
-            return self._tuner.launch(call, choice, self._tuner.backend_for(call)[0])[0].compiled
-        except ConfigFailure as error:
-            raise CachetuneError(
-                f"{self._tuner.kernel.name}: the config [{name}] cannot run: {error}"
-            ) from None
+        launcher, choice = self._tuner.launcher, lookup.pinned(self.config)
+        call = launcher.binder.bind(args, kwargs, None)
+        with _naming_failures(launcher.kernel, choice.name):
+            return self._tuner.launch(call, choice, launcher.backend_for(call)[0]).program.compiled
+
+
+def _best_config_path(filename: object) -> Path:
+    if not isinstance(filename, (str, os.PathLike)):
+        raise TypeError(f"filename must be a path, not {filename!r}")
+    if os.path.isdir(filename or "."):
+        raise ValueError(f"filename must name a file, not the folder {filename!r}")
+    return best_config_file.path_for(os.path.abspath(filename))
 
 
 class _CachedPolicy(Policy):
-    def __init__(self, owner: CachingAutotuner, mutated: Collection[str], filename: Any) -> None:
+    owner: CachingAutotuner
+
+    def __init__(self, owner: CachingAutotuner, mutated: Collection[str], filename: object) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self.check_configs()
-        self.row_limits = owner._row_limits
-        tuned = {name for config in owner.configs for name in config.all_kwargs()} | self.kernel.derived
-        self.meta = None if owner.meta is None else metas.parse(self.kernel, owner.meta, tuned)
-        self._order = self._short_order = [name for name in self.kernel.parameters if name not in tuned]
-        self._mutated = metas.names_in(self.kernel, "mutated_arg_names", mutated)
-        if not (filename is None or isinstance(filename, (str, os.PathLike))):
-            raise TypeError(f"filename must be a path, not {filename!r}")
-        if filename is not None and os.path.isdir(filename or "."):
-            raise ValueError(f"filename must name a file, not the folder {filename!r}")
-        self._path = None if filename is None else best_config.path_for(os.path.abspath(filename))
-        if self.meta is not None:
-            constants = self.meta.constants
-            self.defaults = {**self.defaults, **constants}
-            self.promised = [
-                name for name, value in constants.items() if type(value) is not int or value != 1
-            ]
-            self.promised = [name for name in self.promised if constants[name] is not None]
-            self._short_order = [name for name in self._order if name not in constants]
-            self._mutated += self.meta.mutated
+        self.checked_names = owner._row_limits
+        self.binder = GeneratedBinder(self.kernel, owner.configs, owner.meta, owner._row_limits)
+        self._mutated = names_in(self.kernel, "mutated_arg_names", mutated)
+        if self.binder.meta is not None:
+            self._mutated += self.binder.meta.mutated
+        self._path = None if filename is None else _best_config_path(filename)
 
-    def positional(self, count: int | None = None) -> Sequence[str]:
-        """Callers may pass all of `meta`'s constants, or none."""
-        short = count == len(self._short_order) and not self.defaults.keys() >= set(self._order[count:])
-        return self._short_order if short else self._order
-
-    def rules(self, settings: settings.Settings, *, on_gpu: bool) -> TrialRules:
-        return TrialRules(written=self._mutated)
-
-    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
-        actual = super().specialize(target, values)
-        return actual if self.meta is None else self.meta.fit(self.kernel, values, actual)
-
-    def grid_values(self, resolved: Resolved) -> dict[str, Any]:
-        return {**resolved.options, **resolved.values}
+    def rules(self, settings: settings.Settings, *, on_gpu: bool) -> Rules:
+        return Rules(written=self._mutated)
 
     def shipped(self, problem: Problem) -> Config | None:
         if self._path is None:
             return None
-        entries = best_config.read(self._path, problem.key.digest)
-        if problem.verify:
-            checks = [(entry, entry.get("cachetune", {}).get("verified")) for entry in entries]
-            entries = [entry for entry, passed in checks if passed and problem.reference in (None, passed)]
-        return config_lists.pick(entries, config_lists.hash_configs(self.owner.configs), self.owner.configs)
+        verify = bool(problem.verify)
+        return best_config.read(self._path, problem.key, self.owner.configs, verify, problem.reference)
 
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
-        owner, found = self.owner, choice.tuning
-        owner.best_config, owner.launchers = choice.config, [Launcher(choice.config, owner._tuner)]
-        if self._path is not None and found is not None and not found.provisional:
-            trial = next(trial for trial in found.trials if trial.config == choice.name)
-            verified = trial.verified and (trial.reference or True)
-            entry = config_lists.file_entry(
-                choice.config, choice.name, config_lists.hash_configs(owner.configs), verified
-            )
-            best_config.write(self._path, key.digest, entry)
-        if choice.searched and owner.save_cache_hook is not None:
+        owner, tuning = self.owner, choice.tuning
+        owner.best_config = choice.config
+        owner.launchers = [ConfigLauncher(choice.config, owner._tuner)]
+        if self._path is not None and tuning is not None and not tuning.provisional:
+            trial = next(trial for trial in tuning.trials if trial.config == choice.name)
+            best_config.write(self._path, key, owner.configs, choice.config, trial)
+        if choice.source is Source.SEARCH and owner.save_cache_hook is not None:
             owner.save_cache_hook(choice.config)
 
     def warm_up(self, call: Call) -> None:
@@ -144,37 +128,37 @@ class CachingAutotuner:
         if not (save_cache_hook is None or callable(save_cache_hook)):
             raise TypeError(f"save_cache_hook must be a function, not {save_cache_hook!r}")
         self.save_cache_hook = save_cache_hook
-        self.launchers: list[Launcher] = []
+        self.launchers: list[ConfigLauncher] = []
         self.best_config: Config | None = None
-        self._policy = _CachedPolicy(self, mutated_arg_names, filename)
-        self._policy.steer(search, verify, scope)
-        self._tuner = Tuner(self._policy)
-        self.arg_names = list(self._policy.positional())  # triton.heuristics needs this of what it wraps
+        policy = _CachedPolicy(self, mutated_arg_names, filename)
+        policy.steer(search, verify, scope)
+        self._binder = policy.binder
+        self._tuner = Tuner(policy, self._binder)
+        self._dispatcher = self._tuner.launcher.dispatcher
+        self.arg_names = list(self._binder.positional())  # triton.heuristics needs this of what it wraps
         if type(self).run is CachingAutotuner.run:
-            vars(self)["run"] = self._tuner.dispatcher  # no Python frame on a warm launch
+            vars(self)["run"] = self._dispatcher  # no Python frame on a warm launch
 
     def __repr__(self) -> str:
         return f"<CachingAutotuner of {self._tuner.kernel.name} with {len(self.configs)} configs>"
 
     def run(self, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
         """Launch, after tuning if need be. `stream=` takes a raw handle or a `torch.cuda.Stream`."""
-        return self._tuner.dispatcher(*args, grid=grid, **kwargs)
+        return self._dispatcher(*args, grid=grid, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         run: Any = self.run
-        return run.bind(grid) if run is self._tuner.dispatcher else functools.partial(run, grid=grid)
+        return run.bind(grid) if run is self._dispatcher else functools.partial(run, grid=grid)
 
     def _compile_for(self, call: Call) -> None:
-        backend = self._tuner.backend_for(call)[0]
-        problem = self._tuner.problem(call, backend)
-        choice = tuning.look_up(problem, self._tuner.tables().tunings)[0]
+        problem = self._tuner.problem(call)
+        choice = lookup.look_up(problem).choice
         candidates = problem.candidates if choice is None else {choice.name: choice.config}
-        request = functools.partial(backend.request, settings=problem.settings)
-        built = precompiling.build_all(self._policy, call, candidates, backend.target, request)
+        built = problem.batch().build(candidates)
         if choice is not None:
             self._tuner.adopt(problem, choice)
         elif len(self.launchers) != 1:  # another thread may have tuned meanwhile
-            self.launchers = [Launcher(candidates[name], self._tuner) for name in built]
+            self.launchers = [ConfigLauncher(candidates[name], self._tuner) for name in built]
 
     def precompile(self, warm_cache_only_with_cc: int | str | None = None) -> None:
         """Compile every config now, or only the winner if one is stored for this GPU.
@@ -182,46 +166,37 @@ class CachingAutotuner:
         With a capability such as `90` this only fills the cache: it needs no GPU and loads nothing.
         """
         target = None if warm_cache_only_with_cc is None else devices.parse_target(warm_cache_only_with_cc)
-        if (meta := self._policy.meta) is None:
+        meta = self._binder.meta
+        if meta is None:
             raise ValueError("precompile needs the signature: give meta, or let the first call compile")
         call = Call(meta.example_arguments(), 0, None, warmup=True)
         if target is not None:
             now = dataclasses.replace(settings.current(), mode="tune")
-            request = functools.partial(compiler.request, settings=now)
-            precompiling.build_all(
-                self._policy, call, config_lists.by_identity(self.configs), target, request
-            )
-            return
-        elsewhere = (
+            Batch(self._binder, call, target, now).build(config_lists.by_identity(self.configs))
+        elif (
             meta.device is not None and torch.cuda.is_available() and meta.device < torch.cuda.device_count()
-        )
-        with torch.cuda.device(meta.device) if elsewhere else contextlib.nullcontext():
+        ):
+            with torch.cuda.device(meta.device):
+                self._compile_for(call)
+        else:
             self._compile_for(call)
 
-    def bench(self, launcher: Launcher, /, *args: Any, grid: Any, **kwargs: Any) -> float:
+    def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any, **kwargs: Any) -> float:
         """Milliseconds for one launcher. The caller's tensors are left as they were."""
         if not hasattr(launcher, "config"):
             raise TypeError(f"launcher must be one of this tuner's launchers, not {launcher!r}")
-        call = self._policy.bind(args, kwargs, grid)
-        problem = self._tuner.problem(call, self._tuner.backend_for(call)[0])
-        entrant = trials.Entrant(config_lists.identity(launcher.config), launcher.config)
-        try:
-            resolved = preview(self._policy, call, entrant.config)
-            entrant.note_supplied(call, resolved)
-            entrant.program = self._tuner.program(entrant.name, resolved, problem.backend)
-            return trials.bench(problem, entrant)
-        except ConfigFailure as error:
-            raise CachetuneError(
-                f"{problem.key.kernel}: the config [{entrant.name}] cannot run: {error}"
-            ) from None
+        runner = self._tuner.problem(self._binder.bind(args, kwargs, grid)).runner()
+        name = config_lists.identity(launcher.config)
+        with _naming_failures(self._tuner.kernel, name):
+            return runner.bench(runner.load(name, launcher.config))
 
     def autotune_to_one_config(self, /, *args: Any, grid: Any, **kwargs: Any) -> None:
         """Search now, in any mode, and save the winner. The caller's tensors are left as they were."""
-        call = self._policy.bind(args, kwargs, grid)
-        problem = self._tuner.problem(call, self._tuner.backend_for(call)[0])
-        if choice := tuning.search_afresh(problem, self._tuner.tables().tunings):
+        problem = self._tuner.problem(self._binder.bind(args, kwargs, grid))
+        choice = modes.search_afresh(problem)
+        if choice is not None:
             self._tuner.adopt(problem, choice)
-            self._tuner.forget_entries()
+            self._tuner.launcher.forget_routes()
 
 
 class RowsAutotuner(CachingAutotuner):

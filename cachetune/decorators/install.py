@@ -2,81 +2,63 @@
 
 from __future__ import annotations
 
-import functools
 import threading
-from collections.abc import Callable
 from typing import Any
 
-from cachetune._triton.autotuner import Autotuner, Heuristics
+from cachetune._torch import hide_from_dynamo
+from cachetune._triton.autotuner import Autotuner, Heuristics, is_tritons_own, run_heuristics
+from cachetune._triton.patching import Method, Patch
 from cachetune.decorators.autotune import tuner_of, warm_up
-from cachetune.tuning.tuner import hide_from_dynamo
 
-Method = Callable[..., Any]
 _lock = threading.Lock()
+_patches: list[Patch] = []
 
 
-class _Patches:
-    """Libraries wrap these methods too. A patch that has been wrapped since stays, and passes calls on."""
+def _run(patch: Patch) -> Method:
+    @hide_from_dynamo
+    def run(owner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+        tuner = tuner_of(owner) if patch.active else None
+        if tuner is None:
+            return patch.previous(owner, *args, **kwargs)
+        return tuner.launcher.dispatcher(*args, **kwargs)
 
-    def __init__(self) -> None:
-        self.active = True
-        self._made: list[tuple[type, str, Method, Method]] = []
-        self._patch(Autotuner, "run", self._run)
-        self._patch(Autotuner, "warmup", self._warmup)
-        self._patch(Heuristics, "run", self._heuristics)
-
-    def _patch(self, owner: type, name: str, wrap: Callable[[Method], Method]) -> None:
-        previous = getattr(owner, name)
-        setattr(owner, name, ours := functools.wraps(previous)(hide_from_dynamo(wrap(previous))))
-        self._made.append((owner, name, ours, previous))
-
-    def _run(self, previous: Method) -> Method:
-        def run(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            tuner = tuner_of(owner) if self.active else None
-            return previous(owner, *args, **kwargs) if tuner is None else tuner.dispatcher(*args, **kwargs)
-
-        return run
-
-    def _warmup(self, previous: Method) -> Method:
-        def warmup(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            tuner = tuner_of(owner) if self.active else None
-            return previous(owner, *args, **kwargs) if tuner is None else warm_up(tuner, args, kwargs)
-
-        return warmup
-
-    def _heuristics(self, previous: Method) -> Method:
-        """Binds the arguments once for all of a layer's heuristics. Triton does so for each."""
-        stock = previous.__code__.co_filename == Heuristics.__init__.__code__.co_filename
-
-        def run(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not (self.active and stock):
-                return previous(layer, *args, **kwargs)
-            known = dict(zip(layer.arg_names, args, strict=False), **kwargs)
-            for name, heuristic in layer.values.items():
-                known[name] = kwargs[name] = heuristic(known.copy())
-            return layer.fn.run(*args, **kwargs)
-
-        return run
-
-    def undo(self) -> None:
-        self.active = False
-        for owner, name, ours, previous in self._made:
-            if getattr(owner, name) is ours:
-                setattr(owner, name, previous)
+    return run
 
 
-_installed: list[_Patches] = []
+def _warmup(patch: Patch) -> Method:
+    @hide_from_dynamo
+    def warmup(owner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+        tuner = tuner_of(owner) if patch.active else None
+        return patch.previous(owner, *args, **kwargs) if tuner is None else warm_up(tuner, args, kwargs)
+
+    return warmup
+
+
+def _heuristics(patch: Patch) -> Method:
+    """Binds the arguments once for all of a layer's heuristics. Triton does so for each."""
+    replaceable = is_tritons_own(patch.previous)
+
+    @hide_from_dynamo
+    def run(layer: Heuristics, /, *args: Any, **kwargs: Any) -> Any:
+        if not (patch.active and replaceable):
+            return patch.previous(layer, *args, **kwargs)
+        run_heuristics(layer.values, dict(zip(layer.arg_names, args, strict=False), **kwargs), kwargs)
+        return layer.fn.run(*args, **kwargs)
+
+    return run
 
 
 def install() -> None:
     """Route every `triton.autotune` kernel through cachetune, whether it was defined before or is later."""
     with _lock:
-        if not _installed:
-            _installed.append(_Patches())
+        if not _patches:
+            _patches.append(Patch(Autotuner, "run", _run))
+            _patches.append(Patch(Autotuner, "warmup", _warmup))
+            _patches.append(Patch(Heuristics, "run", _heuristics))
 
 
 def uninstall() -> None:
     """Give the kernels back to Triton. Wrappers that libraries have added stay in place."""
     with _lock:
-        if _installed:
-            _installed.pop().undo()
+        while _patches:
+            _patches.pop().close()

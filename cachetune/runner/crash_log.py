@@ -18,17 +18,18 @@ _CONVICTED = Failure(
 )
 
 
-class Journal:
+class CrashLog:
     """Notes each config before its first launch. Use it only while holding the key's lock.
 
     A process that dies with a note open may just have been killed. That config is left out of the
     next search, whose result is provisional, and gets one more chance in the search after that.
     """
 
-    def __init__(self, store: Store, key: Key, *, enabled: bool = True) -> None:
-        self._store, self._key, self._enabled = store, key, enabled
+    def __init__(self, store: Store | None, key: Key) -> None:
+        """Without a store it remembers nothing."""
+        self._store, self._key = store, key
         self._open = False
-        found = store.get_incidents(key) if enabled else None
+        found = None if store is None else store.get_incidents(key)
         self._failures = dict(found.failures) if found else {}
         self._fresh = found.running if found else None
         if self._fresh is not None:
@@ -50,7 +51,7 @@ class Journal:
 
     def _write(self, running: str | None) -> None:
         self._open = running is not None
-        if self._enabled:
+        if self._store is not None:
             self._store.put_incidents(Incidents(self._key, self._failures, running))
 
     @contextlib.contextmanager
@@ -62,8 +63,8 @@ class Journal:
     def acquit(self, name: str) -> None:
         self._failures.pop(name, None)
 
-    def rest(self) -> None:
-        """The first launches are over, so a death from here on is no config's doing."""
+    def end_first_launches(self) -> None:
+        """A death from here on is no config's doing."""
         if self._open:
             self._write(None)
 
@@ -75,5 +76,5 @@ class Journal:
         """The process outlived its trials."""
         if self._failures:
             self._write(None)
-        elif self._enabled:
+        elif self._store is not None:
             self._store.drop_incidents(self._key)

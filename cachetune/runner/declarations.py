@@ -5,17 +5,18 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-Gather = Callable[[list[float]], Sequence[Sequence[float]]]
+from cachetune._triton.kernel import Kernel
+from cachetune.runner.ranks import ALONE, Gather, Ranks, RanksInStep
+
 KernelT = TypeVar("KernelT")
 
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
     repeatable: bool = False
-    gather: Gather | None = None
+    ranks: Ranks = ALONE
 
 
 _declared: weakref.WeakKeyDictionary[Any, Declaration] = weakref.WeakKeyDictionary()
@@ -41,10 +42,11 @@ def declare(kernel: KernelT, *, repeatable: bool = False, gather: Gather | None 
     """
     if gather is not None and not callable(gather):
         raise TypeError(f"gather must be a function, not {gather!r}")
-    _declared[_python_function(kernel)] = Declaration(bool(repeatable), gather)
+    ranks = ALONE if gather is None else RanksInStep(gather)
+    _declared[_python_function(kernel)] = Declaration(bool(repeatable), ranks)
     state["epoch"] = object()
     return kernel
 
 
-def declared(kernel: Any) -> Declaration:
-    return _declared.get(_python_function(kernel), Declaration())
+def declared(kernel: Kernel) -> Declaration:
+    return _declared.get(kernel.function, Declaration())

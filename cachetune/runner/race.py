@@ -83,11 +83,9 @@ def _timings(passes: list[_Pass], count: int, winner: int) -> list[Timing]:
     timings = []
     for index in range(count):
         own = [times[index] for times in passes if index in times]
-        ms = (
-            best
-            if index == winner
-            else best * max(1 + 1e-6, statistics.median(_ratios(passes, index, winner)))
-        )
+        ms = best
+        if index != winner:
+            ms *= max(1 + 1e-6, statistics.median(_ratios(passes, index, winner)))
         scale = ms / statistics.median(own)
         timings.append(Timing(ms, _quantile(own, 0.2) * scale, _quantile(own, 0.8) * scale, len(own)))
     return timings
@@ -105,9 +103,6 @@ def race(count: int, measure: Measure) -> Standings:
                 break
         passes += _run_round(measure, sorted(alive), size)
         alive = _ranked(passes, alive)
-        alive = [
-            index
-            for index in alive
-            if sorted(_ratios(passes, index, alive[0]))[(len(passes) - 1) // 4] <= margin
-        ]
+        leader, lower_quartile = alive[0], (len(passes) - 1) // 4
+        alive = [index for index in alive if sorted(_ratios(passes, index, leader))[lower_quartile] <= margin]
     return Standings(_timings(passes, count, alive[0]), alive)

@@ -1,57 +1,147 @@
-"""Launching candidates on protected arguments: once to see that they work, then against the clock."""
+"""Launches candidates on protected arguments: once to see that they work, then against the clock."""
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import math
 import numbers
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from cachetune._triton.failures import no_viable_config
-from cachetune.core import log
-from cachetune.core.errors import CachetuneError
+from cachetune.core import counters, log
+from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
 from cachetune.core.records import Failure, FailureKind
-from cachetune.runner import protection as arguments
-from cachetune.runner import race as timing
-from cachetune.runner import verification
-from cachetune.runner.candidate import Entrant, Team, Trial
-from cachetune.runner.crash_log import Journal
-from cachetune.runtime.backends.base import Clock
-from cachetune.tuning.problem import Problem, TrialRules
+from cachetune.runner import race, verification
+from cachetune.runner.candidate import Candidate, failures_of, survivors
+from cachetune.runner.crash_log import CrashLog
+from cachetune.runner.protection import protect
+from cachetune.runner.ranks import ALONE, Ranks
+from cachetune.runner.rules import Rules
+from cachetune.runner.samples import ProtectedSample
+from cachetune.runtime import arguments
+from cachetune.runtime.backends.base import Backend
+from cachetune.runtime.call import Call
+from cachetune.runtime.configs import Config
+from cachetune.runtime.launcher import Launcher
 
 TIMER_FINALISTS = 3
 
 
-class CannotTime(CachetuneError):
-    """The kernel cannot be timed, and trying again would change nothing."""
+class Verdict(NamedTuple):
+    winner: Candidate | None
+    noisy: bool = False
 
 
-def _as_timing(result: Any) -> timing.Timing:
-    times = [float(result)] * 3 if isinstance(result, numbers.Real) else [float(ms) for ms in result]
+def _as_timing(result: Any) -> race.Timing:
+    """From what a `do_bench` gives: a time, or the quantiles that it was asked for."""
+    times = [float(result)] if isinstance(result, numbers.Real) else [float(ms) for ms in result]
     median, low, high = (times * 3)[:3]
-    return timing.Timing(math.inf if math.isnan(median) else median, low, high, 1)
+    return race.Timing(math.inf if math.isnan(median) else median, low, high, 1)
 
 
-class Arena:
-    """One set of protected arguments and one clock."""
+class Runner:
+    """Times candidates on one call's arguments, and leaves those as they were."""
 
     def __init__(
-        self, problem: Problem, rules: TrialRules, protection: arguments.Protection, clock: Clock, team: Team
-    ):
-        self._problem, self._rules, self._protection = problem, rules, protection
-        self._backend, self._clock, self._team = problem.backend, clock, team
+        self, launcher: Launcher, call: Call, backend: Backend, rules: Rules, ranks: Ranks = ALONE
+    ) -> None:
+        self._launcher, self._call, self._backend = launcher, call, backend
+        self._rules, self._ranks = ranks.adapt(rules), ranks
+        self._name = launcher.kernel.name
 
-    def trial(self, entrant: Entrant) -> Trial:
-        return Trial(self._problem, self._rules, self._protection, entrant)
+    def load(self, name: str, config: Config) -> Candidate:
+        """Compile and load one config by itself. Raises `ConfigFailure`."""
+        resolved = self._launcher.binder.preview(self._call, config)
+        candidate = Candidate(name, config, program=self._launcher.program(name, resolved, self._backend))
+        candidate.note_supplied(self._call, resolved)
+        return candidate
 
-    def _meet(self) -> None:
-        if self._team.shared:
-            self._backend.drain()
-            self._team.highest([0.0])
+    def bench(self, candidate: Candidate) -> float:
+        """Milliseconds, measured at length."""
+        with self._backend.on_stream(self._call.stream):
+            self._protect([candidate])
+            with contextlib.closing(self._protection):
+                return self._backend.bench(self._sample(candidate))
+
+    def run(
+        self, batch: Sequence[Candidate], crash_log: CrashLog, leader: Candidate | None = None
+    ) -> Verdict:
+        """Set the timing or the failure of each loaded candidate. `leader` won an earlier batch.
+
+        Raises `CannotTime` or `MemoryError`.
+        """
+        groups: dict[Hashable, list[Candidate]] = {}
+        for candidate in survivors(batch if leader is None else [leader, *batch]):
+            groups.setdefault(self._ranks.likeness(candidate), []).append(candidate)
+        distinct = [group[0] for group in groups.values()]
+        verdict = Verdict(None)
+        if not distinct:
+            return verdict
+        with self._set_up(distinct):
+            self._show_failures_to_hooks(batch)
+            self._qualify(distinct, crash_log)
+            qualified = survivors(distinct)
+            if qualified:
+                verdict = self._race(qualified)
+            if verdict.winner is not None and self._rules.pre_hook is not None:
+                self._rules.pre_hook(self._sample(verdict.winner).hook_values(), reset_only=True)
+        counters.add("configs_timed", sum(candidate is not leader for candidate in qualified))
+        for timed, *alike in groups.values():
+            for candidate in alike:
+                candidate.timing, candidate.failure = timed.timing, timed.failure
+                candidate.verified = timed.verified
+        return verdict
+
+    def _has_hooks(self, candidates: Sequence[Candidate]) -> bool:
+        hooks = [self._rules.pre_hook, self._rules.post_hook, *self._launcher.kernel.pre_run_hooks]
+        return any(hooks) or any(candidate.config.pre_hook for candidate in candidates)
+
+    def _protect(self, candidates: Sequence[Candidate]) -> None:
+        hooked = self._has_hooks(candidates)
+        self._protection = protect(self._call, self._backend, self._rules, candidates, hooked=hooked)
+
+    def _restore(self) -> None:
+        try:
+            self._protection.close(restore=not self._backend.stuck)
+        finally:
+            if not self._backend.stuck:
+                self._backend.drain()
+
+    @contextlib.contextmanager
+    def _set_up(self, candidates: Sequence[Candidate]) -> Iterator[None]:
+        """Take the clock and protect the arguments. Afterwards all memory is given back."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._backend.on_stream(self._call.stream))
+            try:
+                self._clock = stack.enter_context(self._ranks.clock(self._backend))
+                self._protect(candidates)
+            except MemoryError:
+                self._ranks.any(True)
+                raise
+            stack.callback(self._restore)
+            if self._ranks.any(False):
+                raise MemoryError("another rank has no room")
+            yield
+        self._ranks.barrier()  # no rank may launch for real while another is still restoring
+
+    def _sample(self, candidate: Candidate) -> ProtectedSample:
+        return ProtectedSample(self._launcher.binder, self._call, self._rules, self._protection, candidate)
+
+    def _error(self, candidate: Candidate) -> Exception | None:
+        return None if candidate.failure is None else no_viable_config(self._name, failures_of([candidate]))
+
+    def _show_failures_to_hooks(self, candidates: Sequence[Candidate]) -> None:
+        """Let the user's hooks see a config that could not be launched, as they would under Triton."""
+        for candidate in candidates:
+            if self._rules.post_hook is not None and candidate.failure is not None:
+                sample = self._sample(candidate)
+                if self._rules.pre_hook is not None:
+                    self._rules.pre_hook(sample.hook_values())
+                sample.after(self._error(candidate))
 
     def _settle(self, deadline: float) -> bool:
         """Ctrl-C takes effect once the kernel is over, as nothing can be restored or freed before."""
@@ -62,142 +152,102 @@ class Arena:
                 raise
             return False
 
-    def _survives(self, entrant: Entrant, journal: Journal) -> None:
-        """Wait for a first launch. A crash or a hang has cost the process its device, so it is an error."""
-        timeout = self._problem.settings.trial_timeout
+    def _await_first_launch(self, candidate: Candidate, crash_log: CrashLog) -> None:
+        """A crash or a hang has cost the process its device, so it is an error."""
+        timeout = self._rules.timeout
         try:
             if self._settle(time.monotonic() + timeout):
                 return
             failure = Failure(FailureKind.HANG, f"it had not finished after {timeout:g} s (trial_timeout)")
         except RuntimeError as error:
-            failure = Failure(FailureKind.CRASH, str(error).strip().partition("\n")[0])
+            failure = Failure(FailureKind.CRASH, first_line(error))
         self._backend.stuck = True
-        journal.condemn(entrant.name, failure)
+        crash_log.condemn(candidate.name, failure)
         raise CachetuneError(
-            f"{self._problem.key.kernel}: the config [{entrant.name}] took the GPU down: {failure.reason}. "
+            f"{self._name}: the config [{candidate.name}] took the GPU down: {failure.reason}. "
             "The next start skips it. With the isolate setting a process survives such a config."
         )
 
-    def _run_first(self, entrant: Entrant, journal: Journal) -> Trial:
-        trial = self.trial(entrant)
-        self._protection.reset(everything=bool(self._problem.verify))
-        trial.before()
-        self._meet()
-        with journal.running(entrant.name):
+    def _launch_first(self, candidate: Candidate, crash_log: CrashLog) -> ProtectedSample:
+        sample = self._sample(candidate)
+        self._protection.reset(everything=bool(self._rules.verify))
+        sample.before()
+        self._ranks.meet(self._backend)
+        with crash_log.running(candidate.name):
             try:
-                trial.launch()
+                sample.launch()
             except (CachetuneError, MemoryError):
                 raise
-            except Exception as raised:
-                if "out of memory" in str(raised):
-                    raise MemoryError(str(raised).partition("\n")[0]) from None
-                entrant.failure = Failure(FailureKind.LAUNCH, f"{type(raised).__name__}: {raised}"[:2000])
-            self._survives(entrant, journal)
-        self._meet()
-        entrant.has_run = True
-        return trial
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise MemoryError(first_line(error)) from None
+                candidate.failure = Failure(FailureKind.LAUNCH, f"{type(error).__name__}: {error}"[:2000])
+            self._await_first_launch(candidate, crash_log)
+        self._ranks.meet(self._backend)
+        candidate.has_run = True
+        return sample
 
-    def _error(self, entrant: Entrant) -> Exception | None:
-        if entrant.failure is None:
-            return None
-        return no_viable_config(self._problem.key.kernel, {entrant.name: entrant.failure})
-
-    def _jury(self, written: set[str]) -> verification.Jury | None:
-        verify = self._problem.verify
+    def _output_check(self, written: set[str]) -> verification.OutputCheck | None:
+        verify = self._rules.verify
         if not callable(verify):
-            return verification.Jury(None) if verify else None
-        values = {**self._problem.policy.defaults, **self._problem.call.given}
+            return verification.OutputCheck(None) if verify else None
+        values = {**self._launcher.binder.defaults, **self._call.given}
         for name in values.keys() & self._rules.zeroed:
             values[name] = arguments.map_tensors(values[name], torch.zeros_like)
-        return verification.Jury(verification.expected_outputs(verify, values, written))
+        return verification.OutputCheck(verification.expected_outputs(verify, values, written))
 
-    def qualify(self, entrants: Sequence[Entrant], journal: Journal) -> None:
-        """Launch each entrant once, and under `verify` check what it wrote. Sets their failures."""
-        written = {name for e in entrants if e.program is not None for name in e.program.binary.access.writes}
+    def _qualify(self, candidates: Sequence[Candidate], crash_log: CrashLog) -> None:
+        """Launch each candidate once, and under `verify` check what it wrote. Sets their failures."""
+        written = {name for candidate in candidates for name in candidate.loaded.binary.access.writes}
         written |= set(self._rules.written)
-        jury = self._jury(written)
-        for entrant in entrants:
-            if entrant.has_run and jury is None:
+        check = self._output_check(written)
+        for candidate in candidates:
+            if candidate.has_run and check is None:
                 continue
-            trial = self._run_first(entrant, journal)
-            if entrant.failure is None and jury is not None:
+            sample = self._launch_first(candidate, crash_log)
+            if candidate.failure is None and check is not None:
                 outputs = verification.outputs_of(self._protection.values, written)
-                jury.hear(entrant.name, outputs, trusted=entrant.verified)
-            trial.after(self._error(entrant))
-        journal.rest()
-        rejected = {} if jury is None else jury.verdict()
-        if self._team.highest([rejected is None])[0] or rejected is None:
+                check.add(candidate.name, outputs, trusted=candidate.verified)
+            sample.after(self._error(candidate))
+        crash_log.end_first_launches()
+        rejected = {} if check is None else check.rejected()
+        if self._ranks.any(rejected is None) or rejected is None:
             raise CannotTime("its configs give different results, and no group of them is the largest")
-        for entrant in entrants:
-            entrant.verified = jury is not None and entrant.failure is None and entrant.name not in rejected
-            if entrant.name in rejected:
-                entrant.failure = Failure(FailureKind.MISMATCH, rejected[entrant.name])
-        self._team.share_failures(entrants)
+        for candidate in candidates:
+            if candidate.name in rejected:
+                candidate.failure = Failure(FailureKind.MISMATCH, rejected[candidate.name])
+            candidate.verified = check is not None and candidate.failure is None
+        self._ranks.share_failures(candidates)
 
-    def report(self, entrant: Entrant) -> None:
-        """Let the user's hooks see a config that could not be launched, as they would under Triton."""
-        if self._rules.post_hook is not None and entrant.failure is not None:
-            trial = self.trial(entrant)
-            if self._rules.pre_hook is not None:
-                self._rules.pre_hook(trial.hook_values())
-            trial.after(self._error(entrant))
+    def _measure(self, candidates: Sequence[Candidate]) -> list[float]:
+        return self._ranks.measure(self._backend, self._clock, list(map(self._sample, candidates)))
 
-    def measure(self, entrants: Sequence[Entrant]) -> list[float]:
-        if not self._team.shared:
-            return self._clock.measure([self.trial(entrant) for entrant in entrants])
-        samples = [_InStep(self.trial(entrant), self._meet) for entrant in entrants]
-        return self._team.highest(self._clock.measure(samples, may_repeat=False))
+    def _ask_timer(self, candidates: Sequence[Candidate], timer: Callable[..., Any]) -> Verdict:
+        results = [timer(self._sample(candidate), quantiles=(0.5, 0.2, 0.8)) for candidate in candidates]
+        timings = dict(zip(candidates, map(_as_timing, results), strict=True))
+        for candidate, timing in timings.items():
+            candidate.timing = timing
+        winner = min(candidates, key=lambda candidate: timings[candidate].ms)
+        return Verdict(winner, noisy=not math.isfinite(timings[winner].ms))
 
-    def _judge(self, entrants: Sequence[Entrant], timer: Callable[..., Any]) -> list[Entrant]:
-        timings = [_as_timing(timer(self.trial(entrant), quantiles=(0.5, 0.2, 0.8))) for entrant in entrants]
-        for entrant, found in zip(entrants, timings, strict=True):
-            entrant.timing = found
-        return [
-            entrant for _, entrant in sorted(zip(timings, entrants, strict=True), key=lambda pair: pair[0].ms)
-        ]
-
-    def race(self, entrants: Sequence[Entrant]) -> tuple[Entrant, bool]:
-        """Set the entrants' timings. Gives the winner, and whether the measurement was too noisy."""
-        timer = None if self._team.shared else self._rules.timer
+    def _race(self, candidates: Sequence[Candidate]) -> Verdict:
+        timer = self._rules.timer
         if timer is not None and self._rules.timer_judges_all:
-            best = self._judge(entrants, timer)[0]
-            return best, best.timing is None or not math.isfinite(best.timing.ms)
-        for _ in range(2):
-            standings = timing.race(len(entrants), lambda order: self.measure([entrants[i] for i in order]))
-            if not (noisy := self._backend.steady and standings.timings[standings.finalists[0]].noisy):
+            return self._ask_timer(candidates, timer)
+        for _ in range(2):  # a noisy race is run once more
+            standings = race.race(
+                len(candidates), lambda order: self._measure([candidates[i] for i in order])
+            )
+            noisy = self._backend.steady and standings.timings[standings.finalists[0]].noisy
+            if not noisy:
                 break
-        for entrant, found in zip(entrants, standings.timings, strict=True):
-            entrant.timing = found
-        finalists = [entrants[index] for index in standings.finalists[:TIMER_FINALISTS]]
+        for candidate, timing in zip(candidates, standings.timings, strict=True):
+            candidate.timing = timing
+        finalists = [candidates[index] for index in standings.finalists[:TIMER_FINALISTS]]
         if timer is not None and len(finalists) > 1:
             try:
-                finalists = self._judge(finalists, timer)
+                return Verdict(self._ask_timer(finalists, timer).winner, noisy)
             except Exception as error:
                 self._backend.drain()
-                log.once(
-                    "timer", f"{self._problem.key.kernel}: its do_bench failed ({error!r}); the race decides"
-                )
-        return finalists[0], noisy
-
-    def finish(self, winner: Entrant) -> None:
-        if self._rules.pre_hook is not None:
-            self._rules.pre_hook(self.trial(winner).hook_values(), reset_only=True)
-
-
-@dataclasses.dataclass
-class _InStep:
-    """A trial that every rank starts together, and that all finish before any resets its memory."""
-
-    trial: Trial
-    meet: Callable[[], None]
-
-    def before(self) -> None:
-        self.trial.before()
-        self.meet()
-
-    def launch(self) -> None:
-        self.trial.launch()
-
-    def after(self) -> None:
-        self.meet()
-        self.trial.after()
+                log.once("timer", f"{self._name}: its do_bench failed ({error!r}); the race decides")
+        return Verdict(finalists[0], noisy)

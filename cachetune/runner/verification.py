@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from cachetune.runner.protection import map_tensors, tensors_in
+from cachetune.runtime.arguments import map_named, tensors_in
 
 Reference = Callable[[dict[str, Any]], Mapping[str, Any] | None]
-Outputs = dict[str, Any]
+Outputs = dict[str, torch.Tensor]
 
 TOLERANCES = {torch.float64: 1e-7, torch.float32: 2e-3, torch.float16: 1e-2, torch.bfloat16: 3e-2}
 """Relative to an element plus the median magnitude of the non-zero ones. Float32's allows for TF32."""
@@ -27,7 +27,7 @@ def checked(verify: Any) -> bool | Reference | None:
 
 def outputs_of(values: Mapping[str, Any], written: Collection[str]) -> Outputs:
     """The written tensors, by a name that also places those inside tuples."""
-    found = {name: list(tensors_in(value)) for name, value in values.items() if name in written}
+    found = {name: tensors_in(value) for name, value in values.items() if name in written}
     return {
         name if len(tensors) == 1 else f"{name}[{position}]": tensor.detach()
         for name, tensors in found.items()
@@ -35,7 +35,7 @@ def outputs_of(values: Mapping[str, Any], written: Collection[str]) -> Outputs:
     }
 
 
-def _wrong_elements(actual: Any, expected: Any) -> int:
+def _wrong_elements(actual: torch.Tensor, expected: torch.Tensor) -> int:
     if not actual.is_floating_point():
         return int((actual != expected).sum())
     tolerance = TOLERANCES.get(actual.dtype, _COARSE_TOLERANCE)
@@ -56,17 +56,17 @@ def _wrong_elements(actual: Any, expected: Any) -> int:
 def disagreement(actual: Outputs, expected: Outputs) -> str | None:
     """Where `actual` departs from `expected`, if it does."""
     for name, wanted in expected.items():
-        if wrong := _wrong_elements(actual[name], wanted):
+        wrong = _wrong_elements(actual[name], wanted)
+        if wrong:
             return f"{wrong} of {wanted.numel()} elements of {name!r} differ"
     return None
 
 
-def expected_outputs(reference: Reference, values: Mapping[str, Any], written: Collection[str]) -> Outputs:
+def expected_outputs(reference: Reference, values: dict[str, Any], written: Collection[str]) -> Outputs:
     """Call the reference on copies of the arguments. It returns outputs by name, or writes them."""
-    copies = {
-        name: map_tensors(value, lambda tensor: tensor.detach().clone()) for name, value in values.items()
-    }
-    returned, outputs = reference(copies), outputs_of(copies, written)
+    copies = map_named(values, lambda tensor: tensor.detach().clone())
+    returned = reference(copies)
+    outputs = outputs_of(copies, written)
     if isinstance(returned, torch.Tensor) and len(outputs) == 1:
         returned = dict.fromkeys(outputs, returned)
     if returned is None:
@@ -85,47 +85,50 @@ def expected_outputs(reference: Reference, values: Mapping[str, Any], written: C
 
 
 @dataclasses.dataclass
-class _Camp:
+class _Group:
+    """Configs whose outputs agree."""
+
     outputs: Outputs
     members: list[str]
-    trusted: bool = False
+    trusted: bool
 
     def strength(self) -> tuple[int, bool, int]:
-        tensors = [tensor for tensor in self.outputs.values() if tensor.is_floating_point()]
-        return len(self.members), self.trusted, -sum(int((~t.float().isfinite()).sum()) for t in tensors)
+        floats = [tensor for tensor in self.outputs.values() if tensor.is_floating_point()]
+        not_finite = sum(int((~tensor.float().isfinite()).sum()) for tensor in floats)
+        return len(self.members), self.trusted, -not_finite
 
 
-class Jury:
-    """Hears each config's outputs, then names those that are wrong."""
+class OutputCheck:
+    """Is given each config's outputs, then names those that are wrong."""
 
     def __init__(self, expected: Outputs | None) -> None:
         self._expected = expected
-        self._camps: list[_Camp] = []
+        self._groups: list[_Group] = []
         self._rejected: dict[str, str] = {}
 
-    def hear(self, name: str, outputs: Outputs, *, trusted: bool = False) -> None:
+    def add(self, name: str, outputs: Outputs, *, trusted: bool = False) -> None:
         """`trusted` marks a config that passed before. It breaks a tie."""
         if self._expected is not None:
-            if found := disagreement(outputs, self._expected):
-                self._rejected[name] = f"{found} from the reference"
+            difference = disagreement(outputs, self._expected)
+            if difference is not None:
+                self._rejected[name] = f"{difference} from the reference"
             return
-        camp = next((camp for camp in self._camps if disagreement(outputs, camp.outputs) is None), None)
-        if camp is None:
-            self._camps.append(
-                camp := _Camp({label: tensor.clone() for label, tensor in outputs.items()}, [])
-            )
-        camp.members.append(name)
-        camp.trusted |= trusted
+        for group in self._groups:
+            if disagreement(outputs, group.outputs) is None:
+                group.members.append(name)
+                group.trusted |= trusted
+                return
+        self._groups.append(_Group(map_named(outputs, torch.clone), [name], trusted))
 
-    def verdict(self) -> dict[str, str] | None:
-        """Reasons by rejected config, or `None` if the configs disagree and no side is larger."""
-        if len(self._camps) < 2:
+    def rejected(self) -> dict[str, str] | None:
+        """Reasons by config, or `None` if the configs disagree and no group is the largest."""
+        if len(self._groups) < 2:
             return self._rejected
-        first, *others = sorted(self._camps, key=_Camp.strength, reverse=True)
+        first, *others = sorted(self._groups, key=_Group.strength, reverse=True)
         if first.strength() == others[0].strength():
             return None
         return {
-            name: f"{disagreement(camp.outputs, first.outputs)} from the majority's"
-            for camp in others
-            for name in camp.members
+            name: f"{disagreement(group.outputs, first.outputs)} from the majority's"
+            for group in others
+            for name in group.members
         }

@@ -1,4 +1,4 @@
-"""One call of a tuned kernel, and what a config makes of it."""
+"""One call of a kernel, and what a config makes of it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
+from cachetune.core.devices import GRID_LIMITS
 from cachetune.core.records import ConfigFailure, FailureKind
-from cachetune.runner.protection import is_descriptor
-from cachetune.runtime.backends.base import Grid
+from cachetune.runtime.arguments import has_descriptor, is_descriptor
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 
-GRID_LIMITS = (2**31 - 1, 65535, 65535)
+Grid = tuple[int, int, int]
 
 
 def is_option(name: str) -> bool:
@@ -34,6 +34,30 @@ class Call:
     def with_values(self, given: dict[str, Any]) -> Call:
         return Call(given, self.positional, self.grid, self.stream, self.warmup)
 
+    @property
+    def has_descriptors(self) -> bool:
+        return any(map(has_descriptor, self.given.values()))
+
+    def hook_values(self, config: Config) -> dict[str, Any]:
+        """The dict that Triton gives hooks and heuristics."""
+        supplied = config.all_kwargs()
+        clashes = sorted(self.given.keys() & supplied.keys())
+        if clashes:
+            raise ValueError(
+                f"Conflicting meta-parameters: the call gives {', '.join(clashes)}, which the configs set"
+            )
+        return {"grid": self.grid, "warmup": self.warmup, **self.given, **supplied}
+
+    def run_hook(self, config: Config) -> None:
+        if config.pre_hook is not None:
+            config.pre_hook(self.hook_values(config))
+
+    def run_pre_run_hooks(self, kernel: Kernel, resolved: Resolved) -> None:
+        for hook in kernel.pre_run_hooks:
+            positional = list(resolved.values.values())[: self.positional]
+            named = dict(list(resolved.values.items())[self.positional :])
+            hook(*positional, **named | resolved.options)
+
 
 @dataclasses.dataclass(frozen=True)
 class Resolved:
@@ -45,9 +69,8 @@ class Resolved:
 
 
 def _checked_stream(stream: Any) -> Any:
-    if not (
-        stream is None or hasattr(stream, "cuda_stream") or (type(stream) is int and 0 <= stream < 2**64)
-    ):
+    is_handle = type(stream) is int and 0 <= stream < 2**64
+    if not (stream is None or is_handle or hasattr(stream, "cuda_stream")):
         raise TypeError(f"stream must be a raw handle or a torch.cuda.Stream, not {stream!r}")
     return stream
 
@@ -61,11 +84,11 @@ def bind(
             f"{kernel.name} takes {len(order)} positional arguments ({', '.join(order)}), "
             f"but {len(args)} were given"
         )
-    given, launch = dict(zip(order, args, strict=False)), {"grid": grid, "stream": None, "warmup": False}
+    given = dict(zip(order, args, strict=False))
+    launch = {"grid": grid, "stream": None, "warmup": False}
     for name, value in kwargs.items():
-        if (name == "grid" and grid is None) or (
-            name in ("stream", "warmup") and name not in kernel.parameters
-        ):
+        for_the_launch = grid is None if name == "grid" else name not in kernel.parameters
+        if name in launch and for_the_launch:
             launch[name] = value
         elif name in given:
             raise TypeError(f"{kernel.name} got two values for argument {name!r}")
@@ -77,16 +100,6 @@ def bind(
     if call.grid is None and not call.warmup:
         raise TypeError(f"{kernel.name} needs a grid: call kernel[grid](...) or kernel.run(..., grid=grid)")
     return call
-
-
-def hook_values(call: Call, config: Config) -> dict[str, Any]:
-    """The dict that Triton gives hooks and heuristics."""
-    supplied = config.all_kwargs()
-    if clashes := sorted(call.given.keys() & supplied.keys()):
-        raise ValueError(
-            f"Conflicting meta-parameters: the call gives {', '.join(clashes)}, which the configs set"
-        )
-    return {"grid": call.grid, "warmup": call.warmup, **call.given, **supplied}
 
 
 def split(kernel: Kernel, merged: Mapping[str, Any], defaults: Mapping[str, Any]) -> Resolved:
@@ -102,23 +115,6 @@ def split(kernel: Kernel, merged: Mapping[str, Any], defaults: Mapping[str, Any]
         if name in CONFIG_OPTIONS or (name not in values and name not in ("grid", "warmup", "stream"))
     }
     return Resolved(values, options)
-
-
-def resolve(kernel: Kernel, call: Call, config: Config, defaults: Mapping[str, Any]) -> Resolved:
-    """Runs the heuristics below the tuner, but not the config's hook."""
-    merged = hook_values(call, config)
-    for layer in kernel.heuristics:
-        for name, heuristic in layer.items():
-            merged[name] = heuristic(merged.copy())
-    return split(kernel, merged, defaults)
-
-
-def run_pre_run_hooks(kernel: Kernel, call: Call, resolved: Resolved) -> None:
-    """Those that `add_pre_run_hook` gave the jitted function."""
-    for hook in kernel.jit.pre_run_hooks:
-        values = list(resolved.values.items())
-        named = {**dict(values[call.positional :]), **resolved.options}
-        hook(*(value for _, value in values[: call.positional]), **named)
 
 
 def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:

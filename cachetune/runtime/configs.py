@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import hashlib
 import math
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.toolchain import file_digest
-from cachetune.store import best_config_file as best_config
 
-Config = Any
-"""A `triton.Config`."""
+
+class Config(Protocol):
+    """A `triton.Config`."""
+
+    kwargs: dict[str, Any]
+    num_warps: int
+    num_stages: int
+    pre_hook: Callable[[dict[str, Any]], object] | None
+
+    def all_kwargs(self) -> dict[str, Any]: ...
+
 
 CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
-_RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "ir_override": None}
+RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "ir_override": None}
 
 
 def _rare_options(config: Config) -> dict[str, Any]:
-    values = {name: getattr(config, name, default) for name, default in _RARE_OPTIONS.items()}
-    return {name: value for name, value in values.items() if value not in (None, _RARE_OPTIONS[name])}
+    values = {name: getattr(config, name, default) for name, default in RARE_OPTIONS.items()}
+    return {name: value for name, value in values.items() if value not in (None, RARE_OPTIONS[name])}
 
 
 def _settings(config: Config) -> dict[str, Any]:
@@ -64,9 +71,10 @@ def unique_configs(configs: Iterable[Config]) -> list[Config]:
 def identity(config: Config) -> str:
     """The name under which a config is stored and shown."""
     parts = {name: describe(value) for name, value in _settings(config).items()}
-    if override := getattr(config, "ir_override", None):
+    override, hook = getattr(config, "ir_override", None), getattr(config, "pre_hook", None)
+    if override:
         parts["ir_override"] = f"{Path(override).suffix[1:]}@{file_digest(override)[:16]}"
-    if hook := getattr(config, "pre_hook", None):
+    if hook:
         parts["pre_hook"] = getattr(hook, "__name__", type(hook).__name__)
     return ", ".join(f"{name}={text}" for name, text in parts.items())
 
@@ -85,52 +93,10 @@ def by_identity(configs: Iterable[Config]) -> dict[str, Config]:
 
 
 def _as_json(value: Any) -> Any:
-    plain = (
-        value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
-    )
-    return value if plain else describe(value)
+    finite = type(value) is float and math.isfinite(value)
+    return value if value is None or finite or type(value) in (bool, int, str) else describe(value)
 
 
 def parameters(config: Config) -> dict[str, Any]:
     """A config's kwargs and launch options, as JSON values."""
     return {name: _as_json(value) for name, value in _settings(config).items()}
-
-
-def _fits(entry: Mapping[str, Any], config: Config, tuned: set[str]) -> bool:
-    ours = {**_RARE_OPTIONS, **parameters(config)}
-    names = tuned | (entry.keys() & CONFIG_OPTIONS)
-    return all((name in ours) == (name in entry) and ours.get(name) == entry.get(name) for name in names)
-
-
-def pick(entries: Iterable[Mapping[str, Any]], configs_hash: str, configs: Sequence[Config]) -> Config | None:
-    """The one config that the entries of a `.best_config` file name, if there is exactly one."""
-    named = by_identity(configs)
-    tuned = {name for config in configs for name in config.kwargs}
-    picked: set[str] = set()
-    for entry in entries:
-        if entry.get("configs_hash") == configs_hash:
-            fitting = {name for name, config in named.items() if _fits(entry, config, tuned)}
-            notes = entry.get("cachetune")
-            exact = {name for name in fitting if isinstance(notes, dict) and notes.get("config") == name}
-            picked |= exact or fitting
-    return named[picked.pop()] if len(picked) == 1 else None
-
-
-def file_entry(config: Config, name: str, configs_hash: str, verified: bool | str) -> dict[str, Any]:
-    """What a `.best_config` file holds for a winner. `verified` may name the reference that it passed."""
-    return {
-        **_RARE_OPTIONS,
-        **parameters(config),
-        "configs_hash": configs_hash,
-        "cachetune": {"config": name, "verified": verified},
-    }
-
-
-def load_cached_autotuning(
-    cache_filename: str | os.PathLike[str], configs_hash: str, configs: Iterable[Config]
-) -> Config | None:
-    """The member of `configs` that a `.best_config` file names.
-
-    Gives `None` if the file is missing, damaged, stale or ambiguous.
-    """
-    return pick(best_config.read(Path(cache_filename), None), configs_hash, checked(configs))

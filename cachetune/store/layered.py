@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from cachetune.core import log
+from cachetune.core import log, process
 from cachetune.core.keys import Key
 from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
@@ -212,12 +212,15 @@ class Store:
 _RELEVANT = ("dir", "max_size", "group_shared", "mounts", "remote", "remote_read_only", "remote_timeout")
 
 
-@functools.lru_cache(maxsize=16)
 def _store_for(*values: Any) -> Store:
     return Store(Settings(**dict(zip(_RELEVANT, values, strict=True))))
+
+
+_stores = process.Part(lambda: functools.lru_cache(maxsize=16)(_store_for), inherited=True)
 
 
 def open_store(settings: Settings | None = None) -> Store:
     """The store for these settings, or for the current ones. It stays usable after a fork."""
     settings = settings or current()
-    return _store_for(*(getattr(settings, name) for name in _RELEVANT))
+    recent = _stores()
+    return recent(*(getattr(settings, name) for name in _RELEVANT))

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from cachetune.core import log
+from cachetune.core import log, process
 from cachetune.core.keys import digest_of
 from cachetune.store import files
 
@@ -24,7 +24,14 @@ DEVICE_FOLDER = "/tmp"
 _FILE_POLL_SECONDS = 0.05
 _LEASE_POLL_SECONDS = 1.0
 
-_claims: dict[str, Lock] = {}
+
+def _disown(claims: dict[str, Lock]) -> None:
+    """Close a forked child's copies of lock files, which would keep them locked after the parent's death."""
+    for lock in claims.values():
+        lock._close()
+
+
+_claims = process.Part(dict, at_fork=_disown)
 """By path, the lock of the one thread that holds or is waiting for that file."""
 _last_signs: dict[str, tuple[tuple[int, int], float]] = {}
 """By path, another holder's latest heartbeat and when we first saw it. Only our own clock is trusted."""
@@ -62,7 +69,7 @@ class Lock:
         self._busy = threading.Lock()
 
     def __enter__(self) -> bool:
-        holder = _claims.get(self._path)
+        holder = _claims().get(self._path)
         if holder is not None and holder._thread is self._thread:
             return True
         try:
@@ -100,7 +107,7 @@ class Lock:
         return True
 
     def _take_claim(self) -> bool:
-        return _claims.setdefault(self._path, self) is self
+        return _claims().setdefault(self._path, self) is self
 
     def _open(self) -> int:
         flags = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
@@ -176,7 +183,7 @@ class Lock:
                 os.close(descriptor)
 
     def _release(self) -> None:
-        if _claims.get(self._path) is not self:  # Never taken, nested, or inherited by a fork.
+        if _claims().get(self._path) is not self:  # Never taken, nested, or inherited by a fork.
             return
         try:
             self._done.set()
@@ -192,7 +199,7 @@ class Lock:
                     files.remove(self._path)
                 self._close()
         finally:
-            del _claims[self._path]
+            del _claims()[self._path]
 
 
 def _warn_no_turns(error: OSError) -> None:
@@ -205,13 +212,3 @@ def _warn_no_turns(error: OSError) -> None:
 def device_turn(gpu_uuid: str, wait: float) -> Lock:
     """The turn to time on one physical GPU, among all threads, processes and users of this machine."""
     return Lock(f"{DEVICE_FOLDER}/cachetune-gpu-{digest_of(gpu_uuid)[:32]}.lock", wait, 0o666, _warn_no_turns)
-
-
-def _disown_inherited() -> None:
-    """Close the child's copies of lock files, which would keep them locked after the parent's death."""
-    for lock in _claims.values():
-        lock._close()
-    _claims.clear()
-
-
-os.register_at_fork(after_in_child=_disown_inherited)

@@ -2,84 +2,56 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 
 import torch
 
-from cachetune._triton import hooks
+from cachetune import _torch
+from cachetune._triton import frontend, hooks
 from cachetune._triton.failures import no_viable_config
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.core import counters, log
-from cachetune.core.errors import CacheMissError, CachetuneError
-from cachetune.core.keys import Key
+from cachetune.core.errors import CacheMissError, CachetuneError, CannotTime, first_line
 from cachetune.core.records import ConfigFailure, Trial, Tuning
-from cachetune.runner import declarations
-from cachetune.runner.trials import CannotTime, Team
-from cachetune.runtime import call as calls
 from cachetune.runtime import configs
 from cachetune.store import Store
-from cachetune.tuning import lookup as history
-from cachetune.tuning.problem import Choice, Problem
-from cachetune.tuning.search import Contest, preview
-
-Memory = MutableMapping[Key, Tuning]
-"""A tuner's own copy of its tunings, which serves where the store cannot be written."""
+from cachetune.tuning import history
+from cachetune.tuning.lookup import look_up
+from cachetune.tuning.problem import Choice, Problem, Source
+from cachetune.tuning.search import Search
 
 _LONGEST_PAUSE = 300.0
 
 
 def _profiling() -> bool:
-    return hooks.profiling() or bool(torch.autograd._profiler_enabled())
-
-
-def _winner(problem: Problem, name: str, tuning: Tuning | None, *, searched: bool = False) -> Choice:
-    return Choice(name, problem.candidates[name], problem.candidates, tuning=tuning, searched=searched)
-
-
-def look_up(problem: Problem, memory: Memory) -> tuple[Choice | None, Tuning | None]:
-    """The stored winner if there is one, and whatever is known about the key."""
-    shipped = problem.policy.shipped(problem)
-    for name, config in problem.candidates.items():
-        if config is shipped:
-            counters.add("store_hits")
-            return _winner(problem, name, None), None
-    remembered = memory.get(problem.key)
-    if known := history.stored_winner(remembered, problem):
-        return _winner(problem, known, remembered), remembered
-    stored = problem.store.get_tuning(problem.key, lambda tuning: history.stored_winner(tuning, problem))
-    if stored is not None and (known := history.stored_winner(stored, problem)):
-        counters.add("store_hits")
-        memory[problem.key] = stored
-        for trial in stored.trials:
-            if trial.config == known and trial.binary is not None:
-                problem.store.expect_binary(trial.binary)
-        return _winner(problem, known, stored), stored
-    return None, stored or remembered
+    return hooks.profiling() or _torch.profiling()
 
 
 def _has_work(problem: Problem) -> bool:
+    """Whether any candidate's grid is not empty."""
+    binder, call = problem.launcher.binder, problem.call
     for config in problem.candidates.values():
-        values = problem.policy.grid_values(preview(problem.policy, problem.call, config))
+        resolved = binder.preview(call, config)
         try:
-            if all(calls.launch_grid(problem.call.grid, values)):
+            if all(binder.grid(call, resolved)):
                 return True
-        except ConfigFailure:
+        except ConfigFailure:  # too many programs
             return True
     return False
 
 
-def _unopposed(problem: Problem) -> Choice:
-    """A lone candidate needs no search. It is recorded, so that listings and bundles include it."""
+def _only_candidate(problem: Problem) -> Choice:
+    """It needs no search. It is recorded, so that listings and bundles include it."""
     [(name, config)] = problem.candidates.items()
     trials = (Trial(name, configs.parameters(config)),)
     tuning = Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time())
-    record = functools.partial(_store_if_new, problem.store, tuning)
-    writes = problem.settings.mode in ("tune", "background")
-    return Choice(name, config, problem.candidates, on_launch=[record] if writes else [])
+    choice = Choice(name, problem.candidates, Source.ONLY_CANDIDATE)
+    if problem.may_search:
+        choice.on_launch.append(functools.partial(_store_if_new, problem.store, tuning))
+    return choice
 
 
 def _store_if_new(store: Store, tuning: Tuning) -> None:
@@ -90,95 +62,90 @@ def _store_if_new(store: Store, tuning: Tuning) -> None:
 
 
 def _is_built(problem: Problem, name: str) -> bool:
-    with contextlib.suppress(ConfigFailure):
-        resolved = preview(problem.policy, problem.call, problem.candidates[name])
-        return compiler.is_built(problem.policy.variant(problem.backend.target, resolved), problem.settings)
-    return False
+    binder = problem.launcher.binder
+    try:
+        variant = binder.variant(
+            problem.backend.target, binder.preview(problem.call, problem.candidates[name])
+        )
+        return problem.store.has_binary(frontend.binary_key(variant)[0])
+    except ConfigFailure:
+        return False
 
 
 def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
     """The nearest winner, else the first config. `quickest` prefers one that starts soon to the first."""
     distrusted = history.distrusted(problem)
     names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
-    if nearby := [name for name in history.nearby_winners(problem) if name in names]:
-        return nearby[0]
+    for name in history.nearby_winners(problem):
+        if name in names:
+            return name
     if not quickest:
         return names[0]
-    names.sort(key=lambda name: compiler.expected_cost(problem.candidates[name].all_kwargs()))
+    names.sort(key=lambda name: builds.expected_cost(problem.candidates[name].all_kwargs()))
     return next((name for name in names[:64] if _is_built(problem, name)), names[0])
 
 
-def _stand_in(problem: Problem, name: str, retry: Callable[[], bool] | None, attempts: int = 0) -> Choice:
+def _stand_in(
+    problem: Problem, name: str, retry: Callable[[], bool] | None = None, attempts: int = 0
+) -> Choice:
     counters.add("stand_ins")
-    return Choice(
-        name, problem.candidates[name], problem.candidates, stand_in=True, retry=retry, attempts=attempts
-    )
+    return Choice(name, problem.candidates, Source.STAND_IN, retry=retry, attempts=attempts)
 
 
 def _put_off(problem: Problem, attempts: int, reason: str | None) -> Choice:
     """The next call tries again at once; after that the pauses double."""
+    kernel = problem.key.kernel
     if reason is not None:
-        log.once((problem.key.kernel, reason[:20]), f"{problem.key.kernel} runs untuned for now: {reason}")
+        log.once((kernel, reason[:20]), f"{kernel} runs untuned for now: {reason}")
     due = time.monotonic() + min(_LONGEST_PAUSE, 2.0 ** min(attempts, 16) - 1)
-    return _stand_in(
-        problem, _stand_in_name(problem, quickest=True), lambda: time.monotonic() >= due, attempts + 1
-    )
+    name = _stand_in_name(problem, quickest=True)
+    return _stand_in(problem, name, lambda: time.monotonic() >= due, attempts + 1)
 
 
 def _compile_in_background(problem: Problem, previous: Tuning | None) -> Choice:
     name = _stand_in_name(problem, quickest=True)
-    waiting = Contest(problem, previous).prefetch(name)
+    waiting = Search(problem, previous).prefetch(name)
 
-    def compiled() -> bool:
-        waiting[:] = [build for build in waiting if not build.ready.is_set()]
+    def all_compiled() -> bool:
+        waiting[:] = [build for build in waiting if build.outcome is None]
         return not waiting
 
-    return _stand_in(problem, name, compiled, attempts=1)
+    return _stand_in(problem, name, all_compiled, attempts=1)
 
 
-def _search(problem: Problem, memory: Memory, previous: Tuning | None, attempts: int) -> Choice:
+def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
+    key = problem.key
     try:
-        tuning = Contest(problem, previous).run()
+        tuning = Search(problem, previous).run()
     except CannotTime as obstacle:
-        log.once(
-            (problem.key.kernel, problem.key.parts["source"]),
-            f"{problem.key.kernel} is not tuned: {obstacle}",
-        )
-        return _stand_in(problem, _stand_in_name(problem, quickest=False), None)
+        log.once((key.kernel, key.parts["source"]), f"{key.kernel} is not tuned: {obstacle}")
+        return _stand_in(problem, _stand_in_name(problem, quickest=False))
     except (MemoryError, torch.OutOfMemoryError) as error:
-        return _put_off(
-            problem, attempts, f"there is no memory for trials ({str(error).partition(chr(10))[0]})"
-        )
+        return _put_off(problem, attempts, f"there is no memory for trials ({first_line(error)})")
     if _profiling():  # times taken under a profiler serve only for as long as it runs
         log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
         return _stand_in(problem, tuning.winner, lambda: not _profiling())
-    memory[problem.key] = tuning
+    problem.memory[key] = tuning
     problem.store.put_tuning(tuning)
-    return _winner(problem, tuning.winner, tuning, searched=True)
+    return Choice(tuning.winner, problem.candidates, Source.SEARCH, tuning)
 
 
-def search_now(problem: Problem, memory: Memory, attempts: int = 0) -> Choice:
-    """Take the key's lock, look again, and search if nobody else has."""
+def _search_unless_found(problem: Problem, attempts: int) -> Choice:
+    """Take the key's lock, look again, and search unless every rank has found the same winner."""
     problem.backend.drain()  # the holder of the lock may be a rank that waits for this one's kernels
-    team = Team(declarations.declared(problem.policy.kernel.jit).gather)
-    if team.shared:
-        choice, previous = look_up(problem, memory)
-        position = sorted(problem.candidates).index(choice.name) if choice else -1
-        highest, lowest = team.highest([position, -position])
-        return choice if choice and highest == -lowest else _search(problem, memory, previous, attempts)
     wait = 0.0 if attempts else problem.settings.lock_timeout
-    with problem.store.lock(problem.key, wait=wait) as held:
-        choice, previous = look_up(problem, memory)
-        if choice is not None:
+    with problem.ranks.lock(problem.store, problem.key, wait) as held:
+        choice, known = look_up(problem)
+        position = -1 if choice is None else sorted(problem.candidates).index(choice.name)
+        if problem.ranks.all_equal(position) and choice is not None:
             return choice
         if held:
-            return _search(problem, memory, previous, attempts)
-    return _put_off(
-        problem, min(attempts, 2), "the process that is tuning it has not finished" if wait else None
-    )
+            return _search(problem, known, attempts)
+    reason = "the process that is tuning it has not finished" if wait else None
+    return _put_off(problem, min(attempts, 2), reason)
 
 
-def search_afresh(problem: Problem, memory: Memory) -> Choice | None:
+def search_afresh(problem: Problem) -> Choice | None:
     """Search whatever is stored, and whatever the mode. Gives `None` if the grid is empty."""
     if problem.backend.capturing(problem.call.stream):
         raise CachetuneError(f"{problem.key.kernel} cannot be timed while a CUDA graph is being captured")
@@ -186,9 +153,15 @@ def search_afresh(problem: Problem, memory: Memory) -> Choice | None:
         return None
     problem = dataclasses.replace(problem, settings=dataclasses.replace(problem.settings, mode="tune"))
     problem.backend.drain()
-    together = declarations.declared(problem.policy.kernel.jit).gather is not None
-    with problem.store.lock(problem.key, wait=0 if together else problem.settings.lock_timeout):
-        return _search(problem, memory, None, 0)
+    with problem.ranks.lock(problem.store, problem.key, problem.settings.lock_timeout):
+        return _search(problem, None, 0)
+
+
+def _refuse_if_all_rejected(problem: Problem) -> None:
+    tuning = problem.memory.get(problem.key) or problem.store.get_tuning(problem.key)
+    rejected = history.rejected(tuning, problem)
+    if problem.candidates.keys() <= rejected.keys():
+        raise no_viable_config(problem.key.kernel, {name: rejected[name] for name in problem.candidates})
 
 
 def _miss_reason(problem: Problem, known: Tuning | None) -> str:
@@ -201,30 +174,28 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
     return "the list of configs has changed since the stored search"
 
 
-def decide(problem: Problem, memory: Memory, attempts: int = 0) -> Choice | None:
+def decide(problem: Problem, attempts: int = 0) -> Choice | None:
     """Gives `None` if the grid is empty. `attempts` is that of the stand-in which this replaces."""
-    mode, backend, stream = problem.settings.mode, problem.backend, problem.call.stream
+    mode = problem.settings.mode
+    capturing = functools.partial(problem.backend.capturing, problem.call.stream)
     if problem.verify and len(problem.policy.owner.configs) > 1:
-        wrong = history.rejected(memory.get(problem.key) or problem.store.get_tuning(problem.key), problem)
-        if problem.candidates.keys() <= wrong.keys():
-            raise no_viable_config(problem.key.kernel, {name: wrong[name] for name in problem.candidates})
+        _refuse_if_all_rejected(problem)
     if len(problem.candidates) == 1 and not callable(problem.verify):
-        return _unopposed(problem) if _has_work(problem) else None
-    together = declarations.declared(problem.policy.kernel.jit).gather is not None
-    if together and mode in ("tune", "background") and not backend.capturing(stream):
-        return search_now(problem, memory)
-    choice, known = look_up(problem, memory)
+        return _only_candidate(problem) if _has_work(problem) else None
+    if not problem.ranks.alone and problem.may_search and not capturing():
+        return _search_unless_found(problem, 0)  # even with a winner of its own, as another may have none
+    choice, known = look_up(problem)
     if choice is not None or not _has_work(problem):
         return choice
     if not attempts:
-        problem.store.note_miss(problem.key, reason := _miss_reason(problem, known))
+        reason = _miss_reason(problem, known)
+        problem.store.note_miss(problem.key, reason)
         if mode == "strict":
             raise CacheMissError(f"strict mode: {problem.key.kernel} has no stored winner: {reason}")
-    if mode in ("frozen", "strict"):
-        return _stand_in(problem, _stand_in_name(problem, quickest=False), None)
-    if backend.capturing(stream):
-        capturing = functools.partial(backend.capturing, stream)
+    if not problem.may_search:
+        return _stand_in(problem, _stand_in_name(problem, quickest=False))
+    if capturing():
         return _stand_in(problem, _stand_in_name(problem, quickest=True), lambda: not capturing(), attempts)
     if mode == "background" and not attempts:
         return _compile_in_background(problem, known)
-    return search_now(problem, memory, attempts)
+    return _search_unless_found(problem, attempts)

@@ -1,43 +1,47 @@
-"""What a decorator tells the engine about its kernel."""
+"""What a decorator tells a tuner about its kernel, the problem that a call poses, and the answer to it."""
 
 from __future__ import annotations
 
 import abc
 import dataclasses
+import enum
 import functools
-import numbers
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from cachetune._triton.fingerprint import describe
-from cachetune._triton.kernel import Kernel, Specialization, Variant
+from cachetune._triton.kernel import Kernel
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.core.guards import Guard
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
-from cachetune.core.records import Target, Tuning
+from cachetune.core.records import Tuning
 from cachetune.core.settings import Settings
-from cachetune.runner import verification
+from cachetune.runner import declarations, verification
+from cachetune.runner.isolated.runner import IsolatedRunner
+from cachetune.runner.ranks import Ranks
+from cachetune.runner.rules import Rules
+from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
-from cachetune.runtime import call as calls
 from cachetune.runtime.backends.base import Backend
-from cachetune.runtime.call import Call, Resolved
+from cachetune.runtime.batches import Batch
+from cachetune.runtime.call import Call, dtypes, is_option
 from cachetune.runtime.configs import Config
+from cachetune.runtime.launcher import Launcher, Pick
 from cachetune.store import Store, open_store
 from cachetune.tuning.strategies.choosing import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
 
-@dataclasses.dataclass(frozen=True)
-class TrialRules:
-    """What the user asked to have done around trials."""
+class Source(enum.Enum):
+    """Where a choice came from. The sources of winners are asked in this order."""
 
-    written: Collection[str] = ()
-    zeroed: Collection[str] = ()
-    pre_hook: Callable[..., Any] | None = None
-    post_hook: Callable[..., Any] | None = None
-    timer: Callable[..., Any] | None = None
-    """A `do_bench`."""
-    timer_judges_all: bool = False
-    """Otherwise the race runs first, and the timer decides between close finalists."""
+    PINNED = enum.auto()  # by an entry of `cache`, or by calling one config's launcher
+    BEST_CONFIG = enum.auto()
+    MEMORY = enum.auto()
+    STORE = enum.auto()
+    SEARCH = enum.auto()
+    ONLY_CANDIDATE = enum.auto()
+    STAND_IN = enum.auto()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,67 +49,75 @@ class Choice:
     """The config that a key's calls launch."""
 
     name: str
-    config: Config
     candidates: Mapping[str, Config]
-    stand_in: bool = False
+    source: Source
+    tuning: Tuning | None = None
     retry: Callable[[], bool] | None = None
     """Says when to choose again. Without it the choice lasts until the settings change."""
     attempts: int = 0
     """How often a search for this key has been put off."""
-    tuning: Tuning | None = None
-    searched: bool = False
     on_launch: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     """Each is called once, after the first launch."""
+
+    @property
+    def config(self) -> Config:
+        return self.candidates[self.name]
+
+    @property
+    def pick(self) -> Pick:
+        return Pick(self.name, self.config, replaceable=len(self.candidates) > 1)
+
+
+class Owner(Protocol):
+    """The object that a decorator gave the user."""
+
+    configs: list[Config]
+    best_config: Config | None
 
 
 class Policy(abc.ABC):
     key_names: Sequence[str] = ()
     buckets: Mapping[str, Callable[[Any], Any]] = {}
+    checked_names: Collection[str] = ()
+    """Other arguments for each of whose values Python has to see a call."""
     scope = ""
     strategy: Strategy | None = None
     verify: bool | Reference | None = None
-    promised: Collection[str] | None = None
-    """With a `meta`: the run-time parameters whose exact values select the binary."""
-    row_limits: Mapping[str, int] = {}
-    """The most that each of these arguments may be, because one block has to hold that many elements."""
 
-    def __init__(self, kernel: Kernel, owner: Any) -> None:
-        self.kernel = kernel
-        self.owner = owner
-        """The user's object, with `configs` and `best_config`."""
-        self.defaults: Mapping[str, Any] = kernel.defaults
+    def __init__(self, kernel: Kernel, owner: Owner) -> None:
+        self.kernel, self.owner = kernel, owner
 
     def steer(self, search: str | Strategy | None, verify: bool | Reference | None, scope: str = "") -> None:
         """Take the arguments that both decorators have."""
         if not isinstance(scope, str):
             raise TypeError(f"scope must be text, not {scope!r}")
-        self.strategy, self.verify, self.scope = strategy_for(search), verification.checked(verify), scope
+        self.scope = scope
+        self.strategy = strategy_for(search)
+        self.verify = verification.checked(verify)
 
     def check_configs(self) -> None:
         parameters = self.kernel.parameters
-        for name in {name: None for config in self.owner.configs for name in config.kwargs}:
-            if name not in parameters and not calls.is_option(name):
+        for name in dict.fromkeys(name for config in self.owner.configs for name in config.kwargs):
+            if name not in parameters and not is_option(name):
                 raise ValueError(
                     f"configs set {name!r}, which is neither a compile option nor a parameter of "
                     f"{self.kernel.name} ({', '.join(parameters)})"
                 )
 
-    @abc.abstractmethod
-    def positional(self, count: int | None = None) -> Sequence[str]:
-        """The parameters that this many positional arguments go to."""
-
     def candidates(self, call: Call) -> Sequence[Config]:
         return self.owner.configs
 
-    def rules(self, settings: Settings, *, on_gpu: bool) -> TrialRules:
-        return TrialRules()
+    @abc.abstractmethod
+    def rules(self, settings: Settings, *, on_gpu: bool) -> Rules:
+        """What the user asked to have done around trials."""
 
-    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
-        return self.kernel.specialize(target, values)
+    @abc.abstractmethod
+    def warm_up(self, call: Call) -> CompiledKernel | None:
+        """What `run(..., warmup=True)` does in place of a launch."""
 
-    def grid_values(self, resolved: Resolved) -> dict[str, Any]:
-        """What a callable grid is given."""
-        return dict(resolved.values)
+    @abc.abstractmethod
+    def decided(self, call: Call, key: Key, choice: Choice) -> None:
+        """Told of each winner, searched or adopted."""
 
     def pinned(self, call: Call) -> Config | None:
         """A config that the user has fixed for this call."""
@@ -119,11 +131,8 @@ class Policy(abc.ABC):
         return ()
 
     def shipped(self, problem: Problem) -> Config | None:
-        """A winner that is kept outside the store."""
+        """The winner in a `.best_config` file."""
         return None
-
-    def decided(self, call: Call, key: Key, choice: Choice) -> None:  # noqa: B027
-        """Told of each winner, searched or adopted."""
 
     def skipped(self) -> None:  # noqa: B027
         """Told of a call with an empty grid, for which nothing was chosen."""
@@ -131,47 +140,24 @@ class Policy(abc.ABC):
     def recalled(self, call: Call, choice: Choice) -> None:  # noqa: B027
         """Told when Python finds a call's winner in memory."""
 
-    @abc.abstractmethod
-    def warm_up(self, call: Call) -> Any:
-        """What `run(..., warmup=True)` does in place of a launch."""
-
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> Call:
-        named = any(name in self.kernel.parameters for name in kwargs)
-        call = calls.bind(self.kernel, self.positional(None if named else len(args)), args, kwargs, grid)
-        for name, limit in self.row_limits.items():
-            if isinstance(length := call.given.get(name), numbers.Integral) and int(length) > limit:
-                raise ValueError(
-                    f"{self.kernel.name} got {name}={length}, but its size_hints give a block of {limit}, "
-                    "which must hold a whole row"
-                )
-        return call
-
-    def resolve(self, call: Call, config: Config) -> Resolved:
-        return calls.resolve(self.kernel, call, config, self.defaults)
-
-    def variant(self, target: Target, resolved: Resolved) -> Variant:
-        specialization = self.specialize(target, resolved.values)
-        return self.kernel.variant(target, specialization, resolved.values, resolved.options)
-
     def key_values(self, given: Mapping[str, Any], *, bucketed: bool) -> dict[str, Any]:
         """A kernel with one config has nothing to choose, and so no key values."""
-        known = {**self.defaults, **given} if len(self.owner.configs) > 1 else {}
+        known = {**self.kernel.defaults, **given} if len(self.owner.configs) > 1 else {}
         values = {name: known[name] for name in self.key_names if name in known}
         for name, bucket in self.buckets.items():
             if bucketed and values.get(name) is not None:
                 values[name] = bucket(values[name])
         return values
 
-    def winner_key(self, gpu: str, dtypes: str, given: Mapping[str, Any]) -> Key:
-        options = [
-            f"{name}={describe(given[name])}" for name in sorted(given.keys() - self.kernel.parameters.keys())
-        ]
+    def winner_key(self, gpu: str, given: Mapping[str, Any]) -> Key:
+        option_names = sorted(given.keys() - self.kernel.parameters.keys())
+        options = [f"{name}={describe(given[name])}" for name in option_names]
         values = self.key_values(given, bucketed=True)
         return Key(
             {
                 **self.kernel.key_parts(),
                 "gpu": gpu,
-                "dtypes": dtypes,
+                "dtypes": dtypes(self.kernel, given),
                 "options": ", ".join(filter(None, [self.scope, *options])),
                 **{VALUE_PREFIX + name: describe(value) for name, value in values.items()},
             }
@@ -183,15 +169,26 @@ class Problem:
     """One choice to be made."""
 
     policy: Policy
+    launcher: Launcher
     call: Call
     backend: Backend
     settings: Settings
     key: Key
     candidates: Mapping[str, Config]
+    memory: dict[Key, Tuning]
+    """The tuner's own copy of its tunings, which serves where the store cannot be written."""
 
     @property
     def store(self) -> Store:
         return open_store(self.settings)
+
+    @property
+    def may_search(self) -> bool:
+        return self.settings.mode in ("tune", "background")
+
+    @property
+    def ranks(self) -> Ranks:
+        return declarations.declared(self.launcher.kernel).ranks
 
     @property
     def verify(self) -> bool | Reference:
@@ -207,3 +204,16 @@ class Problem:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
         strategy = self.policy.strategy
         return digest_of([sorted(self.candidates), None if strategy is None else describe(strategy)])
+
+    def batch(self) -> Batch:
+        return Batch(self.launcher.binder, self.call, self.backend.target, self.settings, self.backend.submit)
+
+    def runner(self) -> Runner:
+        rules = dataclasses.replace(
+            self.policy.rules(self.settings, on_gpu=self.backend.steady),
+            verify=self.verify,
+            repeatable=declarations.declared(self.launcher.kernel).repeatable,
+            timeout=self.settings.trial_timeout,
+        )
+        kind = IsolatedRunner if self.settings.isolate else Runner
+        return kind(self.launcher, self.call, self.backend, rules, self.ranks)

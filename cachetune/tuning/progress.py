@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import logging
-import os
 import sys
 import threading
 from typing import Any
 
-from cachetune.core import events, log
+from cachetune.core import events, log, process
 from cachetune.core.log import printable
 from cachetune.core.records import FailureKind
 
@@ -37,7 +36,7 @@ def _report_failures(finished: events.SearchFinished) -> None:
         reason = printable(failure.summary)
         if failure.kind is FailureKind.MISMATCH:
             log.say(logging.WARNING, f"{title(finished.started)}: rejected [{printable(name)}]: {reason}")
-        elif failure.kind not in ("suspect", "crash", "hang") or "isolated" in failure.reason:
+        else:
             lines.append(f"\n  [{printable(name)}] {failure.kind}: {reason}")
     if lines:
         more = f"\n  and {len(lines) - _LISTED_FAILURES} more: see `cachetune show`"
@@ -50,9 +49,6 @@ class _Display:
     """Every search under way. One bar serves them all, as a terminal can show only one."""
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
         self._lock = threading.RLock()
         self._timers: dict[events.SearchStarted, threading.Timer] = {}
         self._latest: dict[events.SearchStarted, events.SearchAdvanced] = {}
@@ -91,17 +87,20 @@ class _Display:
     def advance(self, step: events.SearchAdvanced) -> None:
         with self._lock:
             self._latest[step.started] = step
-            if (task := self._shown.get(step.started)) is not None:
+            task = self._shown.get(step.started)
+            if task is not None:
                 done = step.total if step.phase == "timing" else step.done
                 self._bar.update(task, completed=done, total=step.total, phase=step.phase)
 
     def finish(self, finished: events.SearchFinished) -> None:
         with self._lock:
             self._latest.pop(finished.started, None)
-            if timer := self._timers.pop(finished.started, None):
+            timer = self._timers.pop(finished.started, None)
+            if timer is not None:
                 timer.cancel()
             if finished.started in self._shown:
-                if (task := self._shown.pop(finished.started)) is not None:
+                task = self._shown.pop(finished.started)
+                if task is not None:
                     self._bar.remove_task(task)
                     if not self._bar.tasks:
                         self._bar.stop()
@@ -126,14 +125,13 @@ def _new_bar() -> Any:
     return bar
 
 
-_display = _Display()
-os.register_at_fork(after_in_child=_display.reset)
+_display = process.Part(_Display)
 
 
 def listen(event: events.Event) -> None:
     if isinstance(event, events.SearchStarted):
-        _display.start(event)
+        _display().start(event)
     elif isinstance(event, events.SearchAdvanced):
-        _display.advance(event)
+        _display().advance(event)
     elif isinstance(event, events.SearchFinished):
-        _display.finish(event)
+        _display().finish(event)

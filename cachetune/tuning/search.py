@@ -1,285 +1,194 @@
-"""One search: which candidates enter, their compiles, their races, and the record of it all."""
+"""One search: which candidates are tried, their compiles, their races, and the record of it all."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import dataclasses
-import math
 import time
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
-
-import torch
+from collections.abc import Iterator, Sequence
 
 from cachetune._triton.failures import no_viable_config
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.core import counters, events
-from cachetune.core.records import Binary, ConfigFailure, FailureKind, Trial, Tuning
-from cachetune.runner import declarations
-from cachetune.runner import protection as arguments
-from cachetune.runner.crash_log import SUSPECT, Journal
-from cachetune.runner.trials import Entrant, Team, open_arena
-from cachetune.runtime import call as calls
+from cachetune.core.errors import first_line
+from cachetune.core.records import ConfigFailure, Failure, Tuning
+from cachetune.runner.candidate import Candidate, failures_of, survivors
+from cachetune.runner.crash_log import SUSPECT, CrashLog
+from cachetune.runner.runner import Verdict
 from cachetune.runtime import configs
-from cachetune.runtime.call import Call, Resolved
-from cachetune.tuning import lookup as history
-from cachetune.tuning.problem import Policy, Problem
-from cachetune.tuning.strategies.strategy import SearchState
+from cachetune.runtime.call import Resolved
+from cachetune.tuning import history
+from cachetune.tuning.problem import Problem
+from cachetune.tuning.strategies.strategy import SearchState, Strategy
 
 LEADERS = 3
 """How many of the best known configs race again when the list of configs has changed."""
 
-_TEAM_BATCH = 8
 
-
-def preview(policy: Policy, call: Call, config: configs.Config) -> Resolved:
-    """The call as this config would launch it, with the caller's arguments left alone.
-
-    A config's hook may set a descriptor's block shape, which is part of the signature. So where
-    there are descriptors, the hook runs on copies of them that have no data.
-    """
-    if config.pre_hook is None or not arguments.has_descriptor(tuple(call.given.values())):
-        return policy.resolve(call, config)
-    originals: dict[int, Any] = {}
-
-    def hooked(device: str | None) -> dict[str, Any]:
-        def substitute(tensor: Any) -> Any:
-            blank = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
-            duplicate = blank if device else tensor.detach().clone()
-            originals[id(duplicate)] = (tensor, duplicate)
-            return duplicate
-
-        given = {name: arguments.map_tensors(value, substitute) for name, value in call.given.items()}
-        config.pre_hook(calls.hook_values(call.with_values(given), config))
-        return given
-
-    try:
-        given = hooked("meta")
-    except (RuntimeError, NotImplementedError):  # the hook needs data after all
-        given = hooked(None)
-    restored = {
-        name: arguments.map_tensors(value, lambda tensor: originals.get(id(tensor), (tensor,))[0])
-        for name, value in given.items()
-    }
-    return policy.resolve(call.with_values(restored), config)
-
-
-class Contest:
+class Search:
     def __init__(self, problem: Problem, previous: Tuning | None) -> None:
-        self._problem = problem
-        self._team = Team(declarations.declared(problem.policy.kernel.jit).gather)
-        self._previous = previous
-        self._known = {} if self._team.shared else history.settled_trials(previous, problem)
-        self._entrants = {name: Entrant(name, config) for name, config in problem.candidates.items()}
-        self._tried: list[Entrant] = []
-        self._winner: Entrant | None = None
-        self._noisy = False
-        self._seconds = {"compile_seconds": 0.0, "timing_seconds": 0.0}
-        for name in self._known.keys() & self._entrants.keys():
-            self._entrants[name].verified = self._known[name].verified
-        for name, failure in ({} if self._team.shared else history.rejected(previous, problem)).items():
-            if name in self._entrants:
-                self._entrants[name].failure = failure
+        self._problem, self._previous, self._ranks = problem, previous, problem.ranks
+        self._settled = history.settled_trials(self._ranks.local(previous), problem)
+        rejected = history.rejected(self._ranks.local(previous), problem)
+        self._candidates: dict[str, Candidate] = {}
+        for name, config in problem.candidates.items():
+            verified = name in self._settled and self._settled[name].verified
+            self._candidates[name] = Candidate(name, config, failure=rejected.get(name), verified=verified)
+        self._tried: list[Candidate] = []
+        self._verdict = Verdict(None)
+        self._seconds: dict[str, float] = collections.defaultdict(float)
 
-    def _leaders(self) -> list[Entrant]:
-        timed = [
-            (trial.ms, name) for name, trial in self._known.items() if trial.ms and name in self._entrants
-        ]
-        return [self._entrants[name] for _, name in sorted(timed)[:LEADERS]]
+    def _untried(self) -> list[Candidate]:
+        tried = set(self._tried)
+        return [candidate for candidate in self._candidates.values() if candidate not in tried]
 
-    def _proposals(self) -> Iterator[list[Entrant]]:
-        problem, entrants = self._problem, list(self._entrants.values())
-        assert problem.policy.strategy is not None
-        index = {entrant.name: position for position, entrant in enumerate(entrants)}
-        points = [configs.parameters(entrant.config) for entrant in entrants]
-        hints = [] if self._team.shared else [index[name] for name in history.nearby_winners(problem)]
-        workers = _TEAM_BATCH if self._team.shared else compiler.worker_count(problem.settings)
+    def _times(self) -> dict[str, float | None]:
+        """What a strategy is told, in the order in which it became known."""
+        times = {name: trial.ms for name, trial in self._settled.items() if name in self._candidates}
+        times |= dict.fromkeys(failures_of(self._untried()))
+        for candidate in self._tried:
+            times[candidate.name] = None if candidate.failure or not candidate.timing else candidate.timing.ms
+        return times
+
+    def _proposals(self, strategy: Strategy) -> Iterator[list[Candidate]]:
+        candidates = list(self._candidates.values())
+        index = {name: position for position, name in enumerate(self._candidates)}
+        points = [configs.parameters(candidate.config) for candidate in candidates]
+        hints = [index[name] for name in self._ranks.local(history.nearby_winners(self._problem)) or ()]
+        workers = self._ranks.batch_size(builds.worker_count(self._problem.settings))
         while True:
-            times = {index[name]: trial.ms for name, trial in self._known.items() if name in index}
-            times |= {index[e.name]: None for e in entrants if e.failure is not None and e not in self._tried}
-            times |= {index[e.name]: None if e.failure or not e.timing else e.timing.ms for e in self._tried}
-            proposed = list(problem.policy.strategy.propose(SearchState(points, times, hints, workers)))
-            if bad := [position for position in proposed if position not in range(len(entrants))]:
-                raise ValueError(
-                    f"the search strategy proposed {bad[0]!r}, but there are {len(entrants)} candidates"
-                )
-            if not (
-                batch := [entrants[position] for position in dict.fromkeys(proposed) if position not in times]
-            ):
+            times = {index[name]: ms for name, ms in self._times().items()}
+            proposed = list(strategy.propose(SearchState(points, times, hints, workers)))
+            for position in proposed:
+                if position not in range(len(candidates)):
+                    raise ValueError(
+                        f"the search strategy proposed {position!r}, but there are {len(index)} candidates"
+                    )
+            batch = [candidates[position] for position in dict.fromkeys(proposed) if position not in times]
+            if not batch:
                 return
             yield batch
 
-    def batches(self) -> Iterator[list[Entrant]]:
+    def _batches(self) -> Iterator[list[Candidate]]:
         """Each is asked for once the one before it has raced."""
-        if self._problem.policy.strategy is None:
-            yield [e for e in self._entrants.values() if e.name not in self._known] + self._leaders()
+        fastest = history.fastest_first(self._settled.values(), self._problem)
+        leaders = [self._candidates[name] for name in fastest[:LEADERS]]
+        strategy = self._problem.policy.strategy
+        if strategy is None:
+            newcomers = [each for name, each in self._candidates.items() if name not in self._settled]
+            yield newcomers + leaders
         else:
-            yield from filter(None, [self._leaders()])
-            yield from self._proposals()
+            if leaders:
+                yield leaders
+            yield from self._proposals(strategy)
         # What worked for other arguments, or what a strategy favoured, may all have failed.
-        while self._winner is None and (rest := [e for e in self._entrants.values() if e not in self._tried]):
-            yield rest[:64]
+        while self._verdict.winner is None and self._untried():
+            yield self._untried()[:64]
 
-    def enter(self, batch: Sequence[Entrant], urgent: str | None = None) -> list[compiler.Build]:
-        """Start the batch's compiles, slowest first so that no worker is left with a long one at the end."""
-        problem = self._problem
-        for entrant in sorted(
-            batch, key=lambda e: (e.name != urgent, -compiler.expected_cost(e.config.all_kwargs()))
-        ):
-            if entrant.build is None and entrant.failure is None:
-                try:
-                    resolved = preview(problem.policy, problem.call, entrant.config)
-                    grid = calls.launch_grid(problem.call.grid, problem.policy.grid_values(resolved))
-                    if not all(grid) and not self._team.shared:
-                        raise ConfigFailure(
-                            FailureKind.GRID, "its grid is empty, so it would win by doing nothing"
-                        )
-                    entrant.note_supplied(problem.call, resolved)
-                    entrant.variant = problem.policy.variant(problem.backend.target, resolved)
-                    entrant.build = problem.backend.request(
-                        entrant.variant, entrant.name, problem.settings, urgent=entrant.name == urgent
-                    )
-                except ConfigFailure as error:
-                    entrant.failure = error.failure
-        return [entrant.build for entrant in batch if entrant.build is not None]
+    def _admit(self, name: str, resolved: Resolved) -> None:
+        call = self._problem.call
+        self._ranks.check_grid(self._problem.launcher.binder.grid(call, resolved))
+        self._candidates[name].note_supplied(call, resolved)
 
-    def prefetch(self, urgent: str) -> list[compiler.Build]:
-        """Start the compiles of the first batch and, ahead of them, of this candidate."""
-        return self.enter([*next(self.batches(), []), self._entrants[urgent]], urgent)
+    def _compile(self, batch: Sequence[Candidate], urgent: str | None = None) -> None:
+        wanted = {each.name: each.config for each in survivors(batch) if each.build is None}
+        for name, started in self._problem.batch().start(wanted, urgent, self._admit).items():
+            if isinstance(started, Failure):
+                self._candidates[name].failure = started
+            else:
+                self._candidates[name].build = started
 
-    def _load(self, batch: Sequence[Entrant], started: events.SearchStarted) -> None:
-        problem, waiting = self._problem, [entrant for entrant in batch if entrant.failure is None]
+    def _builds(self) -> list[builds.Build]:
+        return [candidate.build for candidate in self._candidates.values() if candidate.build is not None]
+
+    def prefetch(self, urgent: str) -> list[builds.Build]:
+        """Start the compiles of the first batch and, ahead of them, this one. Gives those under way."""
+        self._compile([*next(self._batches(), []), self._candidates[urgent]], urgent)
+        return [build for build in self._builds() if build.outcome is None]
+
+    def _load(self, batch: Sequence[Candidate], started: events.SearchStarted) -> None:
+        """Load each binary as it arrives."""
+        waiting = {candidate: candidate.build for candidate in survivors(batch) if candidate.build}
         while waiting:
             events.emit(events.SearchAdvanced(started, "compiling", len(batch) - len(waiting), len(batch)))
-            assert waiting[0].build is not None
-            waiting[0].build.ready.wait(0.2)
-            for entrant in list(waiting):
-                assert entrant.variant is not None and entrant.build is not None
-                if entrant.build.ready.is_set():
-                    waiting.remove(entrant)
+            next(iter(waiting.values())).wait(0.2)
+            for candidate, build in list(waiting.items()):
+                if build.outcome is not None:
+                    del waiting[candidate]
                     try:
-                        entrant.program = problem.backend.load(
-                            entrant.variant, entrant.build, problem.settings, trial=True
-                        )
+                        candidate.program = self._problem.backend.load(build, trial=True)
                     except ConfigFailure as error:
-                        entrant.failure = error.failure
-        self._team.share_failures(batch)
-
-    def _likeness(self, entrant: Entrant) -> Hashable:
-        """Equal for entrants that launch the same code in the same way."""
-        assert entrant.program is not None
-        binary = entrant.program.binary
-        if self._team.shared or not binary.code:
-            return entrant.name
-        launch = [binary.metadata.get(name) for name in ("shared", "num_warps", "num_ctas")]
-        return binary.code, repr(launch), repr(entrant.config.kwargs), id(entrant.config.pre_hook)
-
-    def _race(self, batch: Sequence[Entrant], journal: Journal) -> None:
-        groups: dict[Hashable, list[Entrant]] = {}
-        for entrant in [*filter(None, [self._winner]), *batch]:
-            if entrant.failure is None:
-                groups.setdefault(self._likeness(entrant), []).append(entrant)
-        if not (field := [group[0] for group in groups.values()]):
-            return
-        with open_arena(self._problem, field, self._team) as arena:
-            for entrant in batch:
-                arena.report(entrant)
-            arena.qualify(field, journal)
-            self._winner = None
-            if field := [entrant for entrant in field if entrant.failure is None]:
-                self._winner, self._noisy = arena.race(field)
-                arena.finish(self._winner)
-        counters.add("configs_timed", sum(entrant in batch for entrant in field))
-        for first, *alike in groups.values():
-            for entrant in alike:
-                entrant.timing, entrant.failure, entrant.verified = (
-                    first.timing,
-                    first.failure,
-                    first.verified,
-                )
+                        candidate.failure = error.failure
+        self._ranks.share_failures(batch)
 
     @contextlib.contextmanager
     def _spending(self, counter: str) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self._seconds[counter] += (seconds := time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self._seconds[counter] += seconds
         counters.add(counter, seconds)
 
-    def _compete(self, journal: Journal, started: events.SearchStarted) -> None:
-        retrying = self._previous is not None and self._previous.provisional
-        for name, failure in journal.barred(self._entrants.keys(), retrying=retrying).items():
-            self._entrants[name].failure = failure
-        for batch in self.batches():
+    def _find_winner(self, crash_log: CrashLog, started: events.SearchStarted) -> Candidate:
+        for batch in self._batches():
             with self._spending("compile_seconds"):
-                self.enter(batch)
+                self._compile(batch)
                 self._load(batch, started)
             events.emit(events.SearchAdvanced(started, "timing", 0, len(batch)))
             with self._spending("timing_seconds"):
-                self._race(batch, journal)
+                self._verdict = self._problem.runner().run(batch, crash_log, leader=self._verdict.winner)
             self._tried += batch
+        if self._verdict.winner is None:
+            raise no_viable_config(self._problem.key.kernel, failures_of(self._candidates.values()))
+        return self._verdict.winner
 
-    def _trial(self, entrant: Entrant) -> Trial:
-        trial = Trial(entrant.name, configs.parameters(entrant.config), failure=entrant.failure)
-        if entrant.failure is None and (times := entrant.timing) and math.isfinite(times.ms):
-            low, high = (time if math.isfinite(time) else times.ms for time in (times.low_ms, times.high_ms))
-            trial = dataclasses.replace(trial, ms=times.ms, low_ms=low, high_ms=high, samples=times.samples)
-        binary = entrant.build and entrant.build.outcome
-        if isinstance(binary, Binary) and binary.metadata:
-            shared = binary.metadata.get("shared")
-            trial = dataclasses.replace(
-                trial, binary=binary.key.digest, compile_ms=binary.compile_ms, shared=shared
-            )
-        if entrant.program is not None:
-            trial = dataclasses.replace(
-                trial, registers=entrant.program.registers, spills=entrant.program.spills
-            )
-        earlier = self._known.get(entrant.name)
-        reference = self._problem.reference or (earlier and earlier.reference) or None
-        return dataclasses.replace(trial, verified=entrant.verified, reference=reference)
-
-    def _record(self, winner: Entrant) -> Tuning:
-        previous, entrants = self._previous, self._entrants.values()
-        trials = {trial.config: trial for trial in previous.trials} if previous else {}
-        tried = [e for e in entrants if e in self._tried or (e.failure and e.name not in self._known)]
-        trials |= {entrant.name: self._trial(entrant) for entrant in tried}
-        decisions = dict(previous.decisions) if previous and not previous.provisional else {}
+    def _record(self, winner: str) -> Tuning:
+        problem, tried = self._problem, set(self._tried)
+        previous = self._previous or Tuning(problem.key, winner, (), {}, 0.0)
+        trials = {trial.config: trial for trial in previous.trials}
+        for name, candidate in self._candidates.items():
+            earlier = self._settled.get(name)
+            if candidate in tried or (candidate.failure is not None and earlier is None):
+                trials[name] = candidate.trial(problem.reference or (earlier.reference if earlier else None))
+        decisions = {} if previous.provisional else previous.decisions
         return Tuning(
-            key=self._problem.key,
-            winner=winner.name,
+            key=problem.key,
+            winner=winner,
             trials=tuple(trials.values()),
-            decisions={**decisions, self._problem.list_digest: winner.name},
+            decisions={**decisions, problem.list_digest: winner},
             created=time.time(),
-            provisional=self._noisy or any(entrant.failure == SUSPECT for entrant in entrants),
-            compile_seconds=self._seconds["compile_seconds"]
-            + (previous.compile_seconds if previous else 0.0),
-            timing_seconds=self._seconds["timing_seconds"] + (previous.timing_seconds if previous else 0.0),
+            provisional=self._verdict.noisy or SUSPECT in failures_of(self._candidates.values()).values(),
+            compile_seconds=previous.compile_seconds + self._seconds["compile_seconds"],
+            timing_seconds=previous.timing_seconds + self._seconds["timing_seconds"],
         )
 
     def run(self) -> Tuning:
         """Raises `NoViableConfigError`, `CannotTime` or `MemoryError`."""
         key, clock = self._problem.key, time.perf_counter()
-        journal = Journal(self._problem.store, key, enabled=not self._team.shared)
-        events.emit(started := events.SearchStarted(key.kernel, key.values, len(self._entrants)))
+        crash_log = CrashLog(self._ranks.local(self._problem.store), key)
+        started = events.SearchStarted(key.kernel, key.values, len(self._candidates))
+        events.emit(started)
         try:
-            self._compete(journal, started)
-            failures = {name: e.failure for name, e in self._entrants.items() if e.failure is not None}
-            if self._winner is None:
-                raise no_viable_config(key.kernel, failures)
+            retrying = self._previous is not None and self._previous.provisional
+            barred = crash_log.barred(self._candidates, retrying=retrying)
+            for name, failure in barred.items():
+                self._candidates[name].failure = failure
+            winner = self._find_winner(crash_log, started)
         except BaseException as error:
             if not isinstance(error, Exception):
-                compiler.abandon(entrant.build for entrant in self._entrants.values() if entrant.build)
-            summary = str(error).partition("\n")[0].rstrip(":") or type(error).__name__
+                builds.abandon(self._builds())
+            summary = first_line(error).rstrip(":") or type(error).__name__
             events.emit(events.SearchFinished(started, time.perf_counter() - clock, error=summary))
             raise
         finally:
-            journal.close()
-            for entrant in self._entrants.values():
-                if entrant.program is not None:
-                    entrant.program.close()
+            crash_log.close()
+            for candidate in self._candidates.values():
+                if candidate.program is not None:
+                    candidate.program.close()
         counters.add("searches")
-        winner = self._winner
         ms = winner.timing.ms if winner.timing else None
+        failures = failures_of(each for each in self._candidates.values() if each.name not in barred)
         events.emit(
             events.SearchFinished(started, time.perf_counter() - clock, winner.name, ms, None, failures)
         )
-        return self._record(winner)
+        return self._record(winner.name)

@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import cachetune
 from cachetune._triton import frontend, hooks, toolchain
 from cachetune._triton.kernel import Kernel, compiler_backend
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.core import devices, settings
 from tests import kernels
 from tests.gluon_kernels import gluon_bump
@@ -46,7 +46,7 @@ def test_a_worker_gives_tritons_machine_code(make, monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_DISABLE_LINE_INFO", "1")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     made = make()
-    ours = compiler.request(made, "config", settings.current()).binary()
+    ours = builds.submit(made, "config", settings.current()).binary()
     with frontend.aimed_at(target := compiler_backend(made.target).target):
         theirs = triton.compile(made.source(), target=target, options=vars(made.options))
     assert ours.code == theirs.kernel

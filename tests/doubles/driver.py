@@ -62,7 +62,7 @@ class DriverGpu(NvidiaGpu):
         return contextlib.nullcontext(self)
 
     def measure(self, samples, *, may_repeat=True):
-        return [self.cost(sample.entrant.config.all_kwargs()) for sample in samples]
+        return [self.cost(sample.candidate.config.all_kwargs()) for sample in samples]
 
     def passed(self, launch):
         """The bytes of each parameter that `launch()` gives the driver, sized as in the kernel's PTX."""
@@ -81,5 +81,6 @@ class DriverGpu(NvidiaGpu):
     def plug_in(self, patch=setattr):
         """Undo it with `native.extension.disconnect()`."""
         patch(selection, "select", lambda kernel, wanted: self)
+        patch(selection, "current_gpu", lambda: self)
         native.connect(library(), lambda index: CURRENT_STREAM)
         return self

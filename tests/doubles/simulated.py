@@ -1,6 +1,6 @@
 """A GPU for machines without one: real compiles, the interpreter for launches, and a scripted clock."""
 
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.interpreter import InterpretedProgram, Interpreter
 
@@ -28,12 +28,12 @@ class SimulatedGpu(Interpreter):
         self.is_capturing, self.drains = False, 0
         self.on_launch = lambda program, values: None
 
-    def request(self, variant, config, settings, *, urgent=False):
-        make = compiler.request if self.compiles else super().request
-        return make(variant, config, settings, urgent=urgent)
+    def submit(self, variant, config, settings, priority):
+        submit = builds.submit if self.compiles else super().submit
+        return submit(variant, config, settings, priority)
 
-    def load(self, variant, build, settings, *, trial=False):
-        program = SimulatedProgram(variant, build.binary())
+    def load(self, build, *, trial=False):
+        program = SimulatedProgram(build)
         program.gpu = self
         return program
 
@@ -41,12 +41,12 @@ class SimulatedGpu(Interpreter):
         """Launches each candidate once a round, which is enough to show what trials do to memory."""
         times, seen = [], set()
         for sample in samples:
-            entrant = getattr(sample, "trial", sample).entrant
-            if entrant not in seen or not may_repeat:
-                seen.add(entrant)
+            candidate = getattr(sample, "sample", sample).candidate
+            if candidate not in seen or not may_repeat:
+                seen.add(candidate)
                 super().measure([sample])
-            self.timed.append(entrant.config)
-            times.append(self.cost(entrant.config.all_kwargs()))
+            self.timed.append(candidate.config)
+            times.append(self.cost(candidate.config.all_kwargs()))
         return times
 
     def capturing(self, stream):

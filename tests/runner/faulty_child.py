@@ -9,8 +9,8 @@ import os
 import signal
 import time
 
-from cachetune.runner import protection as arguments
 from cachetune.runner.isolated import child
+from cachetune.runtime import arguments
 from cachetune.runtime.backends.gpu import GpuProgram
 from tests.doubles.driver import DriverGpu
 

@@ -14,7 +14,7 @@ import triton
 
 import cachetune
 from cachetune.core import events
-from cachetune.tuning import lookup as history
+from cachetune.tuning import history
 from tests.runner.kernels import blocks, check_increment, double, grid, prefers, tuned
 from tests.watching import children, exit_code, failures, has_ended, leftovers, stored, wait_until
 

@@ -12,8 +12,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import cachetune
-from cachetune.runner.isolated import sandbox
-from cachetune.runner.isolated import snapshot as scene
+from cachetune.runner.isolated import sandbox, snapshot
 from tests.runner import kernels
 from tests.runner.kernels import blocks, grid, tuned
 from tests.watching import children, failures, has_ended, leftovers, stored, wait_until
@@ -113,10 +112,10 @@ def test_descriptors_and_tuples_arrive_with_their_data(driver, tmp_path):
     base = torch.arange(64.0).reshape(8, 8)
     values = {"tile": TensorDescriptor.from_tensor(base, [4, 4]), "pair": (base[2], 7, torch.empty(0))}
     binary = cachetune.core.records.Binary(None, "", {}, b"", cachetune.core.records.Access(), 0.0)
-    launch = scene.Launch(binary, driver.target, {}, frozenset(), (1, 1, 1), values)
+    launch = snapshot.PortableLaunch(binary, None, (1, 1, 1), values)
     with open(tmp_path / "image", "w+b") as image:
-        sent = pickle.loads(pickle.dumps(scene.capture({"only": launch}, driver.device, image.fileno())))
-        memory = scene.Memory(sent.spans, driver, image.fileno())
+        sent = pickle.loads(pickle.dumps(snapshot.capture({"only": launch}, driver.device, image.fileno())))
+        memory = snapshot.Memory(sent, driver, image.fileno())
     tile, (row, seven, empty) = map(memory.place, sent.launches["only"].values.values())
     assert (
         torch.equal(tile.base, base)

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from cachetune.core.keys import Key
 from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Miss, Trial, Tuning
-from cachetune.store import best_config_file as best_config
-from cachetune.store import entries, manage
+from cachetune.store import best_config_file, entries, manage
 from tests.store.samples import STAGES, binary, binary_key, incidents, make_store, tuning, winner_key
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -110,5 +109,5 @@ def test_format_1_of_entries_and_bundles_is_read(tmp_path):
 
 
 def test_format_1_of_best_config_is_read():
-    found = best_config.read(FIXTURES / "format-1.best_config", None)
+    found = best_config_file.read(FIXTURES / "format-1.best_config", None)
     assert [(entry["cachetune"]["identity"], entry["XBLOCK"]) for entry in found] == [("b", 128), ("a", 64)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import cachetune
 from cachetune.core.keys import Key
-from cachetune.decorators import autotune as keyed
+from cachetune.decorators.autotune import tuner_of
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
@@ -38,11 +38,11 @@ def typed(value):
 @pytest.fixture
 def key_of(simulated):
     configs = [triton.Config({"BLOCK": size}) for size in (1, 2)]
-    tuner = keyed.tuner_of(cachetune.autotune(configs, key=["A", "B"])(kernel))
+    tuner = tuner_of(cachetune.autotune(configs, key=["A", "B"])(kernel))
 
     def key_of(*args, dtype=None, **keywords):
         args = args if dtype is None else (torch.zeros(1, dtype=dtype), 0)
-        return tuner.problem(tuner.policy.bind(args, keywords, (1,)), simulated).key
+        return tuner.problem(tuner.launcher.binder.bind(args, keywords, (1,)), simulated).key
 
     return key_of
 

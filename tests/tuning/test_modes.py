@@ -52,9 +52,9 @@ def test_strict_says_why_it_missed_and_runs_what_is_stored(simulated, monkeypatc
 
 def test_background_waits_for_one_compile_and_races_in_a_later_call(simulated, counted, monkeypatch):
     simulated.compiles, simulated.cost = True, lambda settings: 1 / settings["BLOCK"]
-    gate, run = threading.Event(), pool._run
+    gate, run = threading.Event(), pool()._run
     monkeypatch.setattr(
-        pool, "_run", lambda task, worker: (task.urgent or gate.wait(60)) and run(task, worker)
+        pool(), "_run", lambda task, worker: (task.priority or gate.wait(60)) and run(task, worker)
     )
     configure(mode="background", jobs=1)
     first, second, x = tuner(), autotune(blocks(16, 32), [])(kernels.bump), torch.zeros(16)
@@ -101,11 +101,10 @@ def test_a_child_forked_during_background_compiles_tunes_for_itself(script):
         from tests.doubles.simulated import SimulatedGpu
         SimulatedGpu(compiles=True).plug_in()
         cachetune.configure(mode="background")
-        pool._next = lambda: next((task for task in pool._queue if task.urgent), None)
+        pool()._next = lambda: next((task for task in pool()._queue if task.priority), None)
         launch = cachetune.autotune(kernels.blocks(1, 2), [])(kernels.mark)[(1,)]
         launch(torch.zeros(1), 5)
         if os.fork() == 0:
-            del pool._next
             launch(torch.zeros(1), 5)
             print(cachetune.stats().searches, flush=True)
             os._exit(0)

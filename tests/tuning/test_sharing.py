@@ -12,7 +12,7 @@ import torch
 import cachetune
 from cachetune.runtime.backends import gpu
 from cachetune.store import locks
-from cachetune.tuning import lookup as history
+from cachetune.tuning import history
 from tests.runner.kernels import blocks, check_increment, grid, prefers, tuned
 from tests.watching import exit_code, failures, leftovers, stored, together, wait_until
 

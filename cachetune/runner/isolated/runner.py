@@ -1,4 +1,4 @@
-"""An arena whose candidates run in a child process.
+"""A runner whose candidates run in a child process.
 
 Hooks, a `verify` and a `do_bench` are the caller's Python and cannot go there. With any of them the
 child only screens each candidate once, and those that survive go on to the usual trials.
@@ -6,18 +6,20 @@ child only screens each candidate once, and those that survive go on to the usua
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from cachetune._triton import frontend
 from cachetune._triton.failures import no_viable_config
 from cachetune.core import log
-from cachetune.runner.candidate import Entrant, Trial, has_hooks
-from cachetune.runner.crash_log import Journal
-from cachetune.runner.isolated import snapshot as scene
+from cachetune.core.errors import CannotTime
+from cachetune.runner.candidate import Candidate, failures_of, survivors
+from cachetune.runner.crash_log import CrashLog
+from cachetune.runner.isolated import snapshot
 from cachetune.runner.isolated.sandbox import Lost, Sandbox
 from cachetune.runner.isolated.snapshot import CannotIsolate
-from cachetune.runner.runner import Arena, CannotTime
+from cachetune.runner.runner import Runner, Verdict
+from cachetune.runner.samples import ProtectedSample
 
 UNEXPLAINED_LOSSES = 2
 """How often a race starts again after the child was lost and no candidate could be blamed."""
@@ -26,94 +28,93 @@ _PROBE_LAUNCHES = 64
 _MADE_POINTERS = ("tt.int_to_ptr", "!tt.ptr<!tt.ptr")
 
 
-class IsolatedArena(Arena):
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._sandbox = Sandbox(self._backend, self._problem.settings.trial_timeout)
+class IsolatedRunner(Runner):
+    @contextlib.contextmanager
+    def _set_up(self, candidates: Sequence[Candidate]) -> Iterator[None]:
+        self._sandbox = Sandbox(self._backend, self._rules.timeout)
         self._times_in_child = False
+        with super()._set_up(candidates), contextlib.closing(self._sandbox):
+            yield
 
-    def close(self) -> None:
-        self._sandbox.close()
-
-    def _check(self, entrants: Sequence[Entrant]) -> None:
-        if self._team.shared:
+    def _check(self, candidates: Sequence[Candidate]) -> None:
+        if not self._ranks.alone:
             raise CannotIsolate("its ranks time it together")
-        for entrant in entrants:
-            assert entrant.program is not None
-            if not entrant.program.binary.code:
+        for candidate in candidates:
+            if not candidate.loaded.binary.code:
                 raise CannotIsolate("the interpreter has no binaries")
-            if any(word in frontend.lower(entrant.program.variant).text for word in _MADE_POINTERS):
+            assert candidate.build is not None
+            text = frontend.lower(candidate.build.variant).text
+            if any(word in text for word in _MADE_POINTERS):
                 raise CannotIsolate("it follows addresses that mean nothing in another process")
 
-    def _show(self, entrants: Sequence[Entrant]) -> list[Trial]:
-        launches, trials = {}, [self.trial(entrant) for entrant in entrants]
-        for entrant, trial in zip(entrants, trials, strict=True):
-            assert entrant.program is not None
-            trial.before()
-            launches[entrant.name] = scene.describe(entrant.program, trial.grid, trial.values)
+    def _show(self, candidates: Sequence[Candidate]) -> list[ProtectedSample]:
+        samples, launches = list(map(self._sample, candidates)), {}
+        for sample in samples:
+            sample.before()
+            launches[sample.candidate.name] = snapshot.describe(sample)
         self._sandbox.show(launches)
-        return trials
+        return samples
 
-    def _condemn(self, entrant: Entrant, lost: Lost) -> None:
-        """The journal keeps stand-ins away from the config, even if this search stores nothing."""
-        entrant.failure = lost.failure
-        self._journal.condemn(entrant.name, lost.failure)
+    def _condemn(self, candidate: Candidate, lost: Lost) -> None:
+        """The crash log keeps stand-ins away from the config, even if this search stores nothing."""
+        candidate.failure = lost.failure
+        self._crash_log.condemn(candidate.name, lost.failure)
 
-    def _screen(self, entrants: Sequence[Entrant], *, hooked: bool) -> None:
+    def _screen(self, candidates: Sequence[Candidate], *, hooked: bool) -> None:
         if not hooked:
-            self._show(entrants)
-        for entrant in entrants:
+            self._show(candidates)
+        for candidate in candidates:
             if hooked:  # each config's hooks may leave other data
-                self._show([entrant])[0].after()
+                self._show([candidate])[0].after()
             try:
-                entrant.failure = self._sandbox.run(entrant.name)
-                self._journal.acquit(entrant.name)
+                candidate.failure = self._sandbox.run(candidate.name)
+                self._crash_log.acquit(candidate.name)
             except Lost as lost:
-                self._condemn(entrant, lost)
+                self._condemn(candidate, lost)
 
-    def qualify(self, entrants: Sequence[Entrant], journal: Journal) -> None:
-        self._journal, rules, kernel = journal, self._rules, self._problem.key.kernel
-        hooked = has_hooks(self._problem, rules, entrants)
+    def _qualify(self, candidates: Sequence[Candidate], crash_log: CrashLog) -> None:
+        self._crash_log = crash_log
+        hooked = self._has_hooks(candidates)
         try:
-            self._check(entrants)
-            self._screen(entrants, hooked=hooked)
-            self._times_in_child = not (hooked or rules.timer or self._problem.verify)
+            self._check(candidates)
+            self._screen(candidates, hooked=hooked)
+            self._times_in_child = not (hooked or self._rules.timer or self._rules.verify)
         except CannotIsolate as obstacle:
-            log.once((kernel, "isolate"), f"{kernel} is timed without isolation: {obstacle}")
+            log.once((self._name, "isolate"), f"{self._name} is timed without isolation: {obstacle}")
         if not self._times_in_child:
             self._sandbox.close()
-            super().qualify([entrant for entrant in entrants if entrant.failure is None], journal)
+            super()._qualify(survivors(candidates), crash_log)
 
-    def measure(self, entrants: Sequence[Entrant]) -> list[float]:
+    def _measure(self, candidates: Sequence[Candidate]) -> list[float]:
         if not self._times_in_child:
-            return super().measure(entrants)
-        return self._sandbox.measure([entrant.name for entrant in entrants])
+            return super()._measure(candidates)
+        return self._sandbox.measure([candidate.name for candidate in candidates])
 
-    def _survivors(self, entrants: Sequence[Entrant]) -> list[Entrant]:
+    def _probe(self, candidates: Sequence[Candidate]) -> None:
         """Launch each on its own many times, to find one that fails only now and then."""
-        for entrant in entrants:
+        for candidate in candidates:
             try:
-                self._sandbox.measure([entrant.name] * _PROBE_LAUNCHES)
+                self._sandbox.measure([candidate.name] * _PROBE_LAUNCHES)
             except Lost as lost:
-                self._condemn(entrant, lost)
-        if survivors := [entrant for entrant in entrants if entrant.failure is None]:
-            return survivors
-        raise no_viable_config(self._problem.key.kernel, {e.name: e.failure for e in entrants if e.failure})
+                self._condemn(candidate, lost)
+        if not survivors(candidates):
+            raise no_viable_config(self._name, failures_of(candidates))
 
-    def _race_to_the_end(self, entrants: Sequence[Entrant]) -> tuple[Entrant, bool]:
+    def _race_to_the_end(self, candidates: Sequence[Candidate]) -> Verdict:
         unexplained = 0
         while True:
             try:
-                return super().race(entrants)
+                return super()._race(candidates)
             except Lost as lost:
-                survivors = self._survivors(entrants)
-                unexplained += len(survivors) == len(entrants)
+                self._probe(candidates)
+                if not failures_of(candidates):
+                    unexplained += 1
                 if unexplained > UNEXPLAINED_LOSSES:
                     raise CannotTime(f"its trials keep failing: {lost.failure.reason}") from None
-                entrants = survivors
+                candidates = survivors(candidates)
 
-    def race(self, entrants: Sequence[Entrant]) -> tuple[Entrant, bool]:
+    def _race(self, candidates: Sequence[Candidate]) -> Verdict:
         try:
-            return self._race_to_the_end(entrants)
+            return self._race_to_the_end(candidates)
         except CannotIsolate as obstacle:
             raise CannotTime(str(obstacle)) from None

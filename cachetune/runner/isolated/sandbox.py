@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
-from cachetune.compiler.processes import search_path
+from cachetune.core.children import Child
 from cachetune.core.records import Failure, FailureKind
-from cachetune.runner.isolated.snapshot import CannotIsolate, Launch, Scene, capture
+from cachetune.runner.isolated.snapshot import CannotIsolate, PortableLaunch, Snapshot, capture
 from cachetune.runtime.backends.base import Backend
 
 CHILD_MODULE = "cachetune.runner.isolated.child"
 SETUP_SECONDS = 120.0
 """For each of: starting the child, copying the arguments into it, and loading a binary."""
-EXIT_SECONDS = 30.0
 
 _SAMPLE_SECONDS = 0.02
 _SAMPLE_MARGIN = 6
-
-# The signal comes when the thread that started the child ends, and a sandbox never outlives that thread.
-_BOOTSTRAP = """\
-import sys
-sys.path[:] = sys.argv[5:]
-import ctypes, importlib, os, resource, signal
-PR_SET_PDEATHSIG = 1
-ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-if os.getppid() == int(sys.argv[2]):
-    importlib.import_module(sys.argv[1]).main(int(sys.argv[3]), int(sys.argv[4]))
-"""
 
 
 class Lost(Exception):
@@ -48,50 +30,21 @@ class Lost(Exception):
         """It ended without a word, as it would if something else had killed it."""
 
 
-class _Child:
-    def __init__(self, image: int) -> None:
-        from multiprocessing.connection import Pipe
-
-        self._connection, theirs = Pipe()
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        numbers = [os.getpid(), theirs.fileno(), image]
-        paths = search_path("triton", "torch", "cachetune")
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, CHILD_MODULE, *map(str, numbers), *paths],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=self._output,
-                pass_fds=numbers[1:],
-                start_new_session=True,  # Ctrl-C is for the parent to act on
-            )
-
-    def _last_words(self) -> str:
-        start = max(0, self._output.tell() - 300)
-        text = os.pread(self._output.fileno(), 300, start).decode(errors="replace").strip()
-        return text and ": " + text.rpartition("\n")[2]
-
-    def ask(self, method: str, argument: Any, timeout: float) -> Any:
-        try:
-            self._connection.send((method, argument))
-            if not self._connection.poll(timeout):
-                raise Lost(FailureKind.HANG, f"it had not finished after {timeout:.3g} s")
-            status, result = self._connection.recv()
-        except (OSError, EOFError):
-            raise Lost(FailureKind.CRASH, f"the process died{self._last_words()}", silent=True) from None
-        if status == "full":
-            raise MemoryError(f"in the isolated process: {result}")
-        if status == "failed":
-            raise Lost(FailureKind.CRASH, result)
-        return result
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(EXIT_SECONDS)
-        self._connection.close()
-        self._output.close()
+def _exchange(child: Child, method: str, argument: object, timeout: float) -> Any:
+    try:
+        child.connection.send((method, argument))
+        status, result = child.receive(time.monotonic() + timeout)
+    except TimeoutError:
+        raise Lost(FailureKind.HANG, f"it had not finished after {timeout:.3g} s") from None
+    except (OSError, EOFError):
+        last_line = child.take_output()[-300:].strip().rpartition("\n")[2]
+        reason = f"the process died: {last_line}" if last_line else "the process died"
+        raise Lost(FailureKind.CRASH, reason, silent=True) from None
+    if status == "full":
+        raise MemoryError(f"in the isolated process: {result}")
+    if status == "failed":
+        raise Lost(FailureKind.CRASH, result)
+    return result
 
 
 class Sandbox:
@@ -99,25 +52,26 @@ class Sandbox:
 
     def __init__(self, backend: Backend, timeout: float) -> None:
         self._backend, self._timeout = backend, timeout
-        self._image: Any = None
-        self._child: _Child | None = None
-        self._scene: Scene | None = None
+        self._image: IO[bytes] | None = None
+        self._child: Child | None = None
+        self._snapshot: Snapshot | None = None
         self._loaded: set[str] | None = None
-        """What the child has loaded of the scene, or `None` if it has not seen the scene."""
+        """What the child has loaded of the snapshot, or `None` if it has not seen the snapshot."""
         self._seconds: dict[str, float] = {}
 
-    def show(self, launches: Mapping[str, Launch]) -> None:
+    def show(self, launches: Mapping[str, PortableLaunch]) -> None:
         """Take a copy of these launches' memory as it is now. They replace any earlier ones."""
         try:
             self._image = self._image or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         except OSError as error:
             raise CannotIsolate(f"there is no temporary folder: {error}") from None
-        self._scene, self._loaded = capture(launches, self._backend.device, self._image.fileno()), None
+        self._snapshot = capture(launches, self._backend.device, self._image.fileno())
+        self._loaded = None
 
-    def _ask(self, method: str, argument: Any, timeout: float) -> Any:
+    def _ask(self, method: str, argument: object, timeout: float) -> Any:
         assert self._child is not None
         try:
-            return self._child.ask(method, argument, timeout)
+            return _exchange(self._child, method, argument, timeout)
         except BaseException:
             self._dismiss()
             raise
@@ -125,11 +79,13 @@ class Sandbox:
     def _prepare(self, names: Sequence[str]) -> None:
         try:
             if self._child is None:
-                self._child = _Child(self._image.fileno())
-                if (model := self._ask("open", self._backend.device, SETUP_SECONDS)) != self._backend.name:
+                assert self._image is not None
+                self._child = Child(CHILD_MODULE, self._image.fileno(), quiet=True)
+                model = self._ask("open", self._backend.device, SETUP_SECONDS)
+                if model != self._backend.name:
                     raise CannotIsolate(f"a child process finds another GPU ({model})")
             if self._loaded is None:
-                self._ask("show", self._scene, SETUP_SECONDS)
+                self._ask("show", self._snapshot, SETUP_SECONDS)
                 self._loaded = set()
             for name in sorted(set(names) - self._loaded):
                 self._ask("load", name, SETUP_SECONDS)
@@ -160,9 +116,10 @@ class Sandbox:
         return self._ask("measure", names, self._timeout + _SAMPLE_MARGIN * expected)
 
     def _dismiss(self) -> None:
-        child, self._child, self._loaded = self._child, None, None
+        child = self._child
+        self._child = self._loaded = None
         if child is not None:
-            child.close()
+            child.stop()
 
     def close(self) -> None:
         self._dismiss()

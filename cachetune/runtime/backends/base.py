@@ -4,39 +4,62 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import torch
 
+from cachetune._triton import loaded
 from cachetune._triton.kernel import Variant
+from cachetune._triton.loaded import CompiledKernel
+from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
+from cachetune.compiler.pool import Priority
+from cachetune.core import events
 from cachetune.core.records import Binary, Target
 from cachetune.core.settings import Settings
+from cachetune.runtime.call import Grid
 
-Grid = tuple[int, int, int]
+if TYPE_CHECKING:
+    from cachetune.runtime.dispatch._dispatch import Function
+
+Stream: TypeAlias = torch.cuda.Stream | int | None
+"""A raw handle will do. `None` is the current stream."""
 
 
 class Program(abc.ABC):
-    """A variant that is ready to launch."""
+    """A binary that is loaded and ready to launch."""
 
-    function: Any = None
+    function: Function | None = None
     """The C extension's handle, if it can launch this."""
-    compiled: Any = None
-    """Triton's `CompiledKernel`, which a launch returns. The interpreter has none."""
+    compiled: CompiledKernel | None = None
+    """What a launch returns. The interpreter has none."""
     registers: int | None = None
     spills: int | None = None
 
-    def __init__(self, variant: Variant, binary: Binary) -> None:
-        self.variant = variant
+    def __init__(self, binary: Binary) -> None:
         self.binary = binary
 
     @abc.abstractmethod
-    def launch(self, grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
-        """`values` has every parameter, in order. A stream of `None` is the current one."""
+    def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
+        """`values` has every parameter, in order."""
+
+    def announce(self, values: Mapping[str, Any], *, trial: bool) -> None:
+        """Tell the listeners of the launch that follows."""
+        if events.launch_listeners:
+            loaded.announced.kernel = self.compiled
+            events.emit(Launched(self, values, trial))
 
     def close(self) -> None:  # noqa: B027
         """Unload a program that was loaded for trials."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Launched(events.LaunchEvent):
+    program: Program
+    values: Mapping[str, Any]
+    trial: bool
 
 
 class Sample(Protocol):
@@ -59,26 +82,24 @@ class Backend(abc.ABC):
     name: str
     """The model. Winners are keyed by it."""
     target: Target
-    device: Any
+    device: torch.device
     steady: bool = True
     """Whether its times repeat well enough for a wide spread to mean interference."""
     stuck: bool = False
     """A kernel hung or crashed, so that waiting for the device would block or fail."""
 
     @abc.abstractmethod
-    def admits(self, name: str, tensor: Any) -> bool:
+    def admits(self, name: str, tensor: torch.Tensor) -> bool:
         """Raise `ValueError` if kernels cannot reach the tensor.
 
         `False` says that they can reach this one, but perhaps not the next from its device.
         """
 
-    @abc.abstractmethod
-    def request(
-        self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False
-    ) -> Build: ...
+    def submit(self, variant: Variant, config: str, settings: Settings, priority: Priority) -> Build:
+        return builds.submit(variant, config, settings, priority)
 
     @abc.abstractmethod
-    def load(self, variant: Variant, build: Build, settings: Settings, *, trial: bool = False) -> Program:
+    def load(self, build: Build, *, trial: bool = False) -> Program:
         """Wait for the build and load it. Raises `ConfigFailure`."""
 
     @abc.abstractmethod
@@ -89,7 +110,7 @@ class Backend(abc.ABC):
     def bench(self, sample: Sample) -> float:
         """Milliseconds for one sample, measured at length."""
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, size: int) -> torch.Tensor:
         """A tensor of this many bytes on the device. Raises `MemoryError`."""
         try:
             return torch.empty(size, dtype=torch.uint8, device=self.device)
@@ -98,11 +119,11 @@ class Backend(abc.ABC):
                 raise
             raise MemoryError(f"{size} bytes do not fit on {self.device}") from None
 
-    def on_stream(self, stream: Any) -> contextlib.AbstractContextManager[object]:
+    def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         """Make `stream` the current one, unless it is `None`."""
         return contextlib.nullcontext()
 
-    def capturing(self, stream: Any) -> bool:
+    def capturing(self, stream: Stream) -> bool:
         return False
 
     def drain(self) -> None:  # noqa: B027

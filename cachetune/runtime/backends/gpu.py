@@ -6,56 +6,50 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-import triton
 
-from cachetune._triton import hooks, loaded, stages
-from cachetune._triton.kernel import Variant
-from cachetune.compiler import builds as compiler
+from cachetune._torch import raw_stream
+from cachetune._triton import autotuner, hooks, loaded, stages
+from cachetune._triton.loaded import CompiledKernel, StoredKernel
+from cachetune.compiler.builds import Build
 from cachetune.core import devices
 from cachetune.core.errors import CachetuneError
 from cachetune.core.records import Binary, ConfigFailure, FailureKind
-from cachetune.core.settings import Settings
-from cachetune.runtime.backends.base import Backend, Clock, Grid, Program, Sample
+from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
+from cachetune.runtime.call import Grid
 from cachetune.runtime.dispatch import native
-from cachetune.store import device_turn, open_store
+from cachetune.runtime.launch_spec import LaunchSpec
+from cachetune.store import device_turn
 
 TURN_SECONDS = 60.0
 """How long a search waits for another's trials on the same GPU, before it times beside them."""
 
-_NEEDS_TRITON = ("global_scratch_size", "profile_scratch_size", "launch_cooperative_grid", "launch_pdl")
 _timing = threading.local()
-
-
-def raw_stream(index: int) -> int:
-    return int(torch._C._cuda_getCurrentRawStream(index))
 
 
 def allocate_scratch_with_torch() -> None:
     """For processes of cachetune's own, where the program's call of `triton.set_allocator` has not run."""
-    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    loaded.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
 
 
 class GpuProgram(Program):
-    def __init__(self, variant: Variant, binary: Binary, compiled: Any, index: int) -> None:
-        super().__init__(variant, binary)
-        self.compiled, self._index = compiled, index
-        self.registers, self.spills = compiled.n_regs, compiled.n_spills
-        self.runtime_names = [p.name for p in variant.kernel.parameters.values() if not p.constexpr]
-        self.unload: Any = None
+    def __init__(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, index: int) -> None:
+        super().__init__(binary)
+        self.spec, self.compiled, self._index = spec, compiled, index
+        self.registers, self.spills = loaded.usage(compiled)
+        self.unload: Callable[[], None] | None = None
 
-    def launch(self, grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
-        direct = self.function is not None and not hooks.launch_hooks_active()
-        if direct and self.function.launch(
-            grid, stream, tuple([values[name] for name in self.runtime_names])
-        ):
-            return
-        handle = raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
+    def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
+        if self.function is not None and not hooks.launch_hooks_active():
+            passed = tuple([values[name] for name in self.spec.runtime_names])
+            if self.function.launch(grid, stream, passed):
+                return
+        handle: Any = raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
         loaded.launch_with_triton(self.compiled, grid, handle, values.values())
 
     def close(self) -> None:
@@ -70,10 +64,10 @@ class Gpu(Backend):
         self.index, self.name, self.target = index, self._facts.name, self._facts.target
         self.device = torch.device("cuda", index)
 
-    def _can_reach(self, tensor: Any) -> bool:
+    def _can_reach(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.is_cuda or tensor.is_pinned())
 
-    def admits(self, name: str, tensor: Any) -> bool:
+    def admits(self, name: str, tensor: torch.Tensor) -> bool:
         if tensor.device == self.device or (tensor.device.type == "cpu" and tensor.data_ptr() == 0):
             return True
         if tensor.device.type in ("cpu", "cuda") and self._can_reach(tensor):
@@ -83,23 +77,13 @@ class Gpu(Backend):
             f"argument {name!r} is on {tensor.device}, but the kernel runs on {self.device}: {advice}"
         )
 
-    def request(
-        self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False
-    ) -> compiler.Build:
-        return compiler.request(variant, config, settings, urgent=urgent)
-
-    def _stored(self, variant: Variant, binary: Binary, settings: Settings) -> loaded.StoredKernel:
-        return loaded.StoredKernel(
-            variant, binary, lambda: open_store(settings).get_stages(binary.key.digest)
-        )
-
-    def load(
-        self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False
-    ) -> Program:
+    def load(self, build: Build, *, trial: bool = False) -> Program:
         binary = build.binary()
-        compiled = build.compiled or self._stored(variant, binary, settings)
+        return self.load_binary(binary, LaunchSpec.of(binary, build.variant), build.compiled_kernel(), trial)
+
+    def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:
         loaded.load_with_triton(compiled)
-        return GpuProgram(variant, binary, compiled, self.index)
+        return GpuProgram(binary, spec, compiled, self.index)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -121,21 +105,19 @@ class Gpu(Backend):
             yield clock
 
     def bench(self, sample: Sample) -> float:
-        from triton.testing import do_bench
-
         def once() -> None:
             sample.before()
             sample.launch()
             sample.after()
 
-        return float(do_bench(once, return_mode="median"))
+        return autotuner.median_ms(once)
 
-    def on_stream(self, stream: Any) -> contextlib.AbstractContextManager[object]:
+    def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         if isinstance(stream, int):
             stream = torch.cuda.ExternalStream(stream, self.device) if stream else torch.cuda.default_stream()
         return torch.cuda.stream(stream)
 
-    def capturing(self, stream: Any) -> bool:
+    def capturing(self, stream: Stream) -> bool:
         with self.on_stream(stream):
             capturing = torch.cuda.is_current_stream_capturing()
         return bool(capturing or torch.cuda.is_current_stream_capturing())
@@ -149,7 +131,8 @@ class Gpu(Backend):
         done, started = torch.cuda.Event(), time.monotonic()
         done.record()
         while not done.query():
-            if (waited := time.monotonic() - started) > timeout:
+            waited = time.monotonic() - started
+            if waited > timeout:
                 return False
             if waited > 0.002:
                 time.sleep(min(0.01, waited / 10))
@@ -165,72 +148,59 @@ class NvidiaGpu(Gpu):
         self._max_shared = driver.max_shared(index)
         self._modules: dict[bytes, Module] = {}
 
-    def _can_reach(self, tensor: Any) -> bool:
+    def _can_reach(self, tensor: torch.Tensor) -> bool:
         return self._driver.can_reach(tensor.data_ptr())
 
-    def _load_module(self, binary: Binary) -> Module:
-        metadata = binary.metadata
-        if metadata["shared"] > self._max_shared:
-            failure = stages.too_much_shared(metadata["shared"], self._max_shared)
-            raise ConfigFailure(failure.kind, failure.reason)
-        if (columns := metadata.get("tmem_size") or 0) > devices.TENSOR_MEMORY_COLUMNS:
-            raise ConfigFailure(
-                FailureKind.RESOURCES, f"out of resource: tensor memory (needs {columns} columns of 512)"
-            )
-        module = self._driver.load(binary.code, metadata["name"], metadata["shared"], self._max_shared)
-        if (threads := 32 * metadata["num_warps"]) > module.max_threads:
+    def _load_module(self, code: bytes, spec: LaunchSpec) -> Module:
+        if spec.shared > self._max_shared:
+            raise ConfigFailure.of(stages.too_much_shared(spec.shared, self._max_shared))
+        if spec.tensor_memory > devices.TENSOR_MEMORY_COLUMNS:
+            reason = f"out of resource: tensor memory (needs {spec.tensor_memory} columns of 512)"
+            raise ConfigFailure(FailureKind.RESOURCES, reason)
+        module = self._driver.load(code, spec.name, spec.shared, self._max_shared)
+        if spec.threads > module.max_threads:
             self._driver.unload(module)
-            raise ConfigFailure(
-                FailureKind.RESOURCES, f"out of resource: threads (needs {threads} of {module.max_threads})"
-            )
+            reason = f"out of resource: threads (needs {spec.threads} of {module.max_threads})"
+            raise ConfigFailure(FailureKind.RESOURCES, reason)
         return module
 
-    def load(
-        self, variant: Variant, build: compiler.Build, settings: Settings, *, trial: bool = False
-    ) -> Program:
-        if build.compiled is not None:
-            return super().load(variant, build, settings)
-        binary = build.binary()
-        compiled, metadata = self._stored(variant, binary, settings), binary.metadata
+    def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:
+        """Trials get modules of their own to unload. The others stay, as a captured graph may use them."""
+        if not isinstance(compiled, StoredKernel):  # Triton compiled it, so Triton loads it
+            return super().load_binary(binary, spec, compiled, trial)
         compiled.announce("start")
-        # Trials get modules of their own to unload. The others stay, as a captured graph may use them.
-        module = (None if trial else self._modules.get(binary.code)) or self._load_module(binary)
-        if not trial:
-            self._modules[binary.code] = module
-        compiled.module, compiled.function, compiled.n_max_threads = (
-            module.handle,
-            module.function,
-            module.max_threads,
-        )
-        compiled.n_regs, compiled.n_spills = module.registers, module.spills
+        modules = {} if trial else self._modules
+        module = modules.get(binary.code) or self._load_module(binary.code, spec)
+        modules[binary.code] = module
+        compiled.adopt(module.handle, module.function, module.registers, module.spills, module.max_threads)
         compiled.announce("end")
-        program = GpuProgram(variant, binary, compiled, self.index)
-        program.unload = functools.partial(self._release, self._driver.unload, module) if trial else None
-        kinds = native.parameter_kinds(variant.signature, program.runtime_names)
-        plain = metadata["num_ctas"] == 1 and not any(metadata.get(name) for name in _NEEDS_TRITON)
-        if native.extension is not None and kinds is not None and plain:
-            threads = 32 * metadata["num_warps"]
-            program.function = native.extension.Function(
-                module.function, threads, metadata["shared"], self.index, kinds
+        program = GpuProgram(binary, spec, compiled, self.index)
+        if trial:
+            program.unload = functools.partial(self._unload, module)
+        layout = spec.c_layout
+        if native.extension is not None and layout is not None:
+            function = native.extension.Function(
+                module.function, spec.threads, spec.shared, self.index, layout
             )
+            program.function = function
         return program
 
-    def _release(self, release: Any, resource: Any) -> None:
-        if not self.stuck:  # freeing waits for the device
-            release(resource)
+    def _unload(self, module: Module) -> None:
+        if not self.stuck:  # unloading waits for the device
+            self._driver.unload(module)
 
     def _free(self, address: int) -> None:
-        self.drain()
-        self._driver.free(address)
+        if not self.stuck:
+            self.drain()
+            self._driver.free(address)
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, size: int) -> torch.Tensor:
         """Straight from the driver if it has room, because torch's allocator would keep the memory."""
         try:
             address = self._driver.allocate(size)
         except MemoryError:
             return super().allocate(size)
-        allocation = Allocation(address, size, functools.partial(self._release, self._free))
-        return torch.as_tensor(allocation, device=self.device)
+        return torch.as_tensor(Allocation(address, size, self._free), device=self.device)
 
     @contextlib.contextmanager
     def clock(self, *, take_turn: bool) -> Iterator[Clock]:

@@ -14,17 +14,34 @@ from cachetune._triton import access, frontend
 from cachetune._triton.interpreter import interpret
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
+from cachetune.compiler.pool import Priority
 from cachetune.core import devices, log
 from cachetune.core.keys import Key
-from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
+from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
 from cachetune.core.settings import Settings
-from cachetune.runtime.backends.base import Backend, Clock, Grid, Program, Sample
+from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
+from cachetune.runtime.call import Grid
 
 
 class InterpretedProgram(Program):
-    def launch(self, grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
+    def __init__(self, build: Build) -> None:
+        super().__init__(build.binary())
+        self.variant = build.variant
+
+    def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
         if all(grid):
             interpret(self.variant, grid, values)
+
+
+def _access(variant: Variant) -> Access:
+    if not variant.kernel.compilable:
+        return access.from_source(variant.signature, variant.kernel.fingerprint.sources)
+    lowered = frontend.lower(variant)
+    if "tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text:
+        raise ConfigFailure(
+            FailureKind.LAUNCH, "Triton's interpreter cannot run libdevice or inline assembly"
+        )
+    return lowered.access
 
 
 class Interpreter(Backend):
@@ -33,35 +50,28 @@ class Interpreter(Backend):
     device = torch.device("cpu")
     steady = False
 
-    def admits(self, name: str, tensor: Any) -> bool:
+    def admits(self, name: str, tensor: torch.Tensor) -> bool:
         if tensor.device.type == "meta":
             raise ValueError(f"argument {name!r} is a meta tensor, which has no data")
         return True
 
-    def request(self, variant: Variant, config: str, settings: Settings, *, urgent: bool = False) -> Build:
+    def submit(self, variant: Variant, config: str, settings: Settings, priority: Priority) -> Build:
         """Only the front end runs: it refuses what a GPU's would, and finds the written arguments."""
-        kernel = variant.kernel
         if variant.options.ir_override:
-            log.once((kernel.name, "override"), f"{kernel.name}: the interpreter ignores ir_override")
+            name = variant.kernel.name
+            log.once((name, "override"), f"{name}: the interpreter ignores ir_override")
         try:
-            lowered = frontend.lower(variant) if kernel.compilable else None
+            found = _access(variant)
         except ConfigFailure as error:
-            return Build(error.failure)
-        if lowered and ("tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text):
-            return Build(
-                Failure(FailureKind.LAUNCH, "Triton's interpreter cannot run libdevice or inline assembly")
-            )
-        found = (
-            lowered.access if lowered else access.from_source(variant.signature, kernel.fingerprint.sources)
-        )
-        return Build(Binary(Key({**variant.key_parts, "target": self.name}), config, {}, b"", found, 0.0))
+            return Build(variant, settings, error.failure)
+        key = Key({**variant.key_parts, "target": self.name})
+        return Build(variant, settings, Binary(key, config, {}, b"", found, 0.0))
 
-    def load(self, variant: Variant, build: Build, settings: Settings, *, trial: bool = False) -> Program:
-        if variant.kernel.jit.is_gluon():
-            raise ConfigFailure(
-                FailureKind.LAUNCH, "Triton's interpreter cannot run Gluon kernels; they need a GPU"
-            )
-        return InterpretedProgram(variant, build.binary())
+    def load(self, build: Build, *, trial: bool = False) -> Program:
+        if build.variant.kernel.gluon:
+            reason = "Triton's interpreter cannot run Gluon kernels; they need a GPU"
+            raise ConfigFailure(FailureKind.LAUNCH, reason)
+        return InterpretedProgram(build)
 
     def clock(self, *, take_turn: bool) -> contextlib.AbstractContextManager[Clock]:
         return contextlib.nullcontext(self)

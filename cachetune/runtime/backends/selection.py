@@ -3,58 +3,54 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import logging
-import os
 
 import torch
 
+from cachetune._torch import raw_stream
 from cachetune._triton.kernel import Kernel
-from cachetune.core import log
+from cachetune.core import log, process
 from cachetune.core.errors import CachetuneError
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.backends.driver import Driver
-from cachetune.runtime.backends.gpu import Gpu, NvidiaGpu, raw_stream
+from cachetune.runtime.backends.gpu import Gpu, NvidiaGpu
 from cachetune.runtime.dispatch import native
 
 
-@functools.cache
+@process.Part
 def _interpreter() -> Backend:
     from cachetune.runtime.backends.interpreter import Interpreter
 
     return Interpreter()
 
 
-@functools.cache
+@process.Part
 def _driver() -> Driver:
     library = ctypes.CDLL("libcuda.so.1")
     native.connect(library, raw_stream)
     return Driver(library)
 
 
-@functools.cache
-def _gpu(index: int, context: int | None) -> Backend:
+@process.Part
+def _gpu(index: int, context: int | None) -> Gpu:
     return Gpu(index) if context is None else NvidiaGpu(index, _driver())
 
 
-@functools.cache
+@process.Part
 def _has_gpu() -> bool:
     return bool(torch.cuda.is_initialized() or torch.cuda.is_available())
 
 
-def _forget() -> None:
-    for cached in (_driver, _gpu, _has_gpu):
-        cached.cache_clear()
-
-
-os.register_at_fork(after_in_child=_forget)
+def current_gpu() -> Gpu:
+    index = torch.cuda.current_device()
+    context = None if torch.version.hip else _driver().enter(index)
+    return _gpu(index, context)
 
 
 def select(kernel: Kernel, wanted: str) -> Backend:
     """The current GPU or the interpreter, by the `backend` setting."""
     if wanted != "interpreter" and kernel.compilable and _has_gpu():
-        index = torch.cuda.current_device()
-        return _gpu(index, None if torch.version.hip else _driver().enter(index))
+        return current_gpu()
     if wanted == "gpu":
         cause = "torch finds no GPU" if kernel.compilable else "TRITON_INTERPRET is set"
         raise CachetuneError(f"{kernel.name} cannot run: the backend setting is 'gpu', but {cause}")

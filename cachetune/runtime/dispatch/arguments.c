@@ -1,9 +1,6 @@
 /* Reads a call's values: into a key that selects the binary, and into the numbers that it is passed. */
 #include "dispatch.h"
 
-#define MAX_GRID_X 2147483647LL
-#define MAX_GRID_YZ 65535LL
-
 int append_key(Arguments *arguments, const void *bytes, Py_ssize_t size) {
     if (size > MAX_KEY_BYTES - arguments->key_size) return DECLINED;
     memcpy(arguments->key + arguments->key_size, bytes, (size_t)size);
@@ -142,7 +139,7 @@ int read_grid(PyObject *grid, unsigned sizes[3]) {
         PyObject *item = Py_NewRef(PySequence_Fast_GET_ITEM(grid, axis));
         long long size = PyLong_AsLongLong(item);
         Py_DECREF(item);
-        if (size < 0 || size > (axis ? MAX_GRID_YZ : MAX_GRID_X)) {
+        if (size < 0 || size > runtime.grid_limits[axis]) {
             PyErr_Clear();
             return DECLINED;
         }

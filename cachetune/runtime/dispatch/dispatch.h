@@ -29,6 +29,7 @@ typedef struct {
     Py_ssize_t tensor_offset;
     PyObject *tensor_types;
     PyObject *stream_of;
+    long long grid_limits[3];
     unsigned long long direct_launches;
 } Runtime;
 
@@ -54,7 +55,7 @@ typedef struct {
     void *handle;
     unsigned threads, shared;
     int32_t device;
-    PyObject *kinds; /* bytes: how each leaf is passed */
+    PyObject *layout; /* bytes: how each leaf is passed */
 } Function;
 
 extern PyTypeObject FunctionType, DispatcherType, BoundType;

@@ -1,22 +1,22 @@
-/* Binds a call's arguments, finds its entry and launches. Everything else goes to a Python callback,
- * which launches too and may return the entry for the next such call. */
+/* Binds a call's arguments, finds its route and launches. Everything else goes to a Python callback,
+ * which launches too and may return the route for the next such call. */
 #include "dispatch.h"
 #include <stddef.h>
 
 /* Past this the table starts again, so that ever-changing key values cannot grow it without bound. */
-#define MAX_ENTRIES 16384
+#define MAX_ROUTES 16384
 
-/* The fields of dispatcher.py's Entry. */
-enum { TARGET, RESULT, CONFIG, CONSTANTS, GUARDS, ENTRY_SIZE };
+/* The fields of dispatcher.py's Route. */
+enum { TARGET, RESULT, CONFIG, CONSTANTS, GUARDS, ROUTE_SIZE };
 
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *slow, *describe, *published;
+    PyObject *on_miss, *describe, *published;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
     PyObject *best_config;           /* the interned name */
-    PyObject *last_key, *last_entry; /* saves hashing the key when a call repeats */
+    PyObject *last_key, *last_route; /* saves hashing the key when a call repeats */
 } Dispatcher;
 
 typedef struct {
@@ -109,7 +109,7 @@ static int bind(Dispatcher *self, Call *call, Arguments *arguments) {
         PyObject *value = call->given[i];
         if (!value) {
             status = append_key(arguments, "-", 1);
-            /* The entry knows a constexpr's default. A run-time one has to be passed. */
+            /* The route knows a constexpr's default. A run-time one has to be passed. */
             if (roles[i] & ROLE_RUNTIME) value = PyDict_GetItem(self->defaults, PyTuple_GET_ITEM(self->names, i));
         }
         if (value && status == DONE) status = read_argument(arguments, value, roles[i], self->describe, 0);
@@ -128,9 +128,9 @@ static PyObject *evaluate_grid(Dispatcher *self, Call *call, PyObject *constants
     return grid;
 }
 
-static int launch_entry(Dispatcher *self, Call *call, Arguments *arguments, PyObject *entry) {
-    Function *function = (Function *)PyTuple_GET_ITEM(entry, TARGET);
-    PyObject *grid = evaluate_grid(self, call, PyTuple_GET_ITEM(entry, CONSTANTS));
+static int launch_route(Dispatcher *self, Call *call, Arguments *arguments, PyObject *route) {
+    Function *function = (Function *)PyTuple_GET_ITEM(route, TARGET);
+    PyObject *grid = evaluate_grid(self, call, PyTuple_GET_ITEM(route, CONSTANTS));
     if (!grid) return FAILED;
     unsigned sizes[3];
     void *stream = NULL;
@@ -160,62 +160,62 @@ static void *current_context(void) {
     return runtime.current_context && runtime.current_context(&context) == 0 ? context : NULL;
 }
 
-static void set_last(Dispatcher *self, PyObject *key, PyObject *entry) {
-    PyObject *old_key = self->last_key, *old_entry = self->last_entry;
+static void set_last(Dispatcher *self, PyObject *key, PyObject *route) {
+    PyObject *old_key = self->last_key, *old_route = self->last_route;
     self->last_key = Py_XNewRef(key);
-    self->last_entry = Py_XNewRef(entry);
+    self->last_route = Py_XNewRef(route);
     Py_XDECREF(old_key);
-    Py_XDECREF(old_entry);
+    Py_XDECREF(old_route);
 }
 
-/* Gives new references to the call's key and to its entry, if it has one. */
-static PyObject *find(Dispatcher *self, const Arguments *arguments, PyObject **entry) {
+/* Gives new references to the call's key and to its route, if it has one. */
+static PyObject *find(Dispatcher *self, const Arguments *arguments, PyObject **route) {
     PyObject *key = self->last_key;
     if (key && PyBytes_GET_SIZE(key) == arguments->key_size &&
         memcmp(PyBytes_AS_STRING(key), arguments->key, (size_t)arguments->key_size) == 0) {
-        *entry = Py_NewRef(self->last_entry);
+        *route = Py_NewRef(self->last_route);
         return Py_NewRef(key);
     }
     key = PyBytes_FromStringAndSize(arguments->key, arguments->key_size);
-    *entry = key ? Py_XNewRef(PyDict_GetItem(self->table, key)) : NULL;
-    if (*entry) set_last(self, key, *entry);
+    *route = key ? Py_XNewRef(PyDict_GetItem(self->table, key)) : NULL;
+    if (*route) set_last(self, key, *route);
     return key;
 }
 
-static int remember(Dispatcher *self, PyObject *key, PyObject *entry) {
-    if (!PyTuple_Check(entry) || PyTuple_GET_SIZE(entry) != ENTRY_SIZE ||
-        !PyDict_Check(PyTuple_GET_ITEM(entry, CONSTANTS)) || !are_guards(PyTuple_GET_ITEM(entry, GUARDS))) {
-        PyErr_SetString(PyExc_TypeError, "the callback gave a malformed entry");
+static int remember(Dispatcher *self, PyObject *key, PyObject *route) {
+    if (!PyTuple_Check(route) || PyTuple_GET_SIZE(route) != ROUTE_SIZE ||
+        !PyDict_Check(PyTuple_GET_ITEM(route, CONSTANTS)) || !are_guards(PyTuple_GET_ITEM(route, GUARDS))) {
+        PyErr_SetString(PyExc_TypeError, "the callback gave a malformed route");
         return -1;
     }
-    if (PyDict_GET_SIZE(self->table) >= MAX_ENTRIES) PyDict_Clear(self->table);
-    int status = PyDict_SetItem(self->table, key, entry);
+    if (PyDict_GET_SIZE(self->table) >= MAX_ROUTES) PyDict_Clear(self->table);
+    int status = PyDict_SetItem(self->table, key, route);
     set_last(self, NULL, NULL);
     return status;
 }
 
 static PyObject *miss(Dispatcher *self, Call *call, PyObject *key, void *context) {
-    PyObject *reply = call_python(self->slow, call), *result = NULL, *entry;
-    if (reply && PyArg_ParseTuple(reply, "OO", &result, &entry)) {
-        int keep = key && entry != Py_None && context == current_context();
-        result = keep && remember(self, key, entry) ? NULL : Py_NewRef(result);
+    PyObject *reply = call_python(self->on_miss, call), *result = NULL, *route;
+    if (reply && PyArg_ParseTuple(reply, "OO", &result, &route)) {
+        int keep = key && route != Py_None && context == current_context();
+        result = keep && remember(self, key, route) ? NULL : Py_NewRef(result);
     }
     Py_XDECREF(reply);
     return result;
 }
 
-static int hit(Dispatcher *self, Call *call, Arguments *arguments, PyObject *entry, PyObject **result) {
-    PyObject *guards = Py_NewRef(self->guards), *target = PyTuple_GET_ITEM(entry, TARGET);
-    int valid = guards_hold(guards) && guards_hold(PyTuple_GET_ITEM(entry, GUARDS));
+static int hit(Dispatcher *self, Call *call, Arguments *arguments, PyObject *route, PyObject **result) {
+    PyObject *guards = Py_NewRef(self->guards), *target = PyTuple_GET_ITEM(route, TARGET);
+    int valid = guards_hold(guards) && guards_hold(PyTuple_GET_ITEM(route, GUARDS));
     Py_DECREF(guards);
     if (!valid) return DECLINED;
-    if (PyDict_SetItem(self->published, self->best_config, PyTuple_GET_ITEM(entry, CONFIG))) return FAILED;
+    if (PyDict_SetItem(self->published, self->best_config, PyTuple_GET_ITEM(route, CONFIG))) return FAILED;
     if (!Py_IS_TYPE(target, &FunctionType)) {
         *result = call_python(target, call);
         return *result ? DONE : FAILED;
     }
-    int status = launch_entry(self, call, arguments, entry);
-    if (status == DONE) *result = Py_NewRef(PyTuple_GET_ITEM(entry, RESULT));
+    int status = launch_route(self, call, arguments, route);
+    if (status == DONE) *result = Py_NewRef(PyTuple_GET_ITEM(route, RESULT));
     return status;
 }
 
@@ -233,10 +233,10 @@ static PyObject *dispatch(Dispatcher *self, PyObject *grid, PyObject *const *arg
     int status = context ? bind(self, &call, &arguments) : DECLINED;
     if (status == FAILED) return NULL;
     if (status == DECLINED) return miss(self, &call, NULL, NULL);
-    PyObject *entry, *key = find(self, &arguments, &entry), *result = NULL;
+    PyObject *route, *key = find(self, &arguments, &route), *result = NULL;
     if (!key) return NULL;
-    if (!entry || hit(self, &call, &arguments, entry, &result) == DECLINED) result = miss(self, &call, key, context);
-    Py_XDECREF(entry);
+    if (!route || hit(self, &call, &arguments, route, &result) == DECLINED) result = miss(self, &call, key, context);
+    Py_XDECREF(route);
     Py_DECREF(key);
     return result;
 }
@@ -250,8 +250,8 @@ static PyObject *bound_call(PyObject *self, PyObject *const *args, size_t flags,
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *slow, *describe, *published, *names, *roles, *positional, *defaults;
-    if (!PyArg_ParseTuple(args, "OOO!O!SSO!", &slow, &describe, &PyDict_Type, &published, &PyTuple_Type, &names,
+    PyObject *on_miss, *describe, *published, *names, *roles, *positional, *defaults;
+    if (!PyArg_ParseTuple(args, "OOO!O!SSO!", &on_miss, &describe, &PyDict_Type, &published, &PyTuple_Type, &names,
                           &roles, &positional, &PyDict_Type, &defaults))
         return NULL;
     int fits = PyBytes_GET_SIZE(roles) == PyTuple_GET_SIZE(names);
@@ -261,7 +261,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->vectorcall = dispatcher_call;
-    self->slow = Py_NewRef(slow);
+    self->on_miss = Py_NewRef(on_miss);
     self->describe = Py_NewRef(describe);
     self->published = Py_NewRef(published);
     self->names = Py_NewRef(names);
@@ -281,9 +281,9 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
 
 /* Neither type has a tp_clear: every cycle through them also passes through a dict or an instance. */
 #define EACH_FIELD(apply)                                                                                  \
-    apply(self->slow); apply(self->describe); apply(self->published); apply(self->names); apply(self->roles); \
+    apply(self->on_miss); apply(self->describe); apply(self->published); apply(self->names); apply(self->roles); \
     apply(self->positional); apply(self->defaults); apply(self->indices); apply(self->table);               \
-    apply(self->guards); apply(self->best_config); apply(self->last_key); apply(self->last_entry)
+    apply(self->guards); apply(self->best_config); apply(self->last_key); apply(self->last_route)
 
 static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_FIELD(Py_VISIT);
@@ -331,7 +331,7 @@ static void bound_dealloc(Bound *self) {
 
 static PyMethodDef dispatcher_methods[] = {
     {"bind", (PyCFunction)dispatcher_bind, METH_O, "bind(grid): the callable that kernel[grid] gives."},
-    {"reset", (PyCFunction)dispatcher_reset, METH_O, "reset(guards): drop every entry; later ones need these guards."},
+    {"reset", (PyCFunction)dispatcher_reset, METH_O, "reset(guards): drop every route; later ones need these guards."},
     {NULL},
 };
 

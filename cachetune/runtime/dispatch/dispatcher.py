@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Protocol
 
 from cachetune._triton.fingerprint import UNRESOLVED, describe
-from cachetune._triton.kernel import Kernel
+from cachetune._triton.kernel import Parameter
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.core.guards import Guard
+from cachetune.runtime.binder import Binder
+from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
 
 # Mirrored in dispatch.h.
@@ -16,19 +19,21 @@ _RUNTIME, _VALUE, _ONE, _ALIGNMENT = 1, 2, 4, 8
 _MAX_PARAMETERS = 192
 
 
-class Entry(NamedTuple):
+class Route(NamedTuple):
     """What to do with every later call that has the same key."""
 
-    target: Any
+    target: object
     """The extension's `Function`, or a callable that takes `(args, kwargs, grid)` and launches."""
-    result: Any
-    config: Any
+    result: CompiledKernel | None
+    config: Config
     constants: dict[str, Any]
     """What a callable grid is given beside the call's own arguments."""
     guards: tuple[Guard, ...]
 
 
-SlowPath = Callable[[tuple[Any, ...], dict[str, Any], Any], tuple[Any, Entry | None]]
+Reply = tuple[CompiledKernel | None, Route | None]
+"""What the call returns, and the route for later ones like it."""
+OnMiss = Callable[[tuple[Any, ...], dict[str, Any], object], Reply]
 
 
 class Dispatcher(Protocol):
@@ -38,14 +43,14 @@ class Dispatcher(Protocol):
 
 
 class _PythonDispatcher:
-    def __init__(self, slow: SlowPath) -> None:
-        self._slow = slow
+    def __init__(self, on_miss: OnMiss) -> None:
+        self._on_miss = on_miss
 
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._slow(args, kwargs, grid)[0]
+        return self._on_miss(args, kwargs, grid)[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._slow(args, kwargs, None)[0]
+        return self._on_miss(args, kwargs, None)[0]
 
     def bind(self, grid: Any, /) -> Callable[..., Any]:
         return functools.partial(self._launch, grid)
@@ -66,35 +71,29 @@ def _key_text(value: Any, by_value: bool) -> str | None:
     return f"{type(value).__name__} {getattr(holder, 'dtype', '')} {getattr(holder, 'device', '')}"
 
 
-def _role(parameter: Any, by_value: bool, always_specialize: bool) -> int:
-    if parameter.is_constexpr:
+def _role(parameter: Parameter, by_value: bool, always_specialized: bool) -> int:
+    if parameter.constexpr:
         return _VALUE
-    role = _RUNTIME | (_VALUE if by_value else 0)
-    if always_specialize or not parameter.do_not_specialize:
-        role |= _ONE | (
-            _ALIGNMENT if always_specialize or not parameter.do_not_specialize_on_alignment else 0
-        )
+    role = _RUNTIME
+    if by_value:
+        role |= _VALUE
+    if always_specialized or parameter.specialized:
+        role |= _ONE
+    if always_specialized or parameter.aligned:
+        role |= _ALIGNMENT
     return role
 
 
 def make_dispatcher(
-    kernel: Kernel,
-    slow: SlowPath,
-    *,
-    positional: Sequence[str],
-    defaults: Mapping[str, Any],
-    by_value: Collection[str],
-    always_specialize: bool,
-    published: dict[str, Any],
+    binder: Binder, on_miss: OnMiss, by_value: Collection[str], published: dict[str, Any]
 ) -> Dispatcher:
-    """Each launch writes its config to `published["best_config"]`.
-
-    Calls share an entry if they agree in Triton's specialization, in their constexprs and options,
-    and in the values of the parameters in `by_value`.
-    """
-    names = tuple(kernel.parameters)
-    if native.extension is None or len(names) > _MAX_PARAMETERS:
-        return _PythonDispatcher(slow)
-    roles = bytes(_role(p, p.name in by_value, always_specialize) for p in kernel.jit.params)
-    order = bytes(map(names.index, positional))
-    return native.extension.Dispatcher(slow, _key_text, published, names, roles, order, dict(defaults))
+    """Calls share a route if they agree in Triton's specialization, constexprs, options and `by_value`."""
+    parameters = binder.kernel.parameters
+    if native.extension is None or len(parameters) > _MAX_PARAMETERS:
+        return _PythonDispatcher(on_miss)
+    names, has_meta = tuple(parameters), binder.promised is not None
+    exact = {*by_value, *(binder.promised or ())}
+    roles = bytes(_role(parameters[name], name in exact, has_meta) for name in names)
+    order = bytes(map(names.index, binder.positional()))
+    defaults = dict(binder.defaults)
+    return native.extension.Dispatcher(on_miss, _key_text, published, names, roles, order, defaults)

@@ -37,11 +37,11 @@ static int convert(char kind, const Leaf *leaf, Parameter *out) {
 int launch_function(Function *function, const unsigned sizes[3], void *stream, const Arguments *arguments) {
     Parameter values[MAX_LEAVES + SCRATCH_POINTERS];
     void *pointers[MAX_LEAVES + SCRATCH_POINTERS];
-    const char *kinds = PyBytes_AS_STRING(function->kinds);
-    if (PyBytes_GET_SIZE(function->kinds) != arguments->leaf_count) return DECLINED;
+    const char *layout = PyBytes_AS_STRING(function->layout);
+    if (PyBytes_GET_SIZE(function->layout) != arguments->leaf_count) return DECLINED;
     int count = 0, status;
     for (Py_ssize_t i = 0; i < arguments->leaf_count; i++)
-        if (kinds[i] != '-' && !convert(kinds[i], &arguments->leaves[i], &values[count++])) return DECLINED;
+        if (layout[i] != '-' && !convert(layout[i], &arguments->leaves[i], &values[count++])) return DECLINED;
     for (int i = 0; i < SCRATCH_POINTERS; i++) values[count++].wide = 0;
     for (int i = 0; i < count; i++) pointers[i] = &values[i];
     if (!sizes[0] || !sizes[1] || !sizes[2]) return DONE;
@@ -61,8 +61,8 @@ static PyObject *function_new(PyTypeObject *type, PyObject *args, PyObject *kwar
     unsigned long long handle;
     unsigned threads, shared;
     int device;
-    PyObject *kinds;
-    if (!PyArg_ParseTuple(args, "KIIiS", &handle, &threads, &shared, &device, &kinds)) return NULL;
+    PyObject *layout;
+    if (!PyArg_ParseTuple(args, "KIIiS", &handle, &threads, &shared, &device, &layout)) return NULL;
     if (!runtime.launch) return PyErr_Format(PyExc_RuntimeError, "connect() has not been called");
     Function *self = (Function *)type->tp_alloc(type, 0);
     if (!self) return NULL;
@@ -70,12 +70,12 @@ static PyObject *function_new(PyTypeObject *type, PyObject *args, PyObject *kwar
     self->threads = threads;
     self->shared = shared;
     self->device = device;
-    self->kinds = Py_NewRef(kinds);
+    self->layout = Py_NewRef(layout);
     return (PyObject *)self;
 }
 
 static void function_dealloc(Function *self) {
-    Py_XDECREF(self->kinds);
+    Py_XDECREF(self->layout);
     Py_TYPE(self)->tp_free(self);
 }
 
@@ -102,7 +102,7 @@ static PyMethodDef function_methods[] = {
 PyTypeObject FunctionType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "cachetune.runtime.dispatch._dispatch.Function",
-    .tp_doc = "Function(handle, threads, shared, device, kinds): a kernel that the driver has loaded.",
+    .tp_doc = "Function(handle, threads, shared, device, layout): a kernel that the driver has loaded.",
     .tp_basicsize = sizeof(Function),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = function_new,

@@ -5,10 +5,11 @@ Runtime runtime;
 
 static PyObject *connect_runtime(PyObject *module, PyObject *args) {
     unsigned long long at[8];
+    long long *limits = runtime.grid_limits;
     Py_ssize_t offset;
     PyObject *types, *stream_of;
-    if (!PyArg_ParseTuple(args, "(KKK)K(KKKK)nO!O", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5], &at[6], &at[7],
-                          &offset, &PyTuple_Type, &types, &stream_of))
+    if (!PyArg_ParseTuple(args, "(KKK)K(KKKK)nO!O(LLL)", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5], &at[6],
+                          &at[7], &offset, &PyTuple_Type, &types, &stream_of, &limits[0], &limits[1], &limits[2]))
         return NULL;
     runtime.launch = (void *)(uintptr_t)at[0];
     runtime.current_context = (void *)(uintptr_t)at[1];

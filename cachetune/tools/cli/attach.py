@@ -8,7 +8,6 @@ import dataclasses
 import json
 import os
 import sys
-from pathlib import Path
 
 from cachetune.core import log, settings
 from cachetune.core.errors import CachetuneError
@@ -26,11 +25,6 @@ def unknown_variables() -> list[str]:
     return sorted(name for name in os.environ if name.startswith("CACHETUNE_") and name not in known)
 
 
-def _for_this_rank(path: Path) -> Path:
-    rank = os.environ.get("RANK", "")
-    return path.with_stem(f"{path.stem}-rank{rank}") if rank.isdecimal() else path
-
-
 def attach() -> None:
     import cachetune
 
@@ -43,7 +37,7 @@ def attach() -> None:
         if path := options.get("dump"):
             stack.enter_context(cachetune.dump_ir(path))
         if path := options.get("profile"):
-            stack.enter_context(cachetune.profile(_for_this_rank(Path(path)), mode=options["profile_mode"]))
+            stack.enter_context(cachetune.profile(path, mode=options["profile_mode"]))
     except (CachetuneError, ValueError, OSError) as error:  # a traceback would point at the program's imports
         sys.exit(f"cachetune: error: {log.printable(' '.join(str(error).splitlines()))}")
     # Registered last, so that it runs before the exit handlers of what it closes.

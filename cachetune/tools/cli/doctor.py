@@ -6,6 +6,7 @@ import argparse
 import os
 import platform
 import tempfile
+from pathlib import Path
 
 from cachetune import __version__
 from cachetune.core import devices, settings
@@ -59,17 +60,17 @@ def _dispatcher() -> Finding:
 
 
 def _compiler() -> Finding:
-    from cachetune._triton import hooks
-    from cachetune.compiler import builds as compiler
-    from cachetune.tools.cli.probe import compile_probe
+    from cachetune._triton import hooks, probe
+    from cachetune.compiler import builds
 
     if hooks.interprets():
         return "note", "TRITON_INTERPRET is set, so nothing compiles"
     target = devices.current_facts().target
-    compile_probe(target)
+    with tempfile.TemporaryDirectory() as folder:
+        builds.submit(probe.variant(target), "probe", settings.Settings(dir=Path(folder))).binary()
     if hooks.needs_own_compiler():
         return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
-    workers = output.counted(compiler.worker_count(settings.current()), "worker")
+    workers = output.counted(builds.worker_count(settings.current()), "worker")
     return "ok", f"built a kernel for {target.name}; up to {workers}"
 
 

@@ -18,14 +18,13 @@ from typing import Any
 from cachetune._triton import manifest_values, toolchain
 from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
-from cachetune._triton.kernel import Kernel, Variant, is_supported
+from cachetune._triton.kernel import Kernel, is_supported
 from cachetune.core import log
 from cachetune.core.keys import digest_of
-from cachetune.core.records import Target
-from cachetune.decorators import autotune as keyed
+from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.cached_autotune import CachingAutotuner
 from cachetune.runtime import configs
-from cachetune.runtime.call import Resolved
+from cachetune.runtime.binder import Binder
 from cachetune.tools.manifest import references, tensors, values
 from cachetune.tools.manifest.manifest import Unusable
 from cachetune.tuning.tuner import Tuner
@@ -46,15 +45,15 @@ def tuner_in(value: Any) -> Tuner | None:
         if isinstance(layer, CachingAutotuner):
             return layer._tuner
         if isinstance(layer, Autotuner):
-            return keyed.tuner_of(layer)
+            return tuner_of(layer)
     return None
 
 
 def _locate(tuner: Tuner) -> references.Reference:
     """The tuner, or else its bare function, which is enough to compile unless there is a `meta`."""
-    function, policy = tuner.kernel.jit.fn, tuner.policy
+    function, policy = tuner.kernel.function, tuner.policy
     tests: list[Callable[[Any], bool]] = [lambda value: any(x is policy.owner for x in layers(value))]
-    if policy.promised is None:
+    if tuner.launcher.binder.promised is None:
         tests.append(lambda value: any(x is function for x in layers(value)) and is_supported(value))
     for matches in tests:
         if found := references.locate(function.__module__, matches, function.__qualname__):
@@ -80,7 +79,7 @@ def _functions(kernel: Kernel) -> dict[str, str]:
 def _files(kernel: Kernel) -> dict[str, str]:
     """By module, a digest of each file that holds the kernel or a global that it reads."""
     digests = {}
-    for namespace in (kernel.jit.fn.__globals__, *(found[1] for found in _globals(kernel))):
+    for namespace in (kernel.function.__globals__, *(found[1] for found in _globals(kernel))):
         if (name := references.module_name(namespace)) not in digests:
             with contextlib.suppress(OSError, KeyError, TypeError):
                 digests[name] = digest_of(Path(namespace["__file__"]).read_text("latin-1"))[:12]
@@ -109,7 +108,7 @@ def describe_kernel(tuner: Tuner) -> dict[str, Any]:
         "files": _files(kernel),
         "config_list": _config_list(tuner),
         "globals": read,
-        "jit": manifest_values.jit_flags(kernel.jit),
+        "jit": manifest_values.jit_flags(kernel),
         "toolchain": _toolchain(),
     }
 
@@ -133,12 +132,12 @@ class Recorded:
         self._edited = any(
             fields["files"].get(name, ours) != ours for name, ours in _files(self.kernel).items()
         )
-        if manifest_values.jit_flags(self.kernel.jit) != fields["jit"] and self.kernel.compilable:
+        if manifest_values.jit_flags(self.kernel) != fields["jit"] and self.kernel.compilable:
             self._refuse_if_edited("an argument of triton.jit")
-            self.kernel = Kernel(manifest_values.with_jit_flags(self.kernel.jit, fields["jit"]))
-        self._policy = None if self.tuner is None else copy.copy(self.tuner.policy)
-        if self._policy is not None:
-            self._policy.kernel = self.kernel
+            self.kernel = manifest_values.with_jit_flags(self.kernel, fields["jit"])
+        self.binder = Binder(self.kernel) if self.tuner is None else copy.copy(self.tuner.launcher.binder)
+        """Make variants with it within `restored()`."""
+        self.binder.kernel = self.kernel
 
     def _refuse_if_edited(self, what: str) -> None:
         if self._edited:
@@ -148,13 +147,6 @@ class Recorded:
         """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
         if self._edited and self.tuner and _config_list(self.tuner) != self._fields["config_list"]:
             raise _changed("its list of configs")
-
-    def variant(self, target: Target, resolved: Resolved) -> Variant:
-        """Use it within `restored()`. Raises `ConfigFailure`."""
-        if self._policy is not None:
-            return self._policy.variant(target, resolved)
-        specialization = self.kernel.specialize(target, resolved.values)
-        return self.kernel.variant(target, specialization, resolved.values, resolved.options)
 
     def _restore_globals(self, undo: contextlib.ExitStack) -> list[str]:
         recorded, changed = self._fields["globals"], []

@@ -3,64 +3,51 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
-import multiprocessing.connection
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from multiprocessing.connection import Connection, wait
 
 import torch
 
-from cachetune.compiler import builds as compiler
-from cachetune.core import settings
+from cachetune.compiler import builds
+from cachetune.core import children, settings
 from cachetune.core.settings import Settings
 from cachetune.tools.manifest.manifest import Line
 from cachetune.tools.manifest.tune import ATTEMPTS, Outcome, Plan, Searcher
 
 
-def _serve(connection: Any, gpu: int | None, plan: Plan, wanted: Settings) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def main(channel: int) -> None:
+    """The child: it is told its GPU, and then searches one group of calls after another."""
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    settings.configure(**dataclasses.asdict(wanted))
-    if gpu is not None:
-        torch.cuda.set_device(gpu)
-    searcher = Searcher(plan)
-    try:
+    connection = Connection(channel)
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        gpu, plan, wanted = connection.recv()
+        settings.configure(**dataclasses.asdict(wanted))
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+        searcher = Searcher(plan)
         while True:
             connection.send(list(searcher.search(connection.recv())))
-    except (EOFError, BrokenPipeError):
-        return
 
 
-class _Worker:
+class _Worker(children.Child):
     def __init__(self, gpu: int | None, plan: Plan, wanted: Settings) -> None:
-        context = multiprocessing.get_context("spawn")
+        super().__init__(__name__, quiet=False)
         self.gpu = gpu
-        self.connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, gpu, plan, wanted))
-        self._process.start()
-        theirs.close()
+        self.send((gpu, plan, wanted))
 
-    def stop(self, patience: float = 0.0) -> int | None:
-        self.connection.close()
-        self._process.join(patience)
-        self._process.kill()
-        self._process.join(10)
-        return self._process.exitcode
-
-    def start(self, group: list[Line]) -> None:
-        try:
-            self.connection.send(group)
-        except OSError:  # it has died, which `outcomes` reports
-            return
+    def send(self, message: object) -> None:
+        with contextlib.suppress(OSError):  # it has died, which `outcomes` reports
+            self.connection.send(message)
 
     def outcomes(self, group: list[Line]) -> list[Outcome]:
         try:
             return self.connection.recv()
         except (EOFError, OSError):
-            reason = f"its process ended with status {self.stop(5)}"
+            reason = f"its process ended with status {self.stop(patience=5)}"
             return [Outcome(line.label, "skipped", reason, spoils_worker=True) for line in group]
 
 
@@ -70,18 +57,20 @@ def _gpus(now: Settings) -> list[int | None]:
 
 
 def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Outcome]:
-    gpus, waiting = _gpus(now)[: len(groups)], collections.deque((group, 1) for group in groups)
-    jobs = max(1, compiler.worker_count(now) // max(1, len(gpus)))
+    gpus = _gpus(now)[: len(groups)]
+    waiting = collections.deque((group, 1) for group in groups)
+    jobs = max(1, builds.worker_count(now) // max(1, len(gpus)))
     wanted = dataclasses.replace(now, mode="tune", jobs=jobs)
     idle: list[_Worker] = []
-    busy: dict[Any, tuple[_Worker, list[Line], int]] = {}
+    busy: dict[object, tuple[_Worker, list[Line], int]] = {}
     try:
         while waiting or busy:
             while waiting and (idle or gpus):
                 worker = idle.pop() if idle else _Worker(gpus.pop(), plan, wanted)
-                busy[worker.connection] = (worker, *waiting.popleft())
-                worker.start(busy[worker.connection][1])
-            for connection in multiprocessing.connection.wait(list(busy)):
+                group, attempt = waiting.popleft()
+                busy[worker.connection] = (worker, group, attempt)
+                worker.send(group)
+            for connection in wait([worker.connection for worker, _, _ in busy.values()]):
                 worker, group, attempt = busy[connection]
                 outcomes = worker.outcomes(group)
                 del busy[connection]

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from cachetune._triton import frontend, hooks
 from cachetune._triton.kernel import Variant
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.core.errors import CachetuneError
 from cachetune.core.keys import Key
 from cachetune.core.records import Binary, ConfigFailure, Failure, Target
@@ -56,25 +56,25 @@ class Builder(Protocol):
 class LocalBuilder:
     def __init__(self, settings: Settings) -> None:
         self._settings = dataclasses.replace(settings, mode="tune")
-        self._room = _QUEUED_PER_WORKER * compiler.worker_count(settings)
-        self._builds: list[tuple[Order, compiler.Build]] = []
+        self._room = _QUEUED_PER_WORKER * builds.worker_count(settings)
+        self._builds: list[tuple[Order, builds.Build]] = []
 
     def submit(self, order: Order, variant: Variant) -> None:
-        self._builds.append((order, compiler.request(variant, order.config, self._settings)))
+        self._builds.append((order, builds.submit(variant, order.config, self._settings)))
 
     def finished(self, *, everything: bool) -> Finished:
         while len(self._builds) > (0 if everything else self._room):
-            self._builds[0][1].ready.wait(_POLL_SECONDS)
-            builds, self._builds = self._builds, []
-            for order, build in builds:
-                if build.ready.is_set() and build.outcome is not None:
+            self._builds[0][1].wait(_POLL_SECONDS)
+            submitted, self._builds = self._builds, []
+            for order, build in submitted:
+                if build.outcome is not None:
                     yield order, build.outcome
                 else:
                     self._builds.append((order, build))
 
     def close(self) -> None:
         if self._builds:
-            compiler.abandon(build for _, build in self._builds)
+            builds.abandon(build for _, build in self._builds)
 
 
 class _Run:
@@ -128,7 +128,7 @@ class _Run:
         """The digest of the binary's key, if the config gets as far as having one."""
         try:
             if isinstance(variant, Failure):
-                raise ConfigFailure(variant.kind, variant.reason)
+                raise ConfigFailure.of(variant)
             order = Order(line, target, config, frontend.binary_key(variant)[0])
         except ConfigFailure as error:
             self._failed(f"{line.label} [{config}] for {target.name}", error.failure)

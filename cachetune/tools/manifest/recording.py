@@ -9,17 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton import autotuner
-from cachetune._triton.manifest_values import Heuristics
 from cachetune.core import events, log
 from cachetune.core.keys import digest_of
 from cachetune.core.records import ConfigFailure
-from cachetune.runtime import call as calls
 from cachetune.runtime import configs
 from cachetune.runtime.call import Call
 from cachetune.tools.manifest import kernels, manifest, tensors, values
 from cachetune.tools.manifest.manifest import Unusable
-from cachetune.tuning.search import preview
-from cachetune.tuning.tuner import Tuner
+from cachetune.tuning.tuner import Called, Tuner
 
 
 def _encoded(given: Mapping[str, Any], tensor: Callable[[Any], Any]) -> dict[str, Any]:
@@ -39,9 +36,10 @@ def _outline(tuner: Tuner, call: Call) -> dict[str, Any]:
         large = hasattr(found, "untyped_storage") and found.untyped_storage().nbytes() >= 2**31
         return tensors.outline(found), large
 
-    kernel, policy, outline = tuner.kernel, tuner.policy, _encoded(call.given, tensor)
+    kernel, outline = tuner.kernel, _encoded(call.given, tensor)
+    by_value = {*tuner.policy.key_names, *(tuner.launcher.binder.promised or ())}
     for name, parameter in kernel.parameters.items():
-        exact = parameter.constexpr or name in policy.key_names or name in (policy.promised or ())
+        exact = parameter.constexpr or name in by_value
         value: Any = call.given.get(name)
         if not exact and not kernel.heuristics and type(value) in (int, float):
             ranges = [value >= bound for bound in (-(2**31), 0, 2**31, 2**32, 2**63)]
@@ -51,12 +49,12 @@ def _outline(tuner: Tuner, call: Call) -> dict[str, Any]:
 
 def _config(tuner: Tuner, call: Call, name: str, config: configs.Config, layouts: Any) -> dict[str, Any]:
     """What the config adds to the call's arguments or changes in them, and its grid."""
-    resolved, describer = preview(tuner.policy, call, config), tensors.Describer()
+    binder, describer = tuner.launcher.binder, tensors.Describer()
+    resolved = binder.preview(call, config)
     encoded = _encoded({**call.given, **resolved.values}, describer.layout)
     changed = {n: encoded[n] for n in resolved.values if n not in layouts or encoded[n] != layouts[n]}
     try:
-        grid_values = tuner.policy.grid_values(resolved)
-        grid = None if call.grid is None else calls.launch_grid(call.grid, grid_values)
+        grid = None if call.grid is None else binder.grid(call, resolved)
     except ConfigFailure:
         grid = None
     options = _encoded(resolved.options, describer.layout)
@@ -81,15 +79,17 @@ class Manifest:
         Tensors may be on the `meta` device. To precompile, a torch dtype can stand for a tensor, and
         `grid` can be left out.
         """
-        if (tuner := kernels.tuner_in(kernel)) is None:
+        tuner = kernels.tuner_in(kernel)
+        if tuner is None:
             raise TypeError(f"kernel must be an autotuned Triton kernel, not {kernel!r}")
         args = autotuner.mock_dtypes(args)
         for layer in kernels.layers(kernel):
             if layer is tuner.policy.owner:
                 break
-            for name, heuristic in layer.values.items() if isinstance(layer, Heuristics) else ():
-                kwargs[name] = heuristic(dict(zip(layer.arg_names, args, strict=False), grid=grid, **kwargs))
-        call = tuner.policy.bind(args, kwargs, () if grid is None else grid)
+            if isinstance(layer, autotuner.Heuristics):
+                known = dict(zip(layer.arg_names, args, strict=False), grid=grid, **kwargs)
+                autotuner.run_heuristics(layer.values, known, kwargs)
+        call = tuner.launcher.binder.bind(args, kwargs, () if grid is None else grid)
         call = Call(call.given, call.positional, grid)
         try:
             self._write(tuner, call, tuner.policy.candidates(call))
@@ -103,18 +103,20 @@ class Manifest:
                 self._kernels[slot] = kernels.describe_kernel(tuner)
             except Unusable as error:
                 self._kernels[slot] = str(error)
-        if isinstance(found := self._kernels[slot], str):
+        found = self._kernels[slot]
+        if isinstance(found, str):
             raise Unusable(found)
         return found
 
     def _write(self, tuner: Tuner, call: Call, candidates: Sequence[configs.Config]) -> None:
         with self._lock:
             kernel, outline = self._kernel(tuner), digest_of(_outline(tuner, call))
-            if (slot := (tuner, kernel["source"], outline, *map(id, candidates))) in self._seen:
+            slot = (tuner, kernel["source"], outline, *map(id, candidates))
+            if slot in self._seen:
                 return
             named, describer = configs.by_identity(candidates), tensors.Describer()
             layouts = _encoded(call.given, describer.layout)
-            key = tuner.policy.winner_key("", calls.dtypes(tuner.kernel, call.given), call.given)
+            key = tuner.policy.winner_key("", call.given)
             kept = describer.with_contents if self._contents else describer.layout
             fields = {
                 "name": tuner.kernel.name,
@@ -130,13 +132,14 @@ class Manifest:
             self._seen.add(slot)
 
     def _listen(self, event: events.Event) -> None:
-        if not isinstance(event, events.Called):
+        if not isinstance(event, Called):
             return
         try:
             self._write(event.tuner, event.call, event.candidates)
         except Unusable as error:
             name = event.tuner.kernel.name
-            if (slot := (name, str(error))) not in self._seen:
+            slot = (name, str(error))
+            if slot not in self._seen:
                 self._seen.add(slot)
                 log.once(slot, log.printable(f"{name} is not recorded: {error}"))
                 self._file.add({"name": name, "id": digest_of(slot)[:32], "unusable": str(error)})

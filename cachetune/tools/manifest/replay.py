@@ -9,7 +9,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import expected_cost
 from cachetune.core.keys import digest_of
 from cachetune.core.records import ConfigFailure, Failure, Target
-from cachetune.runtime import call as calls
+from cachetune.runtime.call import Resolved, split
 from cachetune.tools.manifest.kernels import Recorded
 from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.references import Resolver
@@ -57,9 +57,9 @@ class Replay:
             for config in configs:
                 merged = {**arguments, **self.decoder.named(config["values"])}
                 try:
-                    values = calls.split(recorded.kernel, merged, {}).values
-                    resolved = calls.Resolved(values, self.decoder.named(config["options"]))
-                    variant: Variant | Failure = recorded.variant(target, resolved)
+                    values = split(recorded.kernel, merged, {}).values
+                    resolved = Resolved(values, self.decoder.named(config["options"]))
+                    variant: Variant | Failure = recorded.binder.variant(target, resolved)
                 except ConfigFailure as error:
                     variant = error.failure
                 except TypeError as error:

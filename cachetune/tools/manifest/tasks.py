@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cachetune._triton import hooks
-from cachetune.compiler import builds as compiler
+from cachetune.compiler import builds
 from cachetune.core import settings
 from cachetune.core.records import Binary, Failure, FailureKind, Incidents, Target, Tuning, pack_stages
 from cachetune.core.settings import Settings
@@ -70,20 +70,19 @@ def build(
 ) -> tuple[Gains, dict[str, Failure]]:
     """Compile the line's configs. Gives the failures by config."""
     with _scratch({**shared, "jobs": 1}) as now:
-        outcomes: dict[str, Any] = {}
+        outcomes: dict[str, builds.Build | Failure] = {}
         try:
             if hooks.needs_own_compiler():
                 raise Unusable("a switch or a hook of Triton's keeps binaries from being stored")
             for name, variant in Replay(folders).variants(line, target):
                 outcomes[name] = (
-                    variant if isinstance(variant, Failure) else compiler.request(variant, name, now)
+                    variant if isinstance(variant, Failure) else builds.submit(variant, name, now)
                 )
         except Unusable as error:
-            outcomes |= {
-                c["name"]: Failure(FailureKind.LOST, f"on a node: {error}") for c in line.fields["configs"]
-            }
-        compiler.wait_for_compiles()
-        ended = {name: getattr(outcome, "outcome", outcome) for name, outcome in outcomes.items()}
+            lost = Failure(FailureKind.LOST, f"on a node: {error}")
+            outcomes = {config["name"]: lost for config in line.fields["configs"]}
+        builds.wait_for_compiles()
+        ended = {name: each if isinstance(each, Failure) else each.outcome for name, each in outcomes.items()}
         return Gains.of(open_store(now)), {n: end for n, end in ended.items() if isinstance(end, Failure)}
 
 

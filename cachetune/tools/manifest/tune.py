@@ -12,7 +12,7 @@ from cachetune._triton import access, frontend
 from cachetune._triton.fingerprint import describe
 from cachetune.core.records import ConfigFailure, FailureKind
 from cachetune.runner import declarations
-from cachetune.runner import protection as arguments
+from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
 from cachetune.runtime.call import Call
@@ -21,9 +21,8 @@ from cachetune.tools.manifest.inputs import Inputs
 from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.report import Report
-from cachetune.tuning import modes as tuning
-from cachetune.tuning.problem import Problem
-from cachetune.tuning.search import preview
+from cachetune.tuning import lookup, modes
+from cachetune.tuning.problem import Problem, Source
 from cachetune.tuning.tuner import Tuner
 
 Factory = Callable[[str, dict[str, Any]], Mapping[str, Any] | None]
@@ -96,19 +95,14 @@ def _grid(line: Line, replay: Replay) -> Any:
 
 
 def _read_arguments(problem: Problem) -> set[str]:
-    read: set[str] = set()
+    binder, read = problem.launcher.binder, set[str]()
     for config in problem.candidates.values():
         with contextlib.suppress(ConfigFailure):
-            resolved = preview(problem.policy, problem.call, config)
-            variant = problem.policy.variant(problem.backend.target, resolved)
-            compilable = variant.kernel.compilable
-            read |= {
-                *(
-                    frontend.lower(variant).access
-                    if compilable
-                    else access.everything(variant.signature, indirect=False)
-                ).reads
-            }
+            variant = binder.variant(problem.backend.target, binder.preview(problem.call, config))
+            if variant.kernel.compilable:
+                read.update(frontend.lower(variant).access.reads)
+            else:
+                read.update(access.everything(variant.signature, indirect=False).reads)
     return read
 
 
@@ -119,7 +113,8 @@ def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -
         if name not in supplied
         and any(t is other for t in arguments.tensors_in(value) for other in inputs.blank)
     ]
-    if blank and (unknown := sorted(_read_arguments(problem).intersection(blank))):
+    unknown = sorted(_read_arguments(problem).intersection(blank)) if blank else []
+    if unknown:
         raise Unusable(
             f"it reads integers from {', '.join(unknown)}, which may be indices: "
             "record with --record-contents, or give --inputs"
@@ -138,36 +133,37 @@ class Searcher:
         with recorded.restored():  # only to refuse a changed kernel: the search is for this machine's globals
             if recorded.tuner is None:
                 raise Unusable("its function can be imported, but not its tuner")
-        if declarations.declared(recorded.kernel.jit).gather is not None:
+        if not declarations.declared(recorded.kernel).ranks.alone:
             raise Unusable("it talks to other ranks, so it is tuned within its program")
         return recorded.tuner
 
     def _search(self, line: Line) -> str:
         tuner = self._tuner(line)
-        inputs = Inputs(selection.select(tuner.kernel, tuner.tables().backend).device)
+        inputs = Inputs(selection.select(tuner.kernel, tuner.launcher.loaded().backend_setting).device)
         given = dataclasses.replace(self._replay.decoder, tensor=inputs.make).named(line.fields["arguments"])
         supplied = (self._factory and self._factory(tuner.kernel.name, dict(given))) or {}
-        if strays := [name for name in supplied if name not in given]:
-            raise Unusable(f"--inputs gave {strays[0]!r}, which is no argument of this call")
+        for name in supplied:
+            if name not in given:
+                raise Unusable(f"--inputs gave {name!r}, which is no argument of this call")
         call = Call({**given, **supplied}, line.fields["positional"], _grid(line, self._replay))
-        backend = tuner.backend_for(call)[0]
-        problem, memory = tuner.problem(call, backend), tuner.tables().tunings
-        known = tuning.look_up(problem, memory)[0]
+        problem = tuner.problem(call)
+        known = lookup.look_up(problem).choice
         if known is None and (len(problem.candidates) > 1 or callable(problem.verify)):
             _check_integers(problem, inputs, supplied)
-        choice = known or tuning.decide(problem, memory)
-        if choice is None or choice.stand_in:
+        choice = known or modes.decide(problem)
+        if choice is None or choice.source is Source.STAND_IN:
             raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")
         tuner.adopt(problem, choice)
         with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
-            tuner.program(choice.name, preview(tuner.policy, call, choice.config), backend)
+            problem.runner().load(choice.name, choice.config)
         for record in choice.on_launch:
             record()
         if choice.tuning is not None and choice.tuning.provisional:
             raise Unusable("its winner is provisional: the timings were noisy, or a config was left out")
-        if choice.searched and problem.store.get_tuning(problem.key) is None:
+        searched = choice.source is Source.SEARCH
+        if searched and problem.store.get_tuning(problem.key) is None:
             raise Unusable(f"its winner could not be written to {problem.store.local.label}")
-        return "tuned" if choice.searched or choice.on_launch else "stored"
+        return "tuned" if searched or choice.on_launch else "stored"
 
     def search(self, lines: Iterable[Line]) -> Iterator[Outcome]:
         for line in lines:

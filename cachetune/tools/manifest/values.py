@@ -11,10 +11,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-import triton.language as tl
 
+from cachetune._triton import manifest_values
 from cachetune._triton.fingerprint import is_jitted
-from cachetune._triton.manifest_values import TensorWrapper, dtype_named
+from cachetune._triton.manifest_values import TensorWrapper, constexpr, dtype_named, pointer_type
 from cachetune.tools.manifest import references, tensors
 from cachetune.tools.manifest.manifest import Unusable
 
@@ -41,11 +41,11 @@ def _tagged(value: Any, inner: Callable[[Any], Any]) -> tuple[str, Any]:
     kind = type(value)
     if isinstance(value, enum.Enum):
         return "enum", [_reference(kind), value.name]
-    if isinstance(value, tl.constexpr):
+    if isinstance(value, constexpr):
         return "constexpr", inner(value.value)
-    if isinstance(value, tl.pointer_type):
+    if isinstance(value, pointer_type):
         return "pointer_type", [inner(value.element_ty), value.const]
-    if kind is tl.dtype:
+    if kind is manifest_values.dtype:
         return "dtype", str(value)
     if isinstance(value, torch.dtype):
         return "torch_dtype", str(value).removeprefix("torch.")
@@ -127,11 +127,11 @@ class Decoder:
             case {"float": text}:
                 return float(text)
             case {"constexpr": inner}:
-                return tl.constexpr(self._decode(inner))
+                return constexpr(self._decode(inner))
             case {"dtype": name}:
                 return dtype_named(name)
             case {"pointer_type": [element, const]}:
-                return tl.pointer_type(self._decode(element), const=const)
+                return pointer_type(self._decode(element), const=const)
             case {"torch_dtype": name}:
                 return tensors.torch_dtype(name)
             case {"tuple": list(items)}:

@@ -9,12 +9,15 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from cachetune._triton import variants, watching
+from cachetune._triton.loaded import CompiledKernel
+from cachetune.compiler import builds
 from cachetune.core import events, log, settings
 from cachetune.core.errors import CachetuneError
 from cachetune.core.records import ConfigFailure
+from cachetune.runtime.backends.base import Launched
+from cachetune.runtime.backends.interpreter import InterpretedProgram
 from cachetune.tools.observe import compile_log, dump_layout
 from cachetune.tools.observe.labels import label_for, shape_label
 from cachetune.tools.observe.usage import Journal, VariantFacts, keep_stages
@@ -27,39 +30,40 @@ _recording: set[Path] = set()
 class _Recorder:
     def __init__(self, root: Path, stages: tuple[str, ...]) -> None:
         self._root, self._stages = root, stages
-        self._facts: weakref.WeakKeyDictionary[Any, VariantFacts] = weakref.WeakKeyDictionary()
+        self._facts: weakref.WeakKeyDictionary[object, VariantFacts] = weakref.WeakKeyDictionary()
         self._kept: set[str] = set()
         self._begin_process()
 
     def _begin_process(self) -> None:
         self._process, self._journal, self._lock = os.getpid(), Journal(self._root), threading.RLock()
-        self._compiling: list[tuple[VariantFacts, Any, Any, settings.Settings]] = []
+        self._compiling: list[tuple[VariantFacts, builds.Build]] = []
         self._closed = False
 
     def __call__(self, event: events.Event) -> None:
-        if isinstance(event, events.TritonLaunched):
-            self._count(event.compiled, None, event.values, event.trial)
-        elif isinstance(event, events.Launched):
-            self._count(event.program.compiled, event.program, event.values.values(), event.trial)
+        if isinstance(event, watching.TritonLaunched):
+            self._count(event.compiled, event.values, event.trial)
+        elif isinstance(event, Launched):
+            self._count(event.program.compiled or event.program, event.values.values(), event.trial)
 
     def __repr__(self) -> str:
         return f"that dumps into {self._root}"
 
-    def _describe(self, compiled: Any, program: Any) -> VariantFacts:
-        owner = program if compiled is None else compiled
-        if owner not in self._facts:
-            if compiled is None:
-                found = variants.describe_variant(program.variant, program.binary.key.digest)
+    def _describe(self, launched: CompiledKernel | InterpretedProgram) -> VariantFacts:
+        if launched not in self._facts:
+            if isinstance(launched, InterpretedProgram):
+                found = variants.describe_variant(launched.variant, launched.binary.key.digest)
             else:
-                found = variants.describe_compiled(compiled)
-            self._facts[owner] = VariantFacts(**found)
-        return self._facts[owner]
+                found = variants.describe_compiled(launched)
+            self._facts[launched] = VariantFacts(**found)
+        return self._facts[launched]
 
-    def _count(self, compiled: Any, program: Any, values: Iterable[Any], trial: bool) -> None:
+    def _count(
+        self, launched: CompiledKernel | InterpretedProgram, values: Iterable[object], trial: bool
+    ) -> None:
         if self._process != os.getpid():
             self._begin_process()
         trial = trial or compile_log.in_own_search()
-        facts = self._describe(compiled, program)
+        facts = self._describe(launched)
         with self._lock:
             if self._closed:
                 return
@@ -67,39 +71,21 @@ class _Recorder:
             if trial or facts.cache_hash in self._kept:
                 return
             self._kept.add(facts.cache_hash)
-        if compiled is not None:
-            self._keep(facts, compiled)
-        elif program.variant.kernel.compilable:
-            self._start_compile(facts, program)
+        if not isinstance(launched, InterpretedProgram):
+            self._keep(facts, launched)
+        elif launched.variant.kernel.compilable:
+            # The interpreter has no IR. The compile starts now, while the kernel's globals are as it ran.
+            now = dataclasses.replace(settings.current(), mode="tune")
+            self._compiling.append((facts, builds.submit(launched.variant, launched.binary.config, now)))
         else:
             log.once("dump interpreted", "with TRITON_INTERPRET set, a dump lists variants but has no IR")
 
-    def _keep(self, facts: VariantFacts, compiled: Any) -> None:
+    def _keep(self, facts: VariantFacts, compiled: CompiledKernel) -> None:
         stages = variants.stages_of(compiled, self._stages)
         keep_stages(self._root, facts, stages)
-        if missing := ", ".join(stage for stage in self._stages if stage not in stages):
+        missing = ", ".join(stage for stage in self._stages if stage not in stages)
+        if missing:
             log.once(("dump", facts.kernel, missing), f"{facts.kernel} has no {missing} to dump")
-
-    def _start_compile(self, facts: VariantFacts, program: Any) -> None:
-        """The interpreter has no IR. The compile starts now, while the kernel's globals are as it ran."""
-        from cachetune.compiler import builds as compiler
-
-        now = dataclasses.replace(settings.current(), mode="tune")
-        build = compiler.request(program.variant, program.binary.config, now)
-        self._compiling.append((facts, program.variant, build, now))
-
-    def _finish_compile(self, facts: VariantFacts, variant: Any, build: Any, now: settings.Settings) -> None:
-        from cachetune._triton.loaded import StoredKernel
-        from cachetune.store import open_store
-
-        try:
-            binary = build.binary()
-        except ConfigFailure as error:
-            message = f"{facts.kernel} has no IR to dump, as it does not compile for {variant.target.name}"
-            log.once(("dump", facts.cache_hash), f"{message}: {error}")
-            return
-        stages = open_store(now).get_stages(binary.key.digest)
-        self._keep(facts, build.compiled or StoredKernel(variant, binary, lambda: stages))
 
     def close(self) -> None:
         if self._process != os.getpid():
@@ -107,8 +93,12 @@ class _Recorder:
         with self._lock:
             self._closed = True
             self._journal.close()
-        for pending in self._compiling:
-            self._finish_compile(*pending)
+        for facts, build in self._compiling:
+            try:
+                self._keep(facts, build.compiled_kernel())
+            except ConfigFailure as error:
+                reason = f"it does not compile for {build.variant.target.name}: {error}"
+                log.once(("dump", facts.cache_hash), f"{facts.kernel} has no IR to dump, as {reason}")
 
 
 @contextlib.contextmanager

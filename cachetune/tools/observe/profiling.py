@@ -15,14 +15,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from triton.runtime.errors import OutOfResources
-
 from cachetune._triton import proton, variants, watching
+from cachetune._triton.failures import OutOfResources
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.core import events, log
 from cachetune.core.errors import CachetuneError
+from cachetune.runner import storages
 from cachetune.runtime import configs as config_lists
+from cachetune.runtime.backends.base import Launched
 from cachetune.store import files
 from cachetune.tools.observe import cycles
+from cachetune.tuning.tuner import Called
 
 _SUFFIXES = (".txt", ".hatchet", ".chrome_trace")
 _one_at_a_time = threading.Lock()
@@ -54,7 +57,7 @@ class _Recorder:
     def _wanted(self) -> bool:
         return getattr(self._thread, "wanted", False)
 
-    def _launching(self, compiled: Any) -> None:
+    def _launching(self, compiled: CompiledKernel | None) -> None:
         # For a kernel without scopes, Proton would read the previous launch's buffer.
         self._thread.wanted, self.saw_launch = False, True
         if compiled is not None and proton.has_scopes(compiled):
@@ -72,14 +75,14 @@ class _Recorder:
                     self._session.pause()
             elif isinstance(event, events.SearchFinished):
                 self._searches.discard(event.started)
-            elif isinstance(event, events.Called) and self.error is None:
+            elif isinstance(event, Called) and self.error is None:
                 try:
                     self.turn_on()
                 except CachetuneError as error:  # a listener cannot fail the call, so the block's end does
                     self.error = error
-            elif isinstance(event, events.Launched):
+            elif isinstance(event, Launched):
                 self._launching(event.program.compiled)
-            elif isinstance(event, events.TritonLaunched):
+            elif isinstance(event, watching.TritonLaunched):
                 self._launching(event.compiled)
 
     def close(self) -> None:
@@ -116,23 +119,6 @@ def _claim(stem: Path) -> str:
     return name
 
 
-def _on_copies(values: Mapping[Any, Any]) -> dict[Any, Any]:
-    """Tensors that shared memory still do, with the same strides and offsets."""
-    from cachetune.runner.protection import map_tensors
-
-    storages: dict[tuple[Any, int], Any] = {}
-
-    def copy(tensor: Any) -> Any:
-        storage = tensor.untyped_storage()
-        if (slot := (tensor.device, storage.data_ptr())) not in storages:
-            storages[slot] = storage.clone()
-        return tensor.new_empty(0).set_(
-            storages[slot], tensor.storage_offset(), tensor.shape, tensor.stride()
-        )
-
-    return {name: map_tensors(value, copy) for name, value in values.items()}
-
-
 class Profile:
     """What `profile` gives. Its results are there once the block has ended."""
 
@@ -155,12 +141,11 @@ class Profile:
         if not hasattr(kernel, "configs"):
             raise TypeError(f"kernel must be an autotuned kernel, not {kernel!r}")
         for config in config_lists.checked(kernel.configs if configs is None else configs):
-            given = _on_copies({**dict(enumerate(args)), **kwargs})
-            positional = [given.pop(position) for position in range(len(args))]
+            given = storages.copied({"*": args, **kwargs})
+            positional = given.pop("*")
             if config.pre_hook is not None:
-                config.pre_hook(
-                    dict(zip(kernel.fn.arg_names, positional, strict=False), **given) | config.all_kwargs()
-                )
+                by_name = dict(zip(kernel.fn.arg_names, positional, strict=False), **given)
+                config.pre_hook(by_name | config.all_kwargs())
             try:
                 kernel.fn[grid](*positional, **given, **config.all_kwargs())
             except OutOfResources as error:
@@ -174,7 +159,8 @@ class Profile:
         texts = (self.tree() + "\n", _retitled(folder / "tree.hatchet", titles), trace)
         name = _claim(stem)
         for suffix, text in zip(_SUFFIXES, texts, strict=True):
-            self.files.append(path := Path(name + suffix))
+            path = Path(name + suffix)
+            self.files.append(path)
             path.write_text(text)
         log.say(logging.INFO, f"wrote the profile to {name}{{{','.join(_SUFFIXES)}}}")
 

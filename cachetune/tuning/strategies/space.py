@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from cachetune._triton import autotuner
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 
 MAX_CONFIGS = 20_000
@@ -83,10 +84,8 @@ def _points(axes: Mapping[str, list[Any]], constraints: Sequence[Constraint]) ->
 
 
 def _config(point: _Point, pre_hook: Callable[..., Any] | None) -> Config:
-    import triton
-
     options = {name: point.pop(name) for name in CONFIG_OPTIONS if name in point}
-    return triton.Config(point, pre_hook=pre_hook, **options)
+    return autotuner.Config(point, pre_hook=pre_hook, **options)
 
 
 class Space(Sequence[Config]):

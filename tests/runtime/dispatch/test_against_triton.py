@@ -8,8 +8,10 @@ import torch
 from triton.runtime.jit import create_function_from_signature
 
 from cachetune._triton.kernel import Kernel, compiler_backend
+from cachetune.runtime.binder import Binder
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Entry, make_dispatcher
+from cachetune.runtime.dispatch.dispatcher import Route, make_dispatcher
+from cachetune.runtime.launch_spec import LaunchSpec
 from tests.runtime.dispatch.random_calls import random_calls, random_kernel
 
 C_TYPES = {
@@ -40,20 +42,12 @@ class Harness:
     """A dispatcher whose slow path only notes how Triton specialised the call."""
 
     def __init__(self, jit, driver):
-        self.kernel, self.last, self.entries = Kernel(jit), driver.last, []
+        self.kernel, self.last, self.routes = Kernel(jit), driver.last, []
         self.binder = create_function_from_signature(
             jit.signature, jit.params, compiler_backend(driver.target)
         )
         self.runtime = [p.name for p in jit.params if not p.is_constexpr]
-        self.dispatcher = make_dispatcher(
-            self.kernel,
-            self.slow,
-            positional=jit.arg_names,
-            defaults=self.kernel.defaults,
-            by_value=(),
-            always_specialize=False,
-            published={},
-        )
+        self.dispatcher = make_dispatcher(Binder(self.kernel), self.slow, (), {})
 
     def bind(self, args, keywords):
         values, specialization, options = self.binder(*args, **keywords)
@@ -62,23 +56,23 @@ class Harness:
 
     def slow(self, args, keywords, grid):
         values, signature, identity = self.bind(args, keywords)
-        kinds = native.parameter_kinds(signature, self.runtime)
+        kinds = LaunchSpec("kernel", signature, self.runtime, 128, 0, 0, 1, (), 0).c_layout
         if kinds is None or not all(readable(values[name]) for name in self.runtime):
-            return None, Entry(lambda *call: None, None, None, {}, ())
-        self.entries.append(identity)
-        return None, Entry(
-            native.extension.Function(len(self.entries), 128, 0, 0, kinds), identity, None, {}, ()
+            return None, Route(lambda *call: None, None, None, {}, ())
+        self.routes.append(identity)
+        return None, Route(
+            native.extension.Function(len(self.routes), 128, 0, 0, kinds), identity, None, {}, ()
         )
 
     def check(self, args, keywords):
-        """Gives whether the call used an entry that an earlier one made, and whether it was direct."""
+        """Gives whether the call used a route that an earlier one made, and whether it was direct."""
         values, signature, identity = self.bind(args, keywords)
         launch = self.dispatcher.bind((3, 2))
         shared = launch(*args, **keywords)
         assert shared in (None, identity)
         if launch(*args, **keywords) is None:
             return False, False
-        assert self.entries[self.last.function - 1] == identity
+        assert self.routes[self.last.function - 1] == identity
         expected = [data for name in self.runtime for data in packed(signature[name], values[name])]
         expected += [bytes(8)] * 2  # the scratch pointers
         self.last.sizes[: len(expected)], self.last.parameter_count = list(map(len, expected)), len(expected)
@@ -92,7 +86,7 @@ class Harness:
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_calls_share_an_entry_only_if_triton_specialises_them_alike(driver, seed):
+def test_calls_share_a_route_only_if_triton_specialises_them_alike(driver, seed):
     source, outcomes = random.Random(seed), []
     for _ in range(40):
         jit, parameters = random_kernel(source)

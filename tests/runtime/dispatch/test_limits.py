@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from cachetune._triton.kernel import Kernel
+from cachetune.runtime.binder import Binder
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Entry, make_dispatcher
+from cachetune.runtime.dispatch.dispatcher import Route, make_dispatcher
 from tests.runtime.dispatch.random_calls import jit
 
 
@@ -18,10 +19,9 @@ def dispatcher(parameters, kinds, reply=None):
     kernel = Kernel(jit(f"def kernel({parameters}):\n    pass\n"))
 
     def slow(args, keywords, grid):
-        return "slow", Entry(native.extension.Function(1, 32, 0, 0, kinds), "direct", None, {}, ())
+        return "slow", Route(native.extension.Function(1, 32, 0, 0, kinds), "direct", None, {}, ())
 
-    options = {"defaults": kernel.defaults, "by_value": (), "always_specialize": False, "published": {}}
-    return make_dispatcher(kernel, reply or slow, positional=list(kernel.parameters), **options)
+    return make_dispatcher(Binder(kernel), reply or slow, (), {})
 
 
 def second(launch, *args, **keywords):
@@ -89,7 +89,7 @@ def test_a_grid_that_empties_itself_while_it_is_read(driver):
     assert made(2, grid=(1,)) == made(2, grid=sizes) == "slow"
 
 
-def test_a_grid_function_that_drops_the_entry_in_use(driver):
+def test_a_grid_function_that_drops_the_route_in_use(driver):
     made = dispatcher("a", b"i")
     assert second(made.bind(lambda values: made.reset(()) or (5,)), 2) == "direct"
     assert driver.last.grid[0] == 5 and made(2, grid=(1,)) == "slow"
@@ -101,10 +101,10 @@ def test_the_table_starts_again_when_it_is_full(driver):
     assert (launch(16384), launch(0)) == ("direct", "slow")
 
 
-@pytest.mark.parametrize("entry", [3, (1, 2), Entry(1, 2, 3, 4, ()), Entry(1, 2, 3, {}, ((1,),))])
-def test_a_malformed_entry_is_refused(driver, entry):
+@pytest.mark.parametrize("route", [3, (1, 2), Route(1, 2, 3, 4, ()), Route(1, 2, 3, {}, ((1,),))])
+def test_a_malformed_route_is_refused(driver, route):
     with pytest.raises(TypeError, match="malformed"):
-        dispatcher("a", b"i", lambda *call: (None, entry))(2, grid=(1,))
+        dispatcher("a", b"i", lambda *call: (None, route))(2, grid=(1,))
 
 
 def test_no_path_keeps_a_reference(driver):
@@ -137,7 +137,7 @@ def test_no_path_keeps_a_reference(driver):
 def test_a_dispatcher_in_a_cycle_is_collected(driver):
     class Owner:
         def slow(self, *call):
-            return None, Entry(self.slow, self, self, {}, ())
+            return None, Route(self.slow, self, self, {}, ())
 
     owner = Owner()
     owner.launch = dispatcher("a", b"i", owner.slow).bind((1,))

@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 import cachetune
-from cachetune.compiler import builds as compiler
-from cachetune.core import settings
+from cachetune._triton import frontend
 from cachetune.core.devices import parse_target
+from cachetune.store import open_store
 from cachetune.tools.manifest import precompile
 from cachetune.tools.manifest.kernels import tuner_in
 from tests.conftest import ROOT, has_gpu
@@ -264,6 +264,7 @@ def test_gluon_layouts_and_reinterpreted_tensors_get_the_keys_of_a_real_call(wor
     cachetune.Manifest(work).add(module.count, *arguments)
     result = command("precompile", work, "--target", "sm_90", "--json")
     assert (result.code, result.data["compiled"]) == (0, 1), result
-    policy = tuner_in(module.count).policy
-    resolved = policy.resolve(policy.bind(arguments, {}, (1,)), module.count.configs[0])
-    assert compiler.is_built(policy.variant(parse_target(90), resolved), settings.current())
+    binder = tuner_in(module.count).launcher.binder
+    resolved = binder.resolve(binder.bind(arguments, {}, (1,)), module.count.configs[0])
+    key, _ = frontend.binary_key(binder.variant(parse_target(90), resolved))
+    assert open_store().has_binary(key)

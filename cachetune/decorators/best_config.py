@@ -1,0 +1,69 @@
+"""Matches the entries of a `.best_config` file with a list of configs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from cachetune.core.keys import Key
+from cachetune.core.records import Trial
+from cachetune.runtime import configs as config_lists
+from cachetune.runtime.configs import CONFIG_OPTIONS, RARE_OPTIONS, Config
+from cachetune.store import best_config_file
+from cachetune.store.best_config_file import Entry
+
+
+def _fields(config: Config) -> Entry:
+    return {**RARE_OPTIONS, **config_lists.parameters(config)}
+
+
+def _fits(entry: Entry, config: Config, tuned: set[str]) -> bool:
+    ours = _fields(config)
+    names = tuned | (entry.keys() & CONFIG_OPTIONS)
+    return all((name in ours) == (name in entry) and ours.get(name) == entry.get(name) for name in names)
+
+
+def _pick(entries: Iterable[Entry], configs_hash: str, configs: Sequence[Config]) -> Config | None:
+    """The one config that the entries name, if there is exactly one."""
+    named = config_lists.by_identity(configs)
+    tuned = {name for config in configs for name in config.kwargs}
+    picked: set[str] = set()
+    for entry in entries:
+        if entry.get("configs_hash") == configs_hash:
+            fitting = {name for name, config in named.items() if _fits(entry, config, tuned)}
+            exact = {name for name in fitting if name == entry.get("cachetune", {}).get("config")}
+            picked |= exact or fitting
+    return named[picked.pop()] if len(picked) == 1 else None
+
+
+def _passed(entry: Entry, reference: str | None) -> bool:
+    """`verified` holds the digest of the reference that the winner passed, or else true or false."""
+    verified = entry.get("cachetune", {}).get("verified")
+    return bool(verified) and reference in (None, verified)
+
+
+def read(
+    path: Path, key: Key, configs: Sequence[Config], verify: bool, reference: str | None
+) -> Config | None:
+    entries = best_config_file.read(path, key.digest)
+    if verify:
+        entries = [entry for entry in entries if _passed(entry, reference)]
+    return _pick(entries, config_lists.hash_configs(configs), configs)
+
+
+def write(path: Path, key: Key, configs: Sequence[Config], winner: Config, trial: Trial) -> None:
+    notes = {"config": trial.config, "verified": trial.verified and (trial.reference or True)}
+    entry = {**_fields(winner), "configs_hash": config_lists.hash_configs(configs), "cachetune": notes}
+    best_config_file.write(path, key.digest, entry)
+
+
+def load_cached_autotuning(
+    cache_filename: str | os.PathLike[str], configs_hash: str, configs: Iterable[Config]
+) -> Config | None:
+    """The member of `configs` that a `.best_config` file names.
+
+    Gives `None` if the file is missing, damaged, stale or ambiguous.
+    """
+    entries = best_config_file.read(Path(cache_filename), None)
+    return _pick(entries, configs_hash, config_lists.checked(configs))

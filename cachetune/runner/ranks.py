@@ -1,0 +1,142 @@
+"""The processes that search a key together: for most kernels, this one alone."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
+
+from cachetune.core.keys import Key
+from cachetune.core.records import ConfigFailure, Failure, FailureKind
+from cachetune.runner.candidate import Candidate
+from cachetune.runner.rules import Rules
+from cachetune.runtime.backends.base import Backend, Clock, Sample
+from cachetune.runtime.call import Grid
+from cachetune.store import Store
+
+Gather = Callable[[list[float]], Sequence[Sequence[float]]]
+T = TypeVar("T")
+
+
+class Ranks:
+    """One process. Every method is a step that `RanksInStep` has to take in another way."""
+
+    alone = True
+
+    def highest(self, numbers: Sequence[float]) -> list[float]:
+        """The largest that any rank has in each place."""
+        return list(numbers)
+
+    def barrier(self) -> None:
+        self.highest([0.0])
+
+    def any(self, condition: bool) -> bool:
+        return bool(self.highest([condition])[0])
+
+    def all_equal(self, number: int) -> bool:
+        highest, negated_lowest = self.highest([number, -number])
+        return highest == -negated_lowest
+
+    def share_failures(self, candidates: Sequence[Candidate]) -> None:
+        failed_somewhere = self.highest([candidate.failure is not None for candidate in candidates])
+        for candidate, failed in zip(candidates, failed_somewhere, strict=True):
+            if failed and candidate.failure is None:
+                candidate.failure = Failure(FailureKind.LAUNCH, "it failed on another rank")
+
+    def lock(self, store: Store, key: Key, wait: float) -> contextlib.AbstractContextManager[bool]:
+        """Gives whether this process may search the key."""
+        return store.lock(key, wait)
+
+    def local(self, knowledge: T) -> T | None:
+        """What only this process knows, if that may steer the search."""
+        return knowledge
+
+    def batch_size(self, workers: int) -> int:
+        return workers
+
+    def check_grid(self, grid: Grid) -> None:
+        if not all(grid):
+            raise ConfigFailure(FailureKind.GRID, "its grid is empty, so it would win by doing nothing")
+
+    def likeness(self, candidate: Candidate) -> Hashable:
+        """Of candidates that are alike in this, only one is timed."""
+        return candidate.likeness()
+
+    def adapt(self, rules: Rules) -> Rules:
+        return rules
+
+    def clock(self, backend: Backend) -> contextlib.AbstractContextManager[Clock]:
+        return backend.clock(take_turn=True)
+
+    def meet(self, backend: Backend) -> None:
+        """Wait until the other ranks' kernels have ended."""
+
+    def measure(self, backend: Backend, clock: Clock, samples: Sequence[Sample]) -> list[float]:
+        return clock.measure(samples)
+
+
+class RanksInStep(Ranks):
+    """The ranks of a kernel that talks to its peers. All must make the same launches in the same order."""
+
+    alone = False
+
+    def __init__(self, gather: Gather) -> None:
+        self._gather = gather
+
+    def highest(self, numbers: Sequence[float]) -> list[float]:
+        rows = self._gather([float(number) for number in numbers])
+        return [max(column) for column in zip(*rows, strict=True)]
+
+    def lock(self, store: Store, key: Key, wait: float) -> contextlib.AbstractContextManager[bool]:
+        return contextlib.nullcontext(True)
+
+    def local(self, knowledge: T) -> None:
+        """The ranks' stores may differ."""
+
+    def batch_size(self, workers: int) -> int:
+        return 8
+
+    def check_grid(self, grid: Grid) -> None:
+        """A rank may have no work of its own."""
+
+    def likeness(self, candidate: Candidate) -> Hashable:
+        return candidate.name
+
+    def adapt(self, rules: Rules) -> Rules:
+        return dataclasses.replace(rules, timer=None, repeatable=True, in_place=True)
+
+    def clock(self, backend: Backend) -> contextlib.AbstractContextManager[Clock]:
+        return backend.clock(take_turn=False)
+
+    def meet(self, backend: Backend) -> None:
+        backend.drain()
+        self.barrier()
+
+    def measure(self, backend: Backend, clock: Clock, samples: Sequence[Sample]) -> list[float]:
+        """A sample's time is its slowest rank's."""
+        in_step = [_SampleInStep(sample, self, backend) for sample in samples]
+        return self.highest(clock.measure(in_step, may_repeat=False))
+
+
+@dataclasses.dataclass
+class _SampleInStep:
+    """Every rank starts it together, and all finish it before any resets its memory."""
+
+    sample: Sample
+    ranks: Ranks
+    backend: Backend
+
+    def before(self) -> None:
+        self.sample.before()
+        self.ranks.meet(self.backend)
+
+    def launch(self) -> None:
+        self.sample.launch()
+
+    def after(self) -> None:
+        self.ranks.meet(self.backend)
+        self.sample.after()
+
+
+ALONE = Ranks()

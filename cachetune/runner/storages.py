@@ -1,0 +1,107 @@
+"""Copies of tensors that keep their strides, alignment and aliasing.
+
+A copy covers a tensor's whole storage, since a kernel can reach all of it from one pointer.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+
+from cachetune.runtime import arguments
+
+ALIGNMENT = 512
+"""A copy's address equals the original's, modulo this."""
+
+Allocate = Callable[[int], torch.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """Where a tensor lies, without its data."""
+
+    device: torch.device
+    address: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> View:
+        return cls(tensor.device, tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride())
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """The addresses of storages that overlap, as those of two tensors made from one buffer do."""
+
+    device: torch.device
+    start: int
+    size: int
+
+    def holds(self, device: torch.device, address: int) -> bool:
+        return bool(device == self.device and 0 <= address - self.start < self.size)
+
+    def make_room(self, allocate: Allocate) -> torch.Tensor:
+        """Bytes for a copy."""
+        room = allocate(self.size + ALIGNMENT)
+        shift = (self.start - room.data_ptr()) % ALIGNMENT
+        return room[shift : shift + self.size]
+
+    def part(self, copy: torch.Tensor, storage: torch.Tensor) -> torch.Tensor:
+        """The bytes of a copy that stand for one of the storages."""
+        return copy[storage.data_ptr() - self.start :][: len(storage)]
+
+
+def spans_of(tensors: Iterable[torch.Tensor]) -> dict[Span, list[torch.Tensor]]:
+    """Each with its storages, as tensors of bytes."""
+    found = [tensor.untyped_storage() for tensor in tensors]
+    distinct = {(str(each.device), each.data_ptr(), each.nbytes()): each for each in found if each.nbytes()}
+    spans: dict[Span, list[torch.Tensor]] = {}
+    span = None
+    for (_, start, size), storage in sorted(distinct.items()):
+        members = [torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)]
+        if span is not None and span.holds(storage.device, start):
+            members = spans.pop(span) + members
+            span = dataclasses.replace(span, size=max(span.size, start + size - span.start))
+        else:
+            span = Span(storage.device, start, size)
+        spans[span] = members
+    return spans
+
+
+def find(copies: Mapping[Span, torch.Tensor], view: View) -> torch.Tensor | None:
+    """The view's counterpart, if one of the copies covers it."""
+    for span, copy in copies.items():
+        if span.holds(view.device, view.address):
+            offset = (copy.storage_offset() + view.address - span.start) // view.dtype.itemsize
+            tensor = torch.empty(0, dtype=view.dtype, device=copy.device)
+            return tensor.set_(copy.untyped_storage(), offset, view.shape, view.strides)
+    return None
+
+
+def redirected(values: dict[str, Any], copies: Mapping[Span, torch.Tensor]) -> dict[str, Any]:
+    """The arguments, with each tensor that the copies cover replaced by its counterpart."""
+
+    def redirect(tensor: torch.Tensor) -> torch.Tensor:
+        counterpart = find(copies, View.of(tensor))
+        if counterpart is None:
+            return tensor
+        vars(counterpart).update(vars(tensor))  # grids and hooks may read what a program hung on it
+        return counterpart
+
+    return arguments.map_named(values, redirect)
+
+
+def copied(values: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, on copies of all their tensors."""
+    copies = {}
+    for span, storages in spans_of(arguments.tensors_in(tuple(values.values()))).items():
+        copies[span] = span.make_room(functools.partial(torch.empty, dtype=torch.uint8, device=span.device))
+        for storage in storages:
+            span.part(copies[span], storage).copy_(storage)
+    return redirected(values, copies)

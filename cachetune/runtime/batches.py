@@ -1,0 +1,79 @@
+"""Compiles several configs of one call at once: from configs to variants to builds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from cachetune._triton.failures import no_viable_config
+from cachetune._triton.kernel import Variant
+from cachetune.compiler import builds
+from cachetune.compiler.builds import Build
+from cachetune.compiler.pool import Priority
+from cachetune.core.records import ConfigFailure, Failure, Target
+from cachetune.core.settings import Settings
+from cachetune.runtime.binder import Binder
+from cachetune.runtime.call import Call, Resolved
+from cachetune.runtime.configs import Config
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    binder: Binder
+    call: Call
+    target: Target
+    settings: Settings
+    submit: Callable[[Variant, str, Settings, Priority], Build] = builds.submit
+
+    def start(
+        self,
+        configs: Mapping[str, Config],
+        urgent: str | None = None,
+        admit: Callable[[str, Resolved], None] = lambda name, resolved: None,
+    ) -> dict[str, Build | Failure]:
+        """Submit the `urgent` config, then the slowest first, so that no long compile is left to the end.
+
+        `admit` sees what each config makes of the call, and can refuse it with `ConfigFailure`.
+        """
+        order = sorted(configs, key=lambda name: -builds.expected_cost(configs[name].all_kwargs()))
+        order.sort(key=lambda name: name != urgent)
+        started: dict[str, Build | Failure] = {}
+        try:
+            for name in order:
+                priority = Priority.URGENT if name == urgent else Priority.NORMAL
+                try:
+                    resolved = self.binder.preview(self.call, configs[name])
+                    admit(name, resolved)
+                    variant = self.binder.variant(self.target, resolved)
+                    started[name] = self.submit(variant, name, self.settings, priority)
+                except ConfigFailure as error:
+                    started[name] = error.failure
+        except (KeyboardInterrupt, SystemExit):
+            _abandon(started)
+            raise
+        return started
+
+    def build(self, configs: Mapping[str, Config]) -> dict[str, Build]:
+        """Finished builds of the configs that compile, in order. Raises `NoViableConfigError` if none."""
+        started = self.start(configs)
+        built: dict[str, Build] = {}
+        failures: dict[str, Failure] = {}
+        for name in configs:
+            build = started[name]
+            try:
+                if isinstance(build, Failure):
+                    raise ConfigFailure.of(build)
+                build.binary()
+                built[name] = build
+            except ConfigFailure as error:
+                failures[name] = error.failure
+            except KeyboardInterrupt:
+                _abandon(started)
+                raise
+        if not built:
+            raise no_viable_config(self.binder.kernel.name, failures)
+        return built
+
+
+def _abandon(started: Mapping[str, Build | Failure]) -> None:
+    builds.abandon(build for build in started.values() if isinstance(build, Build))

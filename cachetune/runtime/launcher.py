@@ -1,0 +1,240 @@
+"""Launches one kernel, with or without a tuner, and teaches its dispatcher to repeat each launch."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
+
+from cachetune._torch import hide_from_dynamo
+from cachetune._triton import autotuner, hooks
+from cachetune._triton.kernel import Kernel, memory_key
+from cachetune.compiler.pool import Priority
+from cachetune.core import counters, events, guards, settings
+from cachetune.core.errors import CachetuneError
+from cachetune.core.guards import Guard
+from cachetune.core.records import ConfigFailure, Failure
+from cachetune.runtime import arguments
+from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.base import Backend, Program
+from cachetune.runtime.binder import Binder
+from cachetune.runtime.call import Call, Resolved, bind, split
+from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch import native
+from cachetune.runtime.dispatch.dispatcher import Dispatcher, OnMiss, Reply, Route, make_dispatcher
+
+MAX_REMEMBERED = 16384
+"""A table that reaches this size starts again."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pick:
+    """The config that a launch is to use."""
+
+    name: str
+    config: Config
+    replaceable: bool = False
+    """If it cannot run, the caller has another."""
+
+
+_NO_CONFIG = Pick("as called", autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None))
+
+
+@dataclasses.dataclass
+class Launch:
+    """A launch that Python has made."""
+
+    call: Call
+    pick: Pick
+    backend: Backend
+    resolved: Resolved
+    program: Program
+
+
+@dataclasses.dataclass(eq=False)
+class Loaded:
+    """What a launcher keeps for as long as `guards` hold."""
+
+    guards: tuple[Guard, ...]
+    backend_setting: str
+    programs: dict[Hashable, Program | Failure] = dataclasses.field(default_factory=dict)
+    inner_dispatchers: dict[Hashable, Dispatcher] = dataclasses.field(default_factory=dict)
+
+
+class Launcher:
+    """Call `dispatcher` to launch. A call that it has no route for goes to `on_miss`.
+
+    Alone, a launcher takes constexprs and options from the call. A tuner gives its own `on_miss`, which
+    picks a config and passes it to `launch`. Calls that differ in an argument named in `by_value` get
+    separate routes, and each launch from C writes its config to `published["best_config"]`.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        binder: Binder | None = None,
+        *,
+        on_miss: OnMiss | None = None,
+        by_value: Collection[str] = (),
+        published: dict[str, Any] | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.binder = binder or Binder(kernel)
+        self._on_miss = on_miss or self._launch_as_called
+        self._published = {} if published is None else published
+        self._loaded: Loaded | None = None
+        self.dispatcher = make_dispatcher(self.binder, self._on_miss, by_value, self._published)
+
+    def is_current(self, loaded: Loaded) -> bool:
+        return loaded is self._loaded and guards.hold(loaded.guards)
+
+    def loaded(self) -> Loaded:
+        loaded = self._loaded
+        return loaded if loaded is not None and self.is_current(loaded) else self.start_afresh()
+
+    def start_afresh(self) -> Loaded:
+        """Drop every program and route."""
+        watched = (
+            guards.watch(settings.state, "configured"),
+            guards.watch_length(events.launch_listeners),
+            *self.kernel.launch_guards(),
+        )
+        loaded = Loaded(watched, settings.current().backend)
+        self._loaded = loaded
+        self.dispatcher.reset(watched)
+        return loaded
+
+    def forget_routes(self) -> None:
+        """Send the next call of every kind to `on_miss`."""
+        self.dispatcher.reset(self.loaded().guards)
+
+    def backend_for(self, call: Call) -> tuple[Backend, bool]:
+        """The backend, and whether later calls with tensors of the same devices need no check."""
+        backend = selection.select(self.kernel, self.loaded().backend_setting)
+        routable = True
+        for name, value in call.given.items():
+            for tensor in arguments.tensors_in(value):
+                routable &= backend.admits(name, tensor)
+        return backend, routable
+
+    def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
+        """Compiled and loaded on first use. `name` is the config's. Raises `ConfigFailure`."""
+        specialization = self.binder.specialize(backend.target, resolved.values)
+        slot = (backend, hooks.instrumented(), memory_key([*specialization, *resolved.options.items()]))
+        programs = self.loaded().programs
+        program = programs.get(slot)
+        if program is None:
+            try:
+                variant = self.binder.variant(backend.target, resolved)
+                program = backend.load(backend.submit(variant, name, settings.current(), Priority.URGENT))
+            except ConfigFailure as error:
+                program = error.failure
+            if len(programs) >= MAX_REMEMBERED:
+                programs.clear()
+            programs[slot] = program
+        if isinstance(program, Failure):
+            raise ConfigFailure.of(program)
+        return program
+
+    def launch(self, call: Call, pick: Pick, backend: Backend) -> Launch:
+        """Launch from Python. Raises `ConfigFailure` if the config cannot run this call."""
+        return self._launch(call, pick, backend, self._prepare(call, pick, backend))
+
+    def _prepare(self, call: Call, pick: Pick, backend: Backend, *, built: bool = False) -> Resolved:
+        """Run the config's hook and the heuristics. `built` says that the program is known to exist."""
+        # A config that gives way must not leave its hook's effect. Only descriptors need the hook first.
+        if pick.config.pre_hook is not None and pick.replaceable and not call.has_descriptors:
+            resolved = self.binder.resolve(call, pick.config)
+            self.binder.grid(call, resolved)
+            if not built:
+                self.program(pick.name, resolved, backend)
+        call.run_hook(pick.config)
+        return self.binder.resolve(call, pick.config)
+
+    def _launch(self, call: Call, pick: Pick, backend: Backend, resolved: Resolved) -> Launch:
+        grid = self.binder.grid(call, resolved)
+        program = self.program(pick.name, resolved, backend)
+        call.run_pre_run_hooks(self.kernel, resolved)
+        program.announce(resolved.values, trial=False)
+        program.launch(grid, call.stream, resolved.values)
+        counters.add("fallback_launches")
+        return Launch(call, pick, backend, resolved, program)
+
+    @hide_from_dynamo
+    def _launch_as_called(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
+        loaded = self.loaded()
+        call = self.binder.bind(args, kwargs, grid)
+        backend, routable = self.backend_for(call)
+        resolved = self.binder.resolve(call, _NO_CONFIG.config)
+        try:
+            if call.warmup:
+                return self.program(_NO_CONFIG.name, resolved, backend).compiled, None
+            launch = self._launch(call, _NO_CONFIG, backend, resolved)
+        except ConfigFailure as error:
+            raise CachetuneError(f"{self.kernel.name} cannot run: {error}") from None
+        return launch.program.compiled, self.route(launch, loaded) if routable else None
+
+    def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
+        """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
+        unreplaced = Guard(vars(self), "_loaded", loaded)  # as another thread may do meanwhile
+        if not self._c_can_launch(launch):
+            target: object = functools.partial(self._repeat, launch.pick, launch.backend, None)
+        elif self._needs_python_first(launch):
+            inner = self._inner_dispatcher(launch.pick, launch.backend)
+            target = functools.partial(self._repeat, launch.pick, launch.backend, inner)
+        else:
+            target = launch.program.function
+        return self._route_to(target, launch, (unreplaced, *watched))
+
+    def _route_to(self, target: object, launch: Launch, watched: tuple[Guard, ...]) -> Route:
+        constants = self.binder.grid_values(launch.resolved)
+        for name in launch.call.given.keys() & launch.resolved.values.keys():
+            constants[name] = None  # each call brings its own, and a route must keep no tensor alive
+        return Route(target, launch.program.compiled, launch.pick.config, constants, watched)
+
+    def _c_can_launch(self, launch: Launch) -> bool:
+        observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.pre_run_hooks
+        if observed or launch.program.function is None:
+            return False
+        return all(native.reads(launch.resolved.values[name]) for name in self.kernel.runtime_names)
+
+    def _needs_python_first(self, launch: Launch) -> bool:
+        """Whether the dispatcher could not tell the kernel's arguments from the call alone."""
+        call, config = launch.call, launch.pick.config
+        supplies_arguments = not config.all_kwargs().keys().isdisjoint(self.kernel.runtime_names)
+        in_order = list(call.given)[: call.positional] == list(self.binder.positional()[: call.positional])
+        runs_python = config.pre_hook is not None or bool(self.kernel.heuristics)
+        return runs_python or supplies_arguments or not in_order
+
+    @hide_from_dynamo
+    def _repeat(
+        self, pick: Pick, backend: Backend, inner: Dispatcher | None, args: Any, kwargs: Any, grid: object
+    ) -> Any:
+        """The route of a call whose config is settled, but which needs Python before each launch."""
+        call = self.binder.bind(args, kwargs, grid)
+        try:
+            if inner is None:
+                return self.launch(call, pick, backend).program.compiled
+            resolved = self._prepare(call, pick, backend, built=not self.kernel.heuristics)
+            stream = {} if call.stream is None else {"stream": call.stream}
+            return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
+        except ConfigFailure:
+            return self._on_miss(args, kwargs, grid)[0]
+
+    def _inner_dispatcher(self, pick: Pick, backend: Backend) -> Dispatcher:
+        """A dispatcher for one config, which is given every value after hooks and heuristics have run."""
+
+        def on_miss(args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
+            call = bind(self.kernel, (), args, kwargs, grid)
+            routable = self.backend_for(call)[1]
+            launch = self._launch(call, pick, backend, split(self.kernel, call.given, {}))
+            if not (routable and self._c_can_launch(launch)):
+                return launch.program.compiled, None
+            return launch.program.compiled, self._route_to(launch.program.function, launch, ())
+
+        dispatchers = self.loaded().inner_dispatchers
+        slot = (backend, pick.name, id(pick.config))
+        if slot not in dispatchers:
+            dispatchers[slot] = make_dispatcher(self.binder, on_miss, (), self._published)
+        return dispatchers[slot]
