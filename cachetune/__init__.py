@@ -9,43 +9,50 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cachetune.compiler.builds import wait_for_compiles
-    from cachetune.core.counters import stats
-    from cachetune.core.errors import CacheMissError, CachetuneError, NoViableConfigError
-    from cachetune.core.settings import configure
-    from cachetune.decorators.autotune import autotune
-    from cachetune.decorators.best_config import load_cached_autotuning
-    from cachetune.decorators.cached_autotune import CachingAutotuner, cached_autotune
-    from cachetune.decorators.install import install, uninstall
+    from cachetune.compiler.builds import wait_for_compiles as wait_for_compiles
+    from cachetune.core.counters import stats as stats
+    from cachetune.core.errors import (
+        CacheMissError as CacheMissError,
+        CachetuneError as CachetuneError,
+        NoViableConfigError as NoViableConfigError,
+    )
+    from cachetune.core.settings import configure as configure
+    from cachetune.decorators.autotune import autotune as autotune
+    from cachetune.decorators.best_config import load_cached_autotuning as load_cached_autotuning
+    from cachetune.decorators.cached_autotune import (
+        CachingAutotuner as CachingAutotuner,
+        cached_autotune as cached_autotune,
+    )
+    from cachetune.decorators.install import install as install, uninstall as uninstall
     from cachetune.heuristics import (
-        ReductionHint,
-        TileHint,
-        conv_heuristics,
-        grid,
-        matmul_heuristics,
-        persistent_reduction,
-        pointwise,
-        reduction,
-        template,
-        triton_config,
-        triton_config_reduction,
-        triton_config_tiled_reduction,
+        ReductionHint as ReductionHint,
+        TileHint as TileHint,
+        conv_heuristics as conv_heuristics,
+        grid as grid,
+        matmul_heuristics as matmul_heuristics,
+        persistent_reduction as persistent_reduction,
+        pointwise as pointwise,
+        reduction as reduction,
+        template as template,
+        triton_config as triton_config,
+        triton_config_reduction as triton_config_reduction,
+        triton_config_tiled_reduction as triton_config_tiled_reduction,
     )
-    from cachetune.runner.declarations import declare
-    from cachetune.runtime.configs import hash_configs, unique_configs
-    from cachetune.tools.manifest.recording import Manifest, record
+    from cachetune.runner.declarations import declare as declare
+    from cachetune.runtime.configs import hash_configs as hash_configs, unique_configs as unique_configs
+    from cachetune.tools.manifest.recording import Manifest as Manifest, record as record
     from cachetune.tools.observe.compile_log import (
-        compilation_tuning,
-        install_triton_compilation_logger,
-        log_compilation_tuning,
-        uninstall_triton_compilation_logger,
+        compilation_tuning as compilation_tuning,
+        install_triton_compilation_logger as install_triton_compilation_logger,
+        log_compilation_tuning as log_compilation_tuning,
+        uninstall_triton_compilation_logger as uninstall_triton_compilation_logger,
     )
-    from cachetune.tools.observe.dumps import dump_ir, shape_label
-    from cachetune.tools.observe.profiling import profile
-    from cachetune.tuning.strategies.descent import CoordinateDescent
-    from cachetune.tuning.strategies.guided import ModelGuided
-    from cachetune.tuning.strategies.space import Space
-    from cachetune.tuning.strategies.strategy import SearchState, Strategy
+    from cachetune.tools.observe.dumps import dump_ir as dump_ir, shape_label as shape_label
+    from cachetune.tools.observe.profiling import profile as profile
+    from cachetune.tuning.strategies.descent import CoordinateDescent as CoordinateDescent
+    from cachetune.tuning.strategies.guided import ModelGuided as ModelGuided
+    from cachetune.tuning.strategies.space import Space as Space
+    from cachetune.tuning.strategies.strategy import SearchState as SearchState, Strategy as Strategy
 
 __version__ = "0.1.0"
 
@@ -90,49 +97,7 @@ _HOMES = {
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 
-__all__ = [
-    "CacheMissError",
-    "CachetuneError",
-    "CachingAutotuner",
-    "CoordinateDescent",
-    "Manifest",
-    "ModelGuided",
-    "NoViableConfigError",
-    "ReductionHint",
-    "SearchState",
-    "Space",
-    "Strategy",
-    "TileHint",
-    "autotune",
-    "cached_autotune",
-    "compilation_tuning",
-    "configure",
-    "conv_heuristics",
-    "declare",
-    "dump_ir",
-    "grid",
-    "hash_configs",
-    "install",
-    "install_triton_compilation_logger",
-    "load_cached_autotuning",
-    "log_compilation_tuning",
-    "matmul_heuristics",
-    "persistent_reduction",
-    "pointwise",
-    "profile",
-    "record",
-    "reduction",
-    "shape_label",
-    "stats",
-    "template",
-    "triton_config",
-    "triton_config_reduction",
-    "triton_config_tiled_reduction",
-    "uninstall",
-    "uninstall_triton_compilation_logger",
-    "unique_configs",
-    "wait_for_compiles",
-]
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
@@ -140,8 +105,9 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("cachetune.heuristics")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'cachetune' has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f"cachetune.{_MODULE_OF[name]}"), name)
-    return value
+    module = importlib.import_module(f"cachetune.{_MODULE_OF[name]}")
+    globals()[name] = getattr(module, name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -126,12 +126,8 @@ class _Graph:
             later = list(self.blocks[op.region].values())[1:]
             yield from ((source, target) for source in op.operands for block in later for target in block)
         elif op.name != "tt.func" and not _fetches(op):
-            ends = [
-                value
-                for region in op.regions
-                for last in self.by_region[region][-1:]
-                for value in last.operands
-            ]
+            terminators = [last for region in op.regions for last in self.by_region[region][-1:]]
+            ends = [value for last in terminators for value in last.operands]
             targets = [*op.results, *self._nested_arguments(op)]
             yield from ((source, target) for source in (*op.operands, *ends) for target in targets)
 
@@ -208,8 +204,6 @@ def analyse(module: Any, signature: Mapping[str, Kind]) -> Access:
             reads |= reached
         if not _READS.match(op.name):
             writes |= reached
-    return Access(
-        tuple(name for name in signature if name in reads),
-        tuple(name for name in signature if name in writes),
-        indirect=_FOREIGN in writes,
-    )
+    read_names = tuple(name for name in signature if name in reads)
+    written_names = tuple(name for name in signature if name in writes)
+    return Access(read_names, written_names, indirect=_FOREIGN in writes)

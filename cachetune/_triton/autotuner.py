@@ -36,11 +36,8 @@ def prune(tuner: Autotuner, positional: dict[str, Any], keywords: dict[str, Any]
 
 def cache_key(tuner: Autotuner, values: Mapping[str, Any], given: Mapping[str, Any]) -> tuple[Any, ...]:
     """The key under which Triton keeps a call's config in `tuner.cache`."""
-    dtypes = [
-        str(value.dtype)
-        for name, value in given.items()
-        if name in tuner.arg_names and hasattr(value, "dtype")
-    ]
+    arguments = [value for name, value in given.items() if name in tuner.arg_names]
+    dtypes = [str(value.dtype) for value in arguments if hasattr(value, "dtype")]
     return (*(values[name] for name in tuner.keys if name in values), *dtypes)
 
 

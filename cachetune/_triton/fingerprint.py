@@ -190,18 +190,14 @@ class _Describer:
         with language.lock():
             tree = jitted.parse().body[0]
         parameters = jitted.signature.parameters
-        assigned = {
-            node.id
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-        }
+        names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+        assigned = {node.id for node in names if isinstance(node.ctx, ast.Store)}
         parts = {"<source>": jitted.src, "<noinline>": repr(bool(getattr(jitted, "noinline", False)))}
         for name, parameter in parameters.items():
             if parameter.default is not parameter.empty:
                 parts[f"<default {name}>"] = self.text(parameter.default)
-        body = {
-            chain for statement in tree.body for chain in _chains(statement) if chain[0] not in parameters
-        }
+        in_body = {chain for statement in tree.body for chain in _chains(statement)}
+        body = {chain for chain in in_body if chain[0] not in parameters}
         defaults = {chain for default in tree.args.defaults for chain in _chains(default)}
         for chain in sorted(body | defaults):
             if (text := self._read(jitted.fn, chain, shadowed=chain[0] in assigned)) is not None:
@@ -210,9 +206,9 @@ class _Describer:
 
     def _read(self, function: Any, chain: tuple[str, ...], shadowed: bool) -> str | None:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        owner, name = (
-            (cells[chain[0]], "cell_contents") if chain[0] in cells else (function.__globals__, chain[0])
-        )
+        owner, name = function.__globals__, chain[0]
+        if name in cells:
+            owner, name = cells[name], "cell_contents"
         try:
             value = owner[name] if isinstance(owner, dict) else owner.cell_contents
         except (KeyError, ValueError):

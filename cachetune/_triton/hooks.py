@@ -45,9 +45,8 @@ def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:
             added[name] = value
     if "instrumentation_mode" not in added and instrumented():  # Triton 3.5 has no knob for it
         active = sys.modules["triton.profiler.hooks"].HookManager.active_hooks
-        added["instrumentation_mode"] = (
-            "".join(str(getattr(hook, "mode", "")) for hook in active) or "default"
-        )
+        modes = [str(getattr(hook, "mode", "")) for hook in active]
+        added["instrumentation_mode"] = "".join(modes) or "default"
     return {**options, **added}
 
 

@@ -81,9 +81,8 @@ def _mend(patch: Callable[[Any, str, Any], None]) -> None:
 
     def cast_impl(self: Any, source: Any, kind: Any) -> Any:
         if _is_bfloat16(source):
-            source = interpreter.TensorHandle(
-                (source.data.astype(np.uint32) << 16).view(np.float32), tl.float32
-            )
+            widened = (source.data.astype(np.uint32) << 16).view(np.float32)
+            source = interpreter.TensorHandle(widened, tl.float32)
         if kind.scalar == tl.bfloat16:
             return interpreter.TensorHandle(_to_bfloat16(source.data), tl.bfloat16)
         return cast(self, source, kind)
@@ -120,17 +119,8 @@ def _route_calls(patch: Callable[[Any, str, Any], None]) -> None:
 
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
-    owners = [
-        tl,
-        tl.core,
-        tl.math,
-        tl.tensor,
-        tl.dtype,
-        tl.core.tensor_descriptor_base,
-        JITFunction,
-        interpreter,
-    ]
-    owners += [interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
+    owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction]
+    owners += [interpreter, interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
     scopes = sys.modules.get("triton.profiler.language")
     saved = [(owner, dict(vars(owner))) for owner in (*owners, scopes) if owner is not None]
     try:

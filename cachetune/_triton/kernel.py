@@ -142,16 +142,13 @@ class Kernel:
     def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
         """Ask Triton's own binder. A tensor can be anything with `dtype` and `data_ptr()`."""
         if target not in self._binders:
-            backend = compiler_backend(target)
-            self._binders[target] = create_function_from_signature(
-                self.jit.signature, self.jit.params, backend
-            )
+            jit, backend = self.jit, compiler_backend(target)
+            self._binders[target] = create_function_from_signature(jit.signature, jit.params, backend)
         try:
             return list(self._binders[target](*values.values())[1])
         except (TypeError, OverflowError, KeyError) as error:
-            raise TypeError(
-                f"{self.name}: {self._culprit(values)} cannot be passed to a kernel: {error}"
-            ) from None
+            culprit = self._culprit(values)
+            raise TypeError(f"{self.name}: {culprit} cannot be passed to a kernel: {error}") from None
 
     def _culprit(self, values: Mapping[str, Any]) -> str:
         for name, value in values.items():
@@ -178,10 +175,8 @@ class Kernel:
         except (AssertionError, ValueError, KeyError, TypeError) as error:
             raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
         # Triton's releases differ in which empty entries they list, and none of those changes code.
-        attributes = {
-            path: found for path, found in sorted(attributes.items()) if found and path not in constants
-        }
-        return Variant(self, target, signature, constants, attributes, parsed)
+        kept = {path: found for path, found in sorted(attributes.items()) if found and path not in constants}
+        return Variant(self, target, signature, constants, kept, parsed)
 
 
 def _token(value: Any) -> Hashable:
@@ -241,10 +236,8 @@ class Variant:
 
     def _portable_options(self) -> dict[str, Any]:
         options = dict(sorted(vars(self.options).items()))
-        libraries = dict(options.get("extern_libs") or ())
-        options["extern_libs"] = [
-            (name, toolchain.library_identity(libraries[name])) for name in sorted(libraries)
-        ]
+        libraries = sorted(dict(options.get("extern_libs") or ()).items())
+        options["extern_libs"] = [(name, toolchain.library_identity(path)) for name, path in libraries]
         override = options.get("ir_override")
         if override:
             options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))

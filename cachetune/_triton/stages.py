@@ -46,14 +46,11 @@ class Output:
 
 def changed_knobs() -> dict[str, dict[str, Any]]:
     """The knobs that this process has set, for a worker to copy."""
-    return {
-        group: {
-            name: value
-            for name, value in vars(getattr(knobs, group)).items()
-            if isinstance(value, (bool, int, str))
-        }
-        for group in _KNOB_GROUPS
-    }
+    changed = {}
+    for group in _KNOB_GROUPS:
+        state = vars(getattr(knobs, group))
+        changed[group] = {name: value for name, value in state.items() if isinstance(value, (int, str))}
+    return changed
 
 
 def adopt_environment(job: Job) -> None:
@@ -79,9 +76,8 @@ def _twin_digest(job: Job, ttgir: str) -> str:
     rest = sorted((name, repr(value)) for name, value in job.options.items() if name != "num_stages")
     files = [job.options.get("ir_override"), *dict(job.options.get("extern_libs") or ()).values()]
     contents = [toolchain.library_identity(path) for path in files if path]
-    return hashlib.sha256(
-        repr((ttgir, rest, contents, job.target, job.environment, job.knobs)).encode()
-    ).hexdigest()
+    inputs = (ttgir, rest, contents, job.target, job.environment, job.knobs)
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
 def new_context(backend: Any) -> Any:

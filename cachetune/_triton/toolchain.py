@@ -11,6 +11,7 @@ from pathlib import Path
 
 import triton
 from triton import knobs
+from triton._C.libtriton import get_cache_invalidating_env_vars
 
 from cachetune.core.keys import digest_of
 
@@ -74,16 +75,9 @@ def toolchain() -> str:
     return f"triton {triton.__version__} {digest_of(_wheel_files() or _source_files())[:16]}"
 
 
-def compile_variables() -> dict[str, str]:
-    """The environment variables that change generated code, as Triton lists them."""
-    from triton._C.libtriton import get_cache_invalidating_env_vars
-
-    return dict(get_cache_invalidating_env_vars())
-
-
 def environment() -> str:
     """Everything outside a kernel and its options that changes its code."""
-    variables = compile_variables()
+    variables = dict(get_cache_invalidating_env_vars())
     for name in _TOOL_VARIABLES:
         if path := os.environ.get(name):
             variables[name] = library_identity(path)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import logging
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from cachetune.core import settings
 
@@ -42,3 +42,9 @@ def once(topic: Hashable, message: str, level: int = logging.WARNING) -> None:
 def printable(text: str) -> str:
     """`text` with control characters escaped, so that it cannot steer a terminal or break a line."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    """The rows as lines, with their cells aligned."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

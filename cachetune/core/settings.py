@@ -15,31 +15,6 @@ def _default_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cachetune"
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """One consistent view of every setting. docs/settings.md describes them."""
-
-    dir: Path = dataclasses.field(default_factory=_default_dir)
-    mode: str = "tune"
-    backend: str = "auto"
-    jobs: int | None = None
-    log: str = "info"
-    max_autotune: bool = False
-    autotune_pointwise: bool = True
-    verify: bool = False
-    isolate: bool = False
-    full_sweep: bool = False
-    compile_timeout: float = 300.0
-    trial_timeout: float = 30.0
-    lock_timeout: float = 900.0
-    max_size: int = 10 * 2**30
-    group_shared: bool = False
-    mounts: tuple[Path, ...] = ()
-    remote: str | None = dataclasses.field(default=None, repr=False)  # may hold a password
-    remote_read_only: bool = False
-    remote_timeout: float = 5.0
-
-
 def _choice(*allowed: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         if (text := str(value).strip().lower()) not in allowed:
@@ -92,27 +67,36 @@ def _paths(value: Any) -> tuple[Path, ...]:
     return tuple(map(_path, value if isinstance(value, (list, tuple)) else [value]))
 
 
-_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "dir": _path,
-    "mode": _choice("tune", "background", "frozen", "strict"),
-    "backend": _choice("auto", "gpu", "interpreter"),
-    "jobs": _count,
-    "log": _choice("error", "warning", "info", "debug"),
-    "max_autotune": _flag,
-    "autotune_pointwise": _flag,
-    "verify": _flag,
-    "isolate": _flag,
-    "full_sweep": _flag,
-    "compile_timeout": _seconds,
-    "trial_timeout": _seconds,
-    "lock_timeout": _seconds,
-    "max_size": parse_size,
-    "group_shared": _flag,
-    "mounts": _paths,
-    "remote": str,
-    "remote_read_only": _flag,
-    "remote_timeout": _seconds,
-}
+def _setting(default: Any, parse: Callable[[Any], Any], **options: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"parse": parse}, **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """One consistent view of every setting. docs/settings.md describes them."""
+
+    dir: Path = dataclasses.field(default_factory=_default_dir, metadata={"parse": _path})
+    mode: str = _setting("tune", _choice("tune", "background", "frozen", "strict"))
+    backend: str = _setting("auto", _choice("auto", "gpu", "interpreter"))
+    jobs: int | None = _setting(None, _count)
+    log: str = _setting("info", _choice("error", "warning", "info", "debug"))
+    max_autotune: bool = _setting(False, _flag)
+    autotune_pointwise: bool = _setting(True, _flag)
+    verify: bool = _setting(False, _flag)
+    isolate: bool = _setting(False, _flag)
+    full_sweep: bool = _setting(False, _flag)
+    compile_timeout: float = _setting(300.0, _seconds)
+    trial_timeout: float = _setting(30.0, _seconds)
+    lock_timeout: float = _setting(900.0, _seconds)
+    max_size: int = _setting(10 * 2**30, parse_size)
+    group_shared: bool = _setting(False, _flag)
+    mounts: tuple[Path, ...] = _setting((), _paths)
+    remote: str | None = _setting(None, str, repr=False)  # may hold a password
+    remote_read_only: bool = _setting(False, _flag)
+    remote_timeout: float = _setting(5.0, _seconds)
+
+
+_PARSERS = {field.name: field.metadata["parse"] for field in dataclasses.fields(Settings)}
 
 # The value is replaced on every change, never edited, so that tuners can watch it by identity.
 state: dict[str, dict[str, Any]] = {"configured": {}}

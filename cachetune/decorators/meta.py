@@ -39,11 +39,8 @@ class Meta:
 
     def _fit(self, name: str, value: Any, actual: tuple[Any, Any]) -> tuple[Any, Any]:
         promised = {**dict.fromkeys(self.ones, 1), **self.constants}
-        if (
-            name in promised
-            and type(value) is type(promised[name])
-            and describe(value) == describe(promised[name])
-        ):
+        same_type = name in promised and type(value) is type(promised[name])
+        if same_type and describe(value) == describe(promised[name]):
             return "constexpr", value
         declared = self.types.get(name)
         if not isinstance(declared, str):
@@ -67,9 +64,8 @@ class Meta:
 
     def example_arguments(self) -> dict[str, Any]:
         """Stand-ins for the run-time arguments that keep every promise."""
-        examples = {
-            name: _example(name, kind) for name, kind in self.types.items() if name not in self.constants
-        }
+        free = [name for name in self.types if name not in self.constants]
+        examples = {name: _example(name, self.types[name]) for name in free}
         return {**examples, **dict.fromkeys(self.ones, 1)}
 
 
@@ -107,9 +103,8 @@ def _promises(meta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(promise, Mapping):
             for path, attributes in promise.items():
                 whole = not isinstance(path, tuple) or len(path) == 1
-                if whole and any(
-                    name == "tt.divisibility" and number % 16 == 0 for name, number in attributes or ()
-                ):
+                divisors = (number for name, number in attributes or () if name == "tt.divisibility")
+                if whole and any(number % 16 == 0 for number in divisors):
                     yield "divisible_by_16", path
         elif hasattr(promise, "divisible_by_16") or hasattr(promise, "equal_to_1"):
             for what in ("divisible_by_16", "equal_to_1"):

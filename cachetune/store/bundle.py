@@ -95,9 +95,8 @@ class Reader:
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"{member} has an unsupported compression")
         with self._turn, self._archive.open(info) as file:
-            return file.read(
-                info.file_size + 1
-            )  # Without a count, zipfile inflates before it looks at the size.
+            # Without a count, zipfile inflates before it looks at the size.
+            return file.read(info.file_size + 1)
 
     def read(self, name: str) -> bytes:
         try:

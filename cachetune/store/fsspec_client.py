@@ -13,9 +13,8 @@ _OPTIONS = {"s3": {"max_concurrency": 1}}
 
 class FsspecClient:
     def __init__(self, url: str, scheme: str) -> None:
-        fsspec.get_filesystem_class(
-            scheme
-        )  # A driver can take seconds to import, which is no fault of the remote.
+        # A driver can take seconds to import, which is no fault of the remote.
+        fsspec.get_filesystem_class(scheme)
         self._url, self._options = url, _OPTIONS.get(scheme, {})
         self._location: tuple[Any, str] | None = None
 
@@ -36,9 +35,8 @@ class FsspecClient:
     def put(self, name: str, data: bytes) -> None:
         filesystem, root = self._locate()
         path = f"{root}/{name}"
-        if (
-            not filesystem.async_impl
-        ):  # The others are object stores: no folders, and makedirs makes a bucket.
+        # The asynchronous ones are object stores: they have no folders, and makedirs would make a bucket.
+        if not filesystem.async_impl:
             filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
         filesystem.pipe_file(path, data)
 

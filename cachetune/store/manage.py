@@ -1,4 +1,4 @@
-"""What the command line does to a store: list, verify, prune, export, import and check the remote."""
+"""What the command line does to a store: list, verify and prune."""
 
 from __future__ import annotations
 
@@ -15,31 +15,10 @@ from cachetune.core import log
 from cachetune.core.errors import CachetuneError
 from cachetune.core.records import Binary, Incidents, Miss, Tuning
 from cachetune.store import bundle, entries, eviction, files
-from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
 from cachetune.store.layered import Layer, Store, load
-from cachetune.store.transfer import Transferred, export_bundle, import_bundle, matches
-
-__all__ = [
-    "BundleError",
-    "Fault",
-    "Listed",
-    "Pruned",
-    "RemoteStatus",
-    "Transferred",
-    "Verified",
-    "check_filters",
-    "export_bundle",
-    "import_bundle",
-    "incidents_of",
-    "latest_misses",
-    "list_entries",
-    "prune",
-    "remote_status",
-    "size",
-    "verify",
-]
+from cachetune.store.transfer import matches
 
 _KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)
 
@@ -76,15 +55,6 @@ class Pruned:
     """Bytes freed, in whole blocks."""
 
 
-@dataclasses.dataclass(frozen=True)
-class RemoteStatus:
-    url: str
-    """Without its secrets."""
-    read_only: bool
-    problem: str | None
-    """None where a read was answered."""
-
-
 def _names(layer: Layer, kinds: Collection[str]) -> Iterator[str]:
     return (name for kind in kinds for name in sorted(layer.names(kind)))
 
@@ -110,10 +80,8 @@ def check_filters(store: Store, kernels: Collection[str], targets: Collection[st
     """Raises `ValueError` for a pattern or a target that fits nothing, as a misspelt one does."""
     if not (kernels or targets):
         return
-    keys = {
-        (key.kernel, key.parts.get("target")): key
-        for key in (e.record.key for e in list_entries(store, kernels))
-    }
+    listed = (entry.record.key for entry in list_entries(store, kernels))
+    keys = {(key.kernel, key.parts.get("target")): key for key in listed}
     for pattern in kernels:
         if not any(matches(key, [pattern]) for key in keys.values()):
             raise ValueError(f"no kernel in {store.local.label} matches {pattern}")
@@ -219,9 +187,3 @@ def prune(
     except OSError as error:
         raise CachetuneError(log.printable(f"cannot prune {folder.label}: {files.reason(error)}")) from None
     return Pruned(len(removed), BLOCK * sum(removed))
-
-
-def remote_status(store: Store) -> RemoteStatus | None:
-    """None where no remote is set. Costs one read."""
-    remote = store.remote
-    return None if remote is None else RemoteStatus(remote.label, remote.read_only, remote.probe())

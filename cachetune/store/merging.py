@@ -22,9 +22,8 @@ def extend(best: Tuning, other: Tuning) -> Tuning:
     if best.provisional or not other.provisional:
         trials |= {trial.config: trial for trial in other.trials if trial.config not in trials}
         wrong = _rejections(best, other)
-        decisions = {
-            digest: name for digest, name in other.decisions.items() if name not in wrong
-        } | decisions
+        theirs = {digest: name for digest, name in other.decisions.items() if name not in wrong}
+        decisions = theirs | decisions
     trials |= _rejections(other, best)
     return dataclasses.replace(best, trials=tuple(trials.values()), decisions=decisions)
 

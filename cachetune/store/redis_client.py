@@ -63,9 +63,8 @@ class _Lease:
             self._token = PREFIX + self._token
 
     def _run(self, script: str) -> Any:
-        return self._server.eval(
-            script, 1, self._name, self._token, int(locks.SILENCE_SECONDS * 1000), PREFIX
-        )
+        milliseconds = int(locks.SILENCE_SECONDS * 1000)
+        return self._server.eval(script, 1, self._name, self._token, milliseconds, PREFIX)
 
     def take(self) -> bool:
         if self._listener is None:

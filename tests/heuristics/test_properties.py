@@ -4,8 +4,7 @@ import math
 import types
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 import cachetune
 from cachetune.core.devices import KNOWN_DEVICES

@@ -3,8 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from cachetune.core.keys import Key
 from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Miss, Trial, Tuning

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from cachetune.store import entries, manage, remote
+from cachetune.store import entries, remote
 from cachetune.store.remote import redact
 from tests.store import servers
 from tests.store.samples import STAGES, as_newer, binary, binary_key, fill, make_store, tuning, winner_key
@@ -77,7 +77,7 @@ def test_a_remote_hit_fills_the_local_store(server, machine, tmp_path, said):
     for store in (machine("b", server[1]), make_store(tmp_path / "b")):
         assert store.get_tuning(winner_key()) == tuning() and store.get_binary(binary_key()) == binary()
         assert store.get_stages(binary_key().digest) == STAGES and store.get_tuning(winner_key(5)) is None
-    assert manage.remote_status(machine("b", server[1])).problem is None and said == []
+    assert machine("b", server[1]).remote.probe() is None and said == []
 
 
 def test_the_remote_is_asked_when_the_local_winner_is_for_another_list(server, machine):
@@ -146,12 +146,12 @@ os.wait()
 def test_a_dead_remote_and_a_wrong_password_are_told_without_secrets(valkey, machine, said):
     process, url = valkey
     wrong = fill(machine("a", url.replace(SECRET, SECRET + "x")))
-    assert manage.remote_status(wrong).problem == "AuthenticationError"
+    assert wrong.remote.probe() == "AuthenticationError"
     process.kill()
     process.wait()
     dead = machine("b", url)
     assert is_free(dead) and everything_known(fill(dead)) == tuning()
-    assert len(said) == 2 and SECRET not in f"{said} {manage.remote_status(dead)}"
+    assert len(said) == 2 and SECRET not in f"{said} {dead.remote.label} {dead.remote.probe()}"
 
 
 def test_a_remote_that_refuses_writes_is_still_read(valkey, admin, machine, said):

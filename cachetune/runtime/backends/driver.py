@@ -10,6 +10,7 @@ import ctypes
 import dataclasses
 import weakref
 from collections.abc import Callable
+from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from cachetune.core.records import ConfigFailure, FailureKind
@@ -57,7 +58,7 @@ class Driver:
 
     def _call(self, name: str, *arguments: Any) -> None:
         if status := getattr(self.library, name)(*arguments):
-            text = ctypes.c_char_p()
+            text = c_char_p()
             self.library.cuGetErrorString(status, ctypes.byref(text))
             kind = MemoryError if status == _OUT_OF_MEMORY else DriverError
             raise kind(f"CUDA error {status} in {name}: {(text.value or b'unknown error').decode()}")
@@ -69,60 +70,54 @@ class Driver:
 
     def enter(self, index: int) -> int:
         """Give this thread a context on the device, as a new thread has none yet, and return it."""
-        context = self._get("cuCtxGetCurrent", ctypes.c_void_p)
-        if not context or self._get("cuCtxGetDevice", ctypes.c_int) != index:
-            device = self._get("cuDeviceGet", ctypes.c_int, index)
-            context = self._get("cuDevicePrimaryCtxRetain", ctypes.c_void_p, device)
-            self._call("cuCtxSetCurrent", ctypes.c_void_p(context))
+        context = self._get("cuCtxGetCurrent", c_void_p)
+        if not context or self._get("cuCtxGetDevice", c_int) != index:
+            device = self._get("cuDeviceGet", c_int, index)
+            context = self._get("cuDevicePrimaryCtxRetain", c_void_p, device)
+            self._call("cuCtxSetCurrent", c_void_p(context))
         return context
 
     def max_shared(self, index: int) -> int:
-        return self._get("cuDeviceGetAttribute", ctypes.c_int, _DEVICE_MAX_SHARED_OPT_IN, index)
+        return self._get("cuDeviceGetAttribute", c_int, _DEVICE_MAX_SHARED_OPT_IN, index)
+
+    def _attribute(self, function: int, which: int) -> int:
+        return self._get("cuFuncGetAttribute", c_int, which, c_void_p(function))
 
     def load(self, code: bytes, name: str, shared: int, max_shared: int) -> Module:
         try:
-            handle = self._get("cuModuleLoadData", ctypes.c_void_p, code)
-            function = self._get(
-                "cuModuleGetFunction", ctypes.c_void_p, ctypes.c_void_p(handle), name.encode()
-            )
-
-            def attribute(which: int) -> int:
-                return self._get("cuFuncGetAttribute", ctypes.c_int, which, ctypes.c_void_p(function))
-
+            handle = self._get("cuModuleLoadData", c_void_p, code)
+            function = self._get("cuModuleGetFunction", c_void_p, c_void_p(handle), name.encode())
             if shared > _SHARED_WITHOUT_OPT_IN:
-                dynamic = max_shared - attribute(_FUNCTION_STATIC_SHARED)
-                self._call("cuFuncSetCacheConfig", ctypes.c_void_p(function), _PREFER_SHARED)
-                self._call(
-                    "cuFuncSetAttribute", ctypes.c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic
-                )
-            spills = attribute(_FUNCTION_LOCAL_BYTES) // 4
+                dynamic = max_shared - self._attribute(function, _FUNCTION_STATIC_SHARED)
+                self._call("cuFuncSetCacheConfig", c_void_p(function), _PREFER_SHARED)
+                self._call("cuFuncSetAttribute", c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic)
+            registers = self._attribute(function, _FUNCTION_REGISTERS)
+            spills = self._attribute(function, _FUNCTION_LOCAL_BYTES) // 4
             return Module(
-                handle, function, attribute(_FUNCTION_REGISTERS), spills, attribute(_FUNCTION_MAX_THREADS)
+                handle, function, registers, spills, self._attribute(function, _FUNCTION_MAX_THREADS)
             )
         except DriverError as error:
             raise ConfigFailure(FailureKind.LAUNCH, f"the driver cannot load it: {error}") from error
 
     def unload(self, module: Module) -> None:
-        self.library.cuModuleUnload(ctypes.c_void_p(module.handle))
+        self.library.cuModuleUnload(c_void_p(module.handle))
 
     def allocate(self, size: int) -> int:
-        return self._get("cuMemAlloc_v2", ctypes.c_uint64, ctypes.c_size_t(size))
+        return self._get("cuMemAlloc_v2", c_uint64, c_size_t(size))
 
     def free(self, address: int) -> None:
-        self.library.cuMemFree_v2(ctypes.c_uint64(address))
+        self.library.cuMemFree_v2(c_uint64(address))
 
     def can_reach(self, address: int) -> bool:
         """Whether kernels in the current context can use this very address."""
         try:
-            mapped = self._get(
-                "cuPointerGetAttribute", ctypes.c_uint64, _POINTER_ON_DEVICE, ctypes.c_uint64(address)
-            )
+            mapped = self._get("cuPointerGetAttribute", c_uint64, _POINTER_ON_DEVICE, c_uint64(address))
         except DriverError:
             return False
         return mapped == address
 
     def stack_size(self) -> int:
-        return self._get("cuCtxGetLimit", ctypes.c_size_t, _LIMIT_STACK_SIZE)
+        return self._get("cuCtxGetLimit", c_size_t, _LIMIT_STACK_SIZE)
 
     def set_stack_size(self, size: int) -> None:
-        self._call("cuCtxSetLimit", _LIMIT_STACK_SIZE, ctypes.c_size_t(size))
+        self._call("cuCtxSetLimit", _LIMIT_STACK_SIZE, c_size_t(size))

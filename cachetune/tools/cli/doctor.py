@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cachetune import __version__
 from cachetune.core import devices, settings
+from cachetune.store import bundle, entries, files, manage, open_store
 from cachetune.tools.cli import attach, output
 
 HELP = "check the installation, the GPUs, the compiler, the store and the remote"
@@ -75,8 +76,6 @@ def _compiler() -> Finding:
 
 
 def _store() -> Finding:
-    from cachetune.store import manage, open_store
-
     now = settings.current()
     used = output.size_text(manage.size(open_store(now)))
     existing = next(folder for folder in (now.dir, *now.dir.parents) if os.path.lexists(folder))
@@ -89,8 +88,6 @@ def _store() -> Finding:
 
 
 def _mounts() -> Finding:
-    from cachetune.store import bundle, entries, files
-
     for path in (mounts := settings.current().mounts):
         try:
             if path.is_dir() and entries.LAYOUT not in os.listdir(path):
@@ -103,13 +100,13 @@ def _mounts() -> Finding:
 
 
 def _remote() -> Finding:
-    from cachetune.store import manage, open_store
-
-    if (status := manage.remote_status(open_store(settings.current()))) is None:
+    remote = open_store().remote
+    if remote is None:
         return "ok", "none"
-    if status.problem is not None:
-        return "fail", f"{status.url}: {status.problem}"
-    return "ok", f"{status.url} answers" + " (read-only)" * status.read_only
+    trouble = remote.probe()
+    if trouble is not None:
+        return "fail", f"{remote.label}: {trouble}"
+    return "ok", f"{remote.label} answers" + (" (read-only)" if remote.read_only else "")
 
 
 def run(args: argparse.Namespace) -> int:

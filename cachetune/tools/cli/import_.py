@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from cachetune.core import settings
+from cachetune.store import open_store, transfer
 from cachetune.tools.cli import output
 
 HELP = "merge a bundle into the store"
@@ -16,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.store import manage, open_store
-
-    done = manage.import_bundle(open_store(settings.current()), args.bundle)
+    done = transfer.import_bundle(open_store(), args.bundle)
     if args.json:
         output.print_json({"winners": done.tunings, "binaries": done.binaries, "unchanged": done.unchanged})
     else:

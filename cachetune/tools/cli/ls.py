@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from cachetune.core import settings
 from cachetune.core.keys import Key, distinctions, with_distinction
 from cachetune.core.records import Binary, Tuning
+from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
 HELP = "list kernels, with their winners and the targets that they have binaries for"
@@ -41,23 +41,16 @@ def _rows(kernel: dict[str, Any]) -> Iterator[list[Any]]:
     targets = ", ".join(f"{target} ({count})" for target, count in kernel["binaries"].items())
     start = [kernel["kernel"], targets or None, output.size_text(kernel["bytes"])]
     for winner in kernel["winners"]:
-        config = winner["config"] + " (provisional)" * winner["provisional"]
-        yield [
-            *start,
-            winner["gpu"],
-            with_distinction(output.key_text(winner["key"]) or "", winner["variant"]) or None,
-            output.microseconds(winner["ms"]),
-            config,
-        ]
+        config = winner["config"] + (" (provisional)" if winner["provisional"] else "")
+        key = with_distinction(output.key_text(winner["key"]) or "", winner["variant"])
+        yield [*start, winner["gpu"], key or None, output.microseconds(winner["ms"]), config]
         start = [kernel["kernel"], "", ""]
     if not kernel["winners"]:
         yield [*start, None, None, None, None]
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.store import manage, open_store
-
-    store = open_store(settings.current())
+    store = open_store()
     found: dict[str, dict[str, Any]] = {}
     winners: dict[Key, dict[str, Any]] = {}
     for entry in manage.list_entries(store, args.kernels):

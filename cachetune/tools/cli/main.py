@@ -18,21 +18,7 @@ from cachetune.core import settings
 from cachetune.core.errors import CachetuneError
 from cachetune.core.log import printable
 
-COMMANDS = (
-    "run",
-    "precompile",
-    "tune",
-    "export",
-    "import",
-    "ls",
-    "show",
-    "why",
-    "verify",
-    "prune",
-    "doctor",
-    "inspect",
-    "report",
-)
+COMMANDS = "run precompile tune export import ls show why verify prune doctor inspect report".split()  # noqa: SIM905
 
 
 def _parser(commands: Collection[str]) -> argparse.ArgumentParser:

@@ -9,17 +9,20 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cachetune.core.log import printable
+from cachetune.core.log import columns, printable
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
 
 
+def add_repeatable(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    parser.add_argument(flag, action="append", default=[], help=f"{meaning}; may be repeated")
+
+
 def add_kernels(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
-    parser.add_argument(
-        "kernels", nargs="+" if required else "*", metavar="KERNEL", help="a kernel's name or a shell pattern"
-    )
+    count = "+" if required else "*"
+    parser.add_argument("kernels", nargs=count, metavar="KERNEL", help="a kernel's name or a shell pattern")
 
 
 def _plain(value: Any) -> Any:
@@ -43,9 +46,7 @@ def print_line(text: str) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """One line a row, never wrapped or cut, so that it can be searched."""
     cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+    print(*columns(cells, indent), sep="\n")
 
 
 def size_text(size: float) -> str:

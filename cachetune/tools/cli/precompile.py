@@ -21,12 +21,8 @@ _WORDING = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     batch.add_arguments(parser)
-    parser.add_argument(
-        "--target",
-        action="append",
-        default=[],
-        help="such as sm_90 or gfx942; may be repeated (default: this machine's GPUs)",
-    )
+    meaning = "such as sm_90 or gfx942; may be repeated (default: this machine's GPUs)"
+    parser.add_argument("--target", action="append", default=[], help=meaning)
 
 
 def _local_targets() -> list[Target]:

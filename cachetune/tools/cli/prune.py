@@ -6,6 +6,7 @@ import argparse
 import re
 
 from cachetune.core import settings
+from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
 HELP = "remove entries by kernel, age or size"
@@ -28,21 +29,14 @@ def _size(text: str) -> int:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--kernel",
-        action="append",
-        default=[],
-        help="remove these: a name or a shell pattern; may be repeated",
-    )
+    output.add_repeatable(parser, "--kernel", "remove these: a name or a shell pattern")
     add("--older-than", type=_age, metavar="AGE", help="remove what was last used this long ago, such as 30d")
     add("--max-size", type=_size, metavar="SIZE", help="then cut the store to this size (default: its cap)")
     output.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.store import manage, open_store
-
-    store = open_store(settings.current())
+    store = open_store()
     done = manage.prune(store, max_size=args.max_size, older_than=args.older_than, kernels=args.kernel)
     if not done.entries:
         manage.check_filters(store, args.kernel)

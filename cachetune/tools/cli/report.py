@@ -7,6 +7,8 @@ from pathlib import Path
 
 from cachetune.core.errors import CachetuneError
 from cachetune.core.log import printable
+from cachetune.core.records import Tuning
+from cachetune.store import manage, open_store
 
 HELP = "write a web page with plots of every stored search"
 
@@ -19,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.core.records import Tuning
-    from cachetune.store import manage, open_store
     from cachetune.tools.observe.report import content, page
 
     store = open_store()

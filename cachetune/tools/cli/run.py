@@ -60,10 +60,9 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
     paths = {name: getattr(args, name) for name in ("record", "dump", "profile")}
     options = {name: os.path.abspath(path) for name, path in paths.items() if path is not None}
     search = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+    options.update(contents=args.record_contents, profile_mode=args.profile_mode)
     variables = {
-        attach.VARIABLE: json.dumps(
-            {**options, "contents": args.record_contents, "profile_mode": args.profile_mode}
-        ),
+        attach.VARIABLE: json.dumps(options),
         "PYTHONPATH": os.pathsep.join(filter(None, search)),
         "CACHETUNE_DIR": (args.dir or os.environ.get("CACHETUNE_DIR")) and str(now.dir),
         "CACHETUNE_MOUNTS": os.pathsep.join(map(str, now.mounts)),

@@ -7,9 +7,9 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
-from cachetune.core import settings
 from cachetune.core.keys import Key, distinctions, with_distinction
 from cachetune.core.records import Binary, Failure, Tuning
+from cachetune.store import manage, open_store
 from cachetune.tools.cli import ls, output
 
 HELP = "show a kernel's searches, with each config's time or failure"
@@ -66,14 +66,13 @@ def _print_search(search: dict[str, Any]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.store import manage, open_store
-
-    store = open_store(settings.current())
+    store = open_store()
     searches, binaries = [], []
     incidents: list[dict[str, Any]] = []
     shown: dict[Key, Hashable] = {}
     for entry in manage.list_entries(store, args.kernels):
-        if isinstance(record := entry.record, Tuning):
+        record = entry.record
+        if isinstance(record, Tuning):
             searches.append(_search(record))
         elif isinstance(record, Binary):
             binaries.append(_binary(record))
@@ -90,23 +89,15 @@ def run(args: argparse.Namespace) -> int:
         return 0
     for search in searches:
         _print_search(search)
-    for incident in incidents:
-        output.print_line(
-            f"{incident['kernel']}: barred [{incident['config']}]: {_note(incident['failure'])}"
-        )
+    for each in incidents:
+        output.print_line(f"{each['kernel']}: barred [{each['config']}]: {_note(each['failure'])}")
     raced = {trial.binary for search in searches for trial in search["trials"]}
-    if others := [binary for binary in binaries if binary["digest"] not in raced]:
+    variants, rows = {key.digest: text for key, text in distinctions(shown).items()}, []
+    for each in binaries:
+        if each["digest"] not in raced:
+            config = with_distinction(each["config"], variants[each["digest"]])
+            rows.append([each["kernel"], each["target"], config, each["shared"], _note(each["failure"])])
+    if rows:
         print("Binaries that no search has used:")
-        variants = {key.digest: text for key, text in distinctions(shown).items()}
-        rows = [
-            [
-                b["kernel"],
-                b["target"],
-                with_distinction(b["config"], variants[b["digest"]]),
-                b["shared"],
-                _note(b["failure"]),
-            ]
-            for b in others
-        ]
         output.print_table(("KERNEL", "TARGET", "CONFIG", "SHARED", ""), rows, "  ")
     return 0

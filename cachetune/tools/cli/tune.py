@@ -14,11 +14,8 @@ _WORDING = {"tuned": "tuned", "stored": "already stored", "skipped": "skipped"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     batch.add_arguments(parser)
-    parser.add_argument(
-        "--inputs",
-        metavar="MODULE:FUNCTION",
-        help="function(kernel_name, arguments) gives a dict of valid arguments, such as indices",
-    )
+    meaning = "function(kernel_name, arguments) gives a dict of valid arguments, such as indices"
+    parser.add_argument("--inputs", metavar="MODULE:FUNCTION", help=meaning)
     parser.add_argument("--verify", action="store_true", help="reject configs whose outputs differ")
 
 

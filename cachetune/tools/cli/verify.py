@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from cachetune.core import settings
+from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
 HELP = "check every entry of the store and its mounts"
@@ -17,11 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cachetune.store import manage, open_store
-
     if args.dir is not None and not os.path.isdir(args.dir):
         raise ValueError(f"there is no store at {args.dir}")
-    found = manage.verify(open_store(settings.current()), repair=args.repair)
+    found = manage.verify(open_store(), repair=args.repair)
     if args.json:
         output.print_json(found)
     else:

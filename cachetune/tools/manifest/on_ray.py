@@ -19,7 +19,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.core.errors import CachetuneError
 from cachetune.core.records import Failure, FailureKind
 from cachetune.core.settings import Settings
-from cachetune.store import manage, open_store
+from cachetune.store import manage, open_store, transfer
 from cachetune.tools.manifest import tasks
 from cachetune.tools.manifest.manifest import Line
 from cachetune.tools.manifest.precompile import Finished, Order
@@ -136,7 +136,7 @@ def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Ou
     @functools.lru_cache(maxsize=8)
     def known(kernel: str) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            manage.export_bundle(store, path := Path(folder, "known.zip"), kernels=[glob.escape(kernel)])
+            transfer.export_bundle(store, path := Path(folder, "known.zip"), kernels=[glob.escape(kernel)])
             return ray.put(path.read_bytes() if path.exists() else b"")
 
     waiting = [(group, 1) for group in reversed(groups)]

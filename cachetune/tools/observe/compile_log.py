@@ -32,10 +32,10 @@ class _Stderr(logging.Handler):
     def _is_covered(self, record: logging.LogRecord) -> bool:
         source: logging.Logger | None = logger
         while source is not None:
-            if any(
-                getattr(h, "stream", None) is sys.stderr and h.level <= record.levelno
-                for h in source.handlers
-            ):
+            streams = [
+                getattr(each, "stream", None) for each in source.handlers if each.level <= record.levelno
+            ]
+            if sys.stderr in streams:
                 return True
             source = source.parent if source.propagate else None
         return False
@@ -66,9 +66,8 @@ def _typed_name(compile_: events.CompileStarted) -> str:
 
 def _variant_text(compile_: events.CompileStarted) -> str:
     constants = {name: getattr(value, "value", value) for name, value in compile_.constants.items()}
-    shown = {
-        name: value for name, value in constants.items() if type(value) is int and _SIZE_NAME.fullmatch(name)
-    }
+    sizes = {name: value for name, value in constants.items() if _SIZE_NAME.fullmatch(name)}
+    shown = {name: value for name, value in sizes.items() if type(value) is int}
     shown |= {
         name: compile_.options[name] for name in ("num_warps", "num_stages") if name in compile_.options
     }
@@ -126,8 +125,7 @@ def _compile_finished(finished: events.CompileFinished) -> None:
     if finished.failure is None:
         _say(f"compiled {variant} in {finished.ms:.0f} ms", level)
     else:
-        reason = finished.failure.summary
-        _say(f"{variant} failed to compile: {reason}", level)
+        _say(f"{variant} failed to compile: {finished.failure.summary}", level)
 
 
 def _search_finished(finished: events.SearchFinished) -> None:

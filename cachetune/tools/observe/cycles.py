@@ -73,14 +73,11 @@ def _table(rows: Sequence[ScopeCycles]) -> list[str]:
     cells = [["scope", "entries", "cycles", *(f"warp {warp}" for warp in warps)]]
     for scope in _in_tree_order(list(dict.fromkeys(row.scope for row in rows))):
         found = {row.warp: row for row in rows if row.scope == scope}
-        cells.append(
-            [
-                "  " * (len(scope) - 1) + printable(scope[-1]),
-                f"{statistics.fmean(row.entries for row in found.values()):.4g}",
-                f"{statistics.fmean(row.cycles for row in found.values()):.0f}",
-                *(f"{found[warp].cycles:.0f}" if warp in found else "-" for warp in warps),
-            ]
-        )
+        name = "  " * (len(scope) - 1) + printable(scope[-1])
+        entries = statistics.fmean(row.entries for row in found.values())
+        cycles = statistics.fmean(row.cycles for row in found.values())
+        by_warp = [f"{found[warp].cycles:.0f}" if warp in found else "-" for warp in warps]
+        cells.append([name, f"{entries:.4g}", f"{cycles:.0f}", *by_warp])
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return ["  ".join(["", name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
 

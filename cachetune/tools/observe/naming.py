@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cachetune.tools.observe.usage import VariantFacts
@@ -69,20 +69,13 @@ def _by_hash(group: Sequence[VariantFacts]) -> list[list[str]]:
     return [[variant.cache_hash[:length]] for variant in group]
 
 
-_TIE_BREAKS: tuple[Callable[[Sequence[VariantFacts]], list[list[str]]], ...] = (
-    _by_dtype,
-    _by_specialization,
-    _by_hash,
-)
-
-
 def file_names(variants: Sequence[VariantFacts], short: Mapping[str, str]) -> dict[str, str]:
     """By hash, a distinct name for each variant of one folder. `short` abbreviates the constexprs."""
     varying, names = varying_constexprs(variants), {}
     for variant in variants:
         settings = [_setting(short[n], variant.constexprs[n]) for n in varying if n in variant.constexprs]
         names[variant.cache_hash] = "_".join([*settings, f"w{variant.num_warps}", f"s{variant.num_stages}"])
-    for tie_break in _TIE_BREAKS:
+    for tie_break in (_by_dtype, _by_specialization, _by_hash):
         groups = collections.defaultdict(list)
         for variant in variants:
             groups[names[variant.cache_hash]].append(variant)

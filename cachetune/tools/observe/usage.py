@@ -98,9 +98,8 @@ def read_usages(directory: Path) -> list[Usage]:
     total: dict[tuple[str, str], Usage] = {}
     for path in sorted((directory / RECORDS).glob("*.jsonl")):
         for usage in _usages_in(path):
-            known = total.setdefault(
-                (usage.shape, usage.variant.cache_hash), Usage(usage.shape, usage.variant)
-            )
+            slot = (usage.shape, usage.variant.cache_hash)
+            known = total.setdefault(slot, Usage(usage.shape, usage.variant))
             known.launches += usage.launches
             known.sweep_launches += usage.sweep_launches
     return list(total.values())

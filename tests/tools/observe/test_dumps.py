@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import triton
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import cachetune
 from cachetune.core import events

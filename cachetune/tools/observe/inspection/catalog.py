@@ -78,12 +78,8 @@ def _descriptions(entry: Entry) -> Iterator[set[str]]:
     yield own
     for tuning, trial in entry.searches:
         values = ",".join(f"{name}={value}" for name, value in tuning.key.values.items())
-        yield (
-            own
-            | _terms(trial.config)
-            | _terms(values)
-            | ({"winner"} if trial.config == tuning.winner else set())
-        )
+        won = {"winner"} if trial.config == tuning.winner else set()
+        yield own | _terms(trial.config) | _terms(values) | won
 
 
 def select(candidates: Sequence[Entry], selector: str) -> Entry:
@@ -99,10 +95,8 @@ def select(candidates: Sequence[Entry], selector: str) -> Entry:
     if not fitting:
         raise CachetuneError(f"no stored config fits {selector!r}; leave it out to list them all")
     if len(fitting) > 1:
-        named = "; ".join(
-            f"{e.id[:ID_LENGTH]} ({with_distinction(e.config, e.variant)})"
-            for e in fitting[:_NAMED_IN_ERRORS]
-        )
+        shown = fitting[:_NAMED_IN_ERRORS]
+        named = "; ".join(f"{e.id[:ID_LENGTH]} ({with_distinction(e.config, e.variant)})" for e in shown)
         more = "; ..." if len(fitting) > _NAMED_IN_ERRORS else ""
         raise CachetuneError(
             f"{len(fitting)} stored configs fit {selector!r}. Add a NAME=VALUE or give an id: {named}{more}"

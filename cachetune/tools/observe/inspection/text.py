@@ -6,17 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune.core.keys import with_distinction
+from cachetune.core.log import columns
 from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 
 Facts = Mapping[str, Any]
 
 _SECTIONS = ("resources", "options", "specialization")
-
-
-def _columns(rows: Sequence[Sequence[str]], indent: str = "") -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def _shown(name: str, value: Any) -> str:
@@ -33,18 +28,12 @@ def _note(entry: Facts) -> str:
     return f"won {entry['wins']}" if entry["wins"] else ""
 
 
-def listing(entries: Sequence[Facts]) -> Iterator[str]:
-    rows = [
-        (
-            e["id"][:ID_LENGTH],
-            e["kernel"],
-            e["target"] or "-",
-            _note(e),
-            with_distinction(e["config"], e["variant"]),
-        )
-        for e in entries
-    ]
-    return _columns([("ID", "KERNEL", "TARGET", "RESULT", "CONFIG"), *rows])
+def listing(entries: Sequence[Facts]) -> list[str]:
+    rows = [("ID", "KERNEL", "TARGET", "RESULT", "CONFIG")]
+    for entry in entries:
+        config = with_distinction(entry["config"], entry["variant"])
+        rows.append((entry["id"][:ID_LENGTH], entry["kernel"], entry["target"] or "-", _note(entry), config))
+    return columns(rows)
 
 
 def _heading(entry: Facts) -> Iterator[str]:
@@ -73,7 +62,7 @@ def description(entry: Facts) -> Iterator[str]:
     yield from _heading(entry)
     for title, values in _sections(entry).items():
         if values:
-            yield from ("", title.capitalize(), *_columns(list(values.items()), "  "))
+            yield from ("", title.capitalize(), *columns(list(values.items()), "  "))
     if entry["stages"]:
         yield from ("", f"Stages, for --stage: {', '.join(entry['stages'])}")
 
@@ -88,4 +77,4 @@ def comparison(first: Facts, second: Facts) -> Iterator[str]:
             if title in ("times", "resources") or (ours and theirs and ours.get(name) != theirs.get(name))
         ]
         if rows:
-            yield from ("", title.capitalize(), *_columns(rows, "  "))
+            yield from ("", title.capitalize(), *columns(rows, "  "))
