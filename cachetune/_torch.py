@@ -1,7 +1,5 @@
 """All use of torch's private interfaces."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -1,7 +1,5 @@
 """`pytest --cachetune-dump DIR`. Without that option it adds one fixture, and imports nothing more."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The default candidate lists. With one kept axis they are those of PyTorch 2.0's Inductor."""
 
-from __future__ import annotations
-
 from cachetune.heuristics.hints import Axes, ReductionHint, TileHint
 from cachetune.heuristics.shaping import Tile, fit_grid, pointwise_tile, reduction_tile, tiled_reduction_tile
 

@@ -9,8 +9,6 @@ Lists have few block shapes and several warp counts for each: Triton's front end
 in the caller, while the rest of a compile runs in parallel.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping

@@ -3,8 +3,6 @@
 The times are for ranking tiles against each other. They are not predictions.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The launch grid of a generated kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

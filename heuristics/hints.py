@@ -1,7 +1,5 @@
 """What a code generator says about a kernel: the sizes of its axes and how it walks them."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import math

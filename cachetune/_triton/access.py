@@ -4,8 +4,6 @@ Each value is labelled with the pointer arguments that it may derive from. An op
 not known here counts as reading and writing whatever reaches it.
 """
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import re

@@ -1,7 +1,5 @@
 """Reads Triton's `Autotuner` objects, and those of its subclasses."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads a cubin with the NVIDIA tools that Triton ships. None of them needs a GPU."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import tempfile

@@ -1,7 +1,5 @@
 """`NoViableConfigError`, in the forms that code written for Triton's autotuner already catches."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Mapping
 from typing import Any

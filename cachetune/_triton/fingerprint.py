@@ -3,8 +3,6 @@
 Paths, line numbers and addresses stay out, so that keys agree between processes and machines.
 """
 
-from __future__ import annotations
-
 import ast
 import dataclasses
 import enum

@@ -1,7 +1,5 @@
 """Runs Triton's front end in this process, where the kernel's Python objects live."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

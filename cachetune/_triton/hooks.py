@@ -1,7 +1,5 @@
 """The state of Triton's process-wide hooks and switches."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

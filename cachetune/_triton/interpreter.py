@@ -1,7 +1,5 @@
 """Runs a kernel in Triton's interpreter, and leaves the process able to compile afterwards."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import sys

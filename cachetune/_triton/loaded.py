@@ -1,7 +1,5 @@
 """A stored binary as a Triton `CompiledKernel`: what a launch returns, and Triton's way to launch it."""
 
-from __future__ import annotations
-
 import collections
 import functools
 import json

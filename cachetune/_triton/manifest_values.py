@@ -1,7 +1,5 @@
 """The Triton objects that a manifest names, and the `@triton.jit` arguments that it records."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Drives Proton's instrumentation, for a tree and a trace of the same launches."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import importlib

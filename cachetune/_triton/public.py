@@ -4,8 +4,6 @@ This serves where a worker would miss something: Proton's passes, stage hooks, T
 override switches, and releases that cachetune does not know.
 """
 
-from __future__ import annotations
-
 import time
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs a backend's stages on the front end's text. This is all that a compile worker does."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import json

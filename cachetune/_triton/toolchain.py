@@ -1,7 +1,5 @@
 """Identifies the compiler, cheaply and in the same way on every machine that has it."""
 
-from __future__ import annotations
-
 import csv
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """Describes a launched variant in plain values, whether cachetune or Triton compiled it."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping

@@ -3,8 +3,6 @@
 Each of `compiles`, `searches` and `launches` is a context manager. Outside them Triton is untouched.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -1,7 +1,5 @@
 """Turns variants into binaries: from the store if it has them, else through the pool and into the store."""
 
-from __future__ import annotations
-
 import functools
 import math
 import os

@@ -1,7 +1,5 @@
 """How many compile workers this process may run."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -1,7 +1,5 @@
 """The parent's handles on the template process and on one worker."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

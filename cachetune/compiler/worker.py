@@ -4,8 +4,6 @@ The template is a fresh interpreter with no threads and no GPU context, so forki
 it never imports the user's main module.
 """
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import os

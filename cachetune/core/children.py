@@ -1,7 +1,5 @@
 """Starts and supervises cachetune's child processes. Both ends of every socket belong to one program."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import importlib

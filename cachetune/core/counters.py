@@ -1,7 +1,5 @@
 """This process's counters."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import threading

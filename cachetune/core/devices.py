@@ -4,8 +4,6 @@ The table holds vendors' data-sheet figures. Rates are dense peaks, good for ran
 not for predicting times.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import re

@@ -4,8 +4,6 @@ Listeners are called in the thread where the event happens, which for `CompileFi
 thread of the compile pool.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Mapping

@@ -3,8 +3,6 @@
 The C dispatcher reads the same tuples.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

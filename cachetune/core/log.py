@@ -4,8 +4,6 @@ Warnings are log records and not `warnings.warn`, so that `-W error` cannot turn
 into a failed call.
 """
 
-from __future__ import annotations
-
 import logging
 import sys
 from collections.abc import Hashable, Sequence

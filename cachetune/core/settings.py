@@ -1,7 +1,5 @@
 """Process-wide settings: `configure()` wins over `CACHETUNE_<NAME>`, which wins over the default."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import os

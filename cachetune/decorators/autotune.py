@@ -1,7 +1,5 @@
 """`autotune`: Triton's decorator on cachetune's engine, with one winner per key."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import math

@@ -1,7 +1,5 @@
 """Matches the entries of a `.best_config` file with a list of configs."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path

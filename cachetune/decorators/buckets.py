@@ -1,7 +1,5 @@
 """Buckets, which let nearby sizes share a winner, and the warning for a size that needs them."""
 
-from __future__ import annotations
-
 import bisect
 import collections
 import numbers

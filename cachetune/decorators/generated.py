@@ -1,7 +1,5 @@
 """How a call of a generated kernel binds: by its `meta`, and without the parameters that configs supply."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The process-wide switch that routes every `triton.autotune` kernel through cachetune."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reads a code generator's `meta`, in either spelling, and fits its promises to a call."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Collection, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A config that is left for a call, and what one search has learned of it so far."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Hashable, Iterable

@@ -1,7 +1,5 @@
 """Remembers configs that crash or hang the GPU, across the restart that they force."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Iterator
 

@@ -1,7 +1,5 @@
 """What users declare about kernels that cachetune cannot find out for itself."""
 
-from __future__ import annotations
-
 import dataclasses
 import inspect
 import weakref

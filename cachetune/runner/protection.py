@@ -4,8 +4,6 @@ Trials normally run on copies, so that neither an error nor Ctrl-C can leave the
 Where they have to run in place, the originals are backed up.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple

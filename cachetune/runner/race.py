@@ -4,8 +4,6 @@ Every pass times each remaining candidate once, and candidates are compared with
 clock that drifts treats them alike. After each round those clearly behind the leader are dropped.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import statistics
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The processes that search a key together: for most kernels, this one alone."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence

@@ -1,7 +1,5 @@
 """What a runner is told about the trials of one kernel."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any

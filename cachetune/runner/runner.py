@@ -1,7 +1,5 @@
 """Launches candidates on protected arguments: once to see that they work, then against the clock."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import numbers

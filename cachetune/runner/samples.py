@@ -1,7 +1,5 @@
 """One candidate's launch on the protected arguments, with the hooks around it."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Checks what configs compute, against a reference or against each other."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any

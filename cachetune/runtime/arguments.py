@@ -1,7 +1,5 @@
 """Finds the tensors in a kernel's arguments: in tuples, descriptors and wrappers too."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Iterator
 from typing import Any

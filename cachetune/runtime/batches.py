@@ -1,7 +1,5 @@
 """Compiles several configs of one call at once: from configs to variants to builds."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Mapping
 

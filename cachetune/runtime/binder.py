@@ -1,7 +1,5 @@
 """From a kernel's arguments to a call, and from a call with a config to a grid and a variant."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 

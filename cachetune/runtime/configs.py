@@ -1,7 +1,5 @@
 """Naming, comparing and hashing `triton.Config` objects."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Launches one kernel, with or without a tuner, and teaches its dispatcher to repeat each launch."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Collection, Hashable, Iterable

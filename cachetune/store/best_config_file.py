@@ -4,8 +4,6 @@ The newest winner is the top-level object. Its `cachetune` member holds the form
 it was written for, and under `others` the earlier winners of other identities and config lists.
 """
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """A bundle is a zip file of entries, with a manifest that gives the format and each entry's kernel."""
 
-from __future__ import annotations
-
 import errno
 import json
 import os

@@ -9,8 +9,6 @@
 The first two lines keep their shape in every format. That tells a newer entry from a damaged one.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools

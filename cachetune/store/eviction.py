@@ -1,7 +1,5 @@
 """Keeps the local store under its size cap, and clears away what killed processes left."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time

@@ -1,7 +1,5 @@
 """File operations that hold up under kills, odd files and network file systems."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

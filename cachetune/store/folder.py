@@ -1,7 +1,5 @@
 """A folder of entries: the local store, or a mounted one."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

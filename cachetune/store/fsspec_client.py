@@ -1,7 +1,5 @@
 """Entries in an object store, or anywhere else that fsspec reaches."""
 
-from __future__ import annotations
-
 import posixpath
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the command line does to a store: list, verify and prune."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import errno

@@ -1,7 +1,5 @@
 """Joins what two stores know about one winner key."""
 
-from __future__ import annotations
-
 import dataclasses
 
 from cachetune.core.records import Trial, Tuning

@@ -1,7 +1,5 @@
 """Puts into words how a key differs from the nearest stored one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from cachetune.core import log

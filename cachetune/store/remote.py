@@ -1,7 +1,5 @@
 """A shared store behind a URL. Every request has a deadline, and a failure ends its use in this process."""
 
-from __future__ import annotations
-
 import os
 import queue
 import re

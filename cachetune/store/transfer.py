@@ -1,7 +1,5 @@
 """Export of the store to a bundle, and import from one."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

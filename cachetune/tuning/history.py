@@ -1,7 +1,5 @@
 """What earlier searches say about a list of candidates."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import time

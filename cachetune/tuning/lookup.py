@@ -1,7 +1,5 @@
 """Finds a winner without searching, by asking its sources in order."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from cachetune.core import counters

@@ -1,7 +1,5 @@
 """Chooses a config for one key: look it up, and on a miss do what the mode says."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import time

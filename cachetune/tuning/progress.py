@@ -1,7 +1,5 @@
 """Shows searches that take a while: a bar on a terminal, elsewhere a start and a finish line."""
 
-from __future__ import annotations
-
 import logging
 import sys
 import threading

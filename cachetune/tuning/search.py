@@ -1,7 +1,5 @@
 """One search: which candidates are tried, their compiles, their races, and the record of it all."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import time

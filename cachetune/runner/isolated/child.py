@@ -3,8 +3,6 @@
 It is a fresh interpreter that has no jitted function.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -4,8 +4,6 @@ Hooks, a `verify` and a `do_bench` are the caller's Python and cannot go there. 
 child only screens each candidate once, and those that survive go on to the usual trials.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The parent's handle on the child process, which is started again whenever a config has ended it."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from collections.abc import Mapping, Sequence

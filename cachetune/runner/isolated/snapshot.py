@@ -1,7 +1,5 @@
 """What a child process needs to repeat launches: binaries, grids, and the arguments with their memory."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Times launches on a GPU with events, from a cold L2 and with the host's latency kept out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

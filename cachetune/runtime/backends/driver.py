@@ -4,8 +4,6 @@ Going to it directly keeps Triton's driver module, which needs a C compiler and 
 library, out of a warm start.
 """
 
-from __future__ import annotations
-
 import ctypes
 import dataclasses
 import weakref

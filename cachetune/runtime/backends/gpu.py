@@ -1,7 +1,5 @@
 """GPUs. Any that Triton drives is loaded and launched by Triton; NVIDIA's also have a direct path."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

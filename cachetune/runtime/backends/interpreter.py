@@ -1,7 +1,5 @@
 """Runs kernels on CPU tensors, in Triton's interpreter. Its times say nothing about a GPU."""
 
-from __future__ import annotations
-
 import contextlib
 import statistics
 import time

@@ -1,7 +1,5 @@
 """Picks the backend for a call."""
 
-from __future__ import annotations
-
 import ctypes
 import logging
 

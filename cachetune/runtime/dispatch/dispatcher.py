@@ -1,7 +1,5 @@
 """Makes a kernel's dispatcher: in C, or, where the extension was not built, one that always asks Python."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """The optional C extension, and how it is connected to the driver and to torch."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What `cachetune run` does in each process, once that has imported Triton."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import dataclasses

@@ -1,7 +1,5 @@
 """What `precompile` and `tune` share: their arguments, progress on stderr, and the summary."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import logging

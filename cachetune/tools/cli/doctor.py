@@ -1,7 +1,5 @@
 """`cachetune doctor`. Each check gives a status (`ok`, `note` or `fail`) and what it found."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

@@ -1,7 +1,5 @@
 """`cachetune export`."""
 
-from __future__ import annotations
-
 import argparse
 
 from cachetune.core import devices

@@ -1,7 +1,5 @@
 """`cachetune import`."""
 
-from __future__ import annotations
-
 import argparse
 
 from cachetune.store import open_store, transfer

@@ -1,7 +1,5 @@
 """`cachetune inspect`: a stored config's resources, options and stages, or the diff of two."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Iterable

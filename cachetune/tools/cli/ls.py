@@ -1,7 +1,5 @@
 """`cachetune ls`."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator
 from typing import Any

@@ -4,8 +4,6 @@ Each subcommand is a module with `HELP`, `add_arguments(parser)` and `run(args)`
 load neither Triton, torch nor rich.
 """
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import os

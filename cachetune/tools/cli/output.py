@@ -1,7 +1,5 @@
 """Tables for people and JSON for scripts. Stored text never steers the terminal."""
 
-from __future__ import annotations
-
 import argparse
 import dataclasses
 import json

@@ -1,7 +1,5 @@
 """`cachetune precompile`."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 

@@ -1,7 +1,5 @@
 """`cachetune prune`."""
 
-from __future__ import annotations
-
 import argparse
 import re
 

@@ -1,7 +1,5 @@
 """`cachetune report`: every stored search, as one self-contained web page."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`cachetune run`. The program replaces this process, so signals and exit codes are its own."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import logging

@@ -1,7 +1,5 @@
 """`cachetune show`."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Hashable

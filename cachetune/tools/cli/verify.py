@@ -1,7 +1,5 @@
 """`cachetune verify`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 

@@ -1,7 +1,5 @@
 """`cachetune why`."""
 
-from __future__ import annotations
-
 import argparse
 import time
 

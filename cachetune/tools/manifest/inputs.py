@@ -1,7 +1,5 @@
 """Makes up the tensors of a recorded call."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from typing import Any

@@ -5,8 +5,6 @@ these are recorded, and put in place where they differ. The fingerprint then sho
 Where the kernel's files have been edited since, a difference is taken for a change.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import inspect

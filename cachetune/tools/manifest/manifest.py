@@ -1,7 +1,5 @@
 """The manifest: one JSON object a line, each a distinct call of a tuned kernel."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import dataclasses

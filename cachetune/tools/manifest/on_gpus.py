@@ -1,7 +1,5 @@
 """Spreads `tune` over this machine's GPUs, with a process on each. A crash costs only its own key."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

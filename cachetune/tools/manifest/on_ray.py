@@ -1,7 +1,5 @@
 """Spreads `precompile` and `tune` over a Ray cluster. Ray repeats the task of a worker that dies."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,7 +1,5 @@
 """Compiles a manifest's configs into the store, for GPUs that need not be present."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

@@ -1,7 +1,5 @@
 """Writes manifests: from the calls that a program makes, or from calls that it only declares."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading

@@ -1,7 +1,5 @@
 """Names by which another process, perhaps on another machine, can import an object."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

@@ -1,7 +1,5 @@
 """Turns a manifest's lines back into kernels, arguments and variants."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Generator, Sequence
 

@@ -1,7 +1,5 @@
 """What `precompile` and `tune` did, as it happens."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Searches a manifest's calls on the current device, on made-up inputs."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

@@ -1,7 +1,5 @@
 """Kernel arguments as JSON, and back. Decoding imports what a value names, and evaluates nothing."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import inspect

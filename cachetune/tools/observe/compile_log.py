@@ -1,7 +1,5 @@
 """Says what is compiling and what is being tuned, for every Triton kernel in the process."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,7 +1,5 @@
 """Adds a Chrome trace of Proton's up to cycles per variant, scope and warp."""
 
-from __future__ import annotations
-
 import collections
 import dataclasses
 import re

@@ -1,7 +1,5 @@
 """Lays a dump's records out as folders, an index and a legend. Needs neither Triton nor a GPU."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import csv

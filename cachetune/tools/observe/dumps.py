@@ -1,7 +1,5 @@
 """Dumps the IR of the variants that really ran, filed by shape."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os

@@ -1,7 +1,5 @@
 """The label under which a dump files a launch."""
 
-from __future__ import annotations
-
 import contextlib
 import contextvars
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Short file names that tell a folder's variants apart."""
 
-from __future__ import annotations
-
 import collections
 import hashlib
 import re

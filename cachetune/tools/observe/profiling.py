@@ -1,7 +1,5 @@
 """Cycles inside kernels, per scope and warp, measured by Proton."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import itertools

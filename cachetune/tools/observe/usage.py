@@ -3,8 +3,6 @@
 It is on disk before each launch starts, so it outlives a process that a kernel brings down.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os

@@ -1,7 +1,5 @@
 """The parameters that vary among candidates, each as a line of values."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Turns the `search` argument into a strategy."""
 
-from __future__ import annotations
-
 from cachetune.tuning.strategies.strategy import Strategy
 
 

@@ -1,7 +1,5 @@
 """Coordinate descent: moves from the best candidate so far, one parameter at a time."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

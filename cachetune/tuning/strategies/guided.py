@@ -1,7 +1,5 @@
 """A budgeted search that learns, from the times so far, which candidates are worth compiling."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import random

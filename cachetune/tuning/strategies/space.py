@@ -1,7 +1,5 @@
 """A list of configs, declared as values per parameter and constraints between them."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

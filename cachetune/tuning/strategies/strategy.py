@@ -1,7 +1,5 @@
 """The interface between a search and the strategy that steers it."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable

@@ -1,7 +1,5 @@
 """Predicts, from the candidates tried, how fast the others are and whether they can run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A kernel's stored configs, and the words that pick one of them."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """The facts and the stages of one stored config, and the differences between two."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Iterator

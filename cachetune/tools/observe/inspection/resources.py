@@ -1,7 +1,5 @@
 """What a binary takes of a GPU, and how many of its blocks fit on one SM."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Lays out the facts of stored configs for a terminal."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the report says, as JSON values. The page's script only draws it."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Puts the page together: markup, style, scripts, Plotly and the data, in one file."""
 
-from __future__ import annotations
-
 import json
 import string
 from importlib import resources
