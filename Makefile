@@ -16,6 +16,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml cachetune.runtime.dispatch._dispatch
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.tools

@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--json", type=Path)
     options = parser.parse_args()
     if not torch.cuda.is_available():
-        parser.error("this needs a GPU; tests/dispatcher does the same on a stand-in driver")
+        parser.error("this needs a GPU; tests/runtime/dispatch does the same on a stand-in driver")
     results = {}
     with tempfile.TemporaryDirectory() as store, cachetune.configure(dir=store):
         for style, share in STYLES.items():

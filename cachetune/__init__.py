@@ -24,21 +24,8 @@ if TYPE_CHECKING:
         cached_autotune as cached_autotune,
     )
     from cachetune.decorators.install import install as install, uninstall as uninstall
-    from cachetune.heuristics import (
-        ReductionHint as ReductionHint,
-        TileHint as TileHint,
-        conv_heuristics as conv_heuristics,
-        grid as grid,
-        matmul_heuristics as matmul_heuristics,
-        persistent_reduction as persistent_reduction,
-        pointwise as pointwise,
-        reduction as reduction,
-        template as template,
-        triton_config as triton_config,
-        triton_config_reduction as triton_config_reduction,
-        triton_config_tiled_reduction as triton_config_tiled_reduction,
-    )
-    from cachetune.runner.declarations import declare as declare
+    from cachetune.heuristics import *  # noqa: F403
+    from cachetune.runner.ranks import declare as declare
     from cachetune.runtime.configs import hash_configs as hash_configs, unique_configs as unique_configs
     from cachetune.tools.manifest.recording import Manifest as Manifest, record as record
     from cachetune.tools.observe.compile_log import (
@@ -57,45 +44,30 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
-    "decorators.cached_autotune": ["CachingAutotuner", "cached_autotune"],
-    "compiler.builds": ["wait_for_compiles"],
-    "runtime.configs": ["hash_configs", "unique_configs"],
-    "decorators.best_config": ["load_cached_autotuning"],
-    "core.counters": ["stats"],
-    "runner.declarations": ["declare"],
-    "core.errors": ["CacheMissError", "CachetuneError", "NoViableConfigError"],
-    "tools.manifest.recording": ["Manifest", "record"],
-    "heuristics": [
-        "ReductionHint",
-        "TileHint",
-        "conv_heuristics",
-        "grid",
-        "matmul_heuristics",
-        "persistent_reduction",
-        "pointwise",
-        "reduction",
-        "template",
-        "triton_config",
-        "triton_config_reduction",
-        "triton_config_tiled_reduction",
-    ],
-    "decorators.autotune": ["autotune"],
-    "tools.observe.compile_log": [
-        "compilation_tuning",
-        "install_triton_compilation_logger",
-        "log_compilation_tuning",
-        "uninstall_triton_compilation_logger",
-    ],
-    "tools.observe.dumps": ["dump_ir", "shape_label"],
-    "tools.observe.profiling": ["profile"],
-    "tuning.strategies.descent": ["CoordinateDescent"],
-    "tuning.strategies.guided": ["ModelGuided"],
-    "tuning.strategies.space": ["Space"],
-    "tuning.strategies.strategy": ["SearchState", "Strategy"],
-    "core.settings": ["configure"],
-    "decorators.install": ["install", "uninstall"],
+    "compiler.builds": "wait_for_compiles",
+    "core.counters": "stats",
+    "core.errors": "CacheMissError CachetuneError NoViableConfigError",
+    "core.settings": "configure",
+    "decorators.autotune": "autotune",
+    "decorators.best_config": "load_cached_autotuning",
+    "decorators.cached_autotune": "CachingAutotuner cached_autotune",
+    "decorators.install": "install uninstall",
+    "heuristics": "ReductionHint TileHint conv_heuristics grid matmul_heuristics persistent_reduction "
+    "pointwise reduction template triton_config triton_config_reduction "
+    "triton_config_tiled_reduction",
+    "runner.ranks": "declare",
+    "runtime.configs": "hash_configs unique_configs",
+    "tools.manifest.recording": "Manifest record",
+    "tools.observe.compile_log": "compilation_tuning install_triton_compilation_logger log_compilation_tuning"
+    " uninstall_triton_compilation_logger",
+    "tools.observe.dumps": "dump_ir shape_label",
+    "tools.observe.profiling": "profile",
+    "tuning.strategies.descent": "CoordinateDescent",
+    "tuning.strategies.guided": "ModelGuided",
+    "tuning.strategies.space": "Space",
+    "tuning.strategies.strategy": "SearchState Strategy",
 }
-_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
+_MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 __all__ = sorted(_MODULE_OF)
 

@@ -7,22 +7,15 @@ from typing import Any
 
 import pytest
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cachetune")
-    group.addoption(
-        "--cachetune-dump",
-        metavar="DIR",
-        help="write the IR of the Triton kernel variants that the tests launch, filed by shape",
-    )
-    group.addoption(
-        "--cachetune-dump-stages",
-        metavar="LIST",
-        default="ttgir",
-        help="the stages to write, with commas between (default: ttgir)",
-    )
+    meaning = "write the IR of the Triton kernel variants that the tests launch, filed by shape"
+    group.addoption("--cachetune-dump", metavar="DIR", help=meaning)
+    meaning = "the stages to write, with commas between (default: ttgir)"
+    group.addoption("--cachetune-dump-stages", metavar="LIST", default="ttgir", help=meaning)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -79,7 +72,8 @@ class _Dump:
         if self._recording is None:
             self._recording = contextlib.ExitStack()
             self._recording.enter_context(dumps.recording(self._root, self._stages))
-        with dumps.shape_label(label) if (label := _label_of(item)) else contextlib.nullcontext():
+        label = _label_of(item)
+        with dumps.shape_label(label) if label else contextlib.nullcontext():
             yield
 
     @pytest.hookimpl(hookwrapper=True)

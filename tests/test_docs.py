@@ -39,3 +39,20 @@ def test_every_public_name_and_setting_is_in_the_reference():
     reference, settings = ((ROOT / "docs" / name).read_text() for name in ("api.md", "settings.md"))
     assert [name for name in cachetune.__all__ if not re.search(rf"`{name}\b", reference)] == []
     assert [field.name for field in dataclasses.fields(Settings) if f"`{field.name}`" not in settings] == []
+
+
+def test_the_table_of_packages_is_the_import_contract():
+    layers = re.search(r"layers = \[(.*?)\]", (ROOT / "pyproject.toml").read_text(), re.DOTALL)[1]
+    packages = [name for name in re.findall(r"\w+", layers) if (ROOT / "cachetune" / name).is_dir()]
+    table = (ROOT / "docs/architecture.md").read_text().partition("## Packages")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == packages
+    assert [name for name in packages if not (ROOT / "tests" / name).is_dir()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_files_and_tests_that_a_page_names_exist(page):
+    packages = "|".join(path.name for path in (ROOT / "cachetune").iterdir() if path.is_dir())
+    named = re.findall(rf"[` ](tests/[\w/.-]*\w|(?:{packages})/[\w/]+\.py)", page.read_text())
+    assert [
+        name for name in named if not ((ROOT / name).exists() or (ROOT / "cachetune" / name).exists())
+    ] == []

@@ -1,0 +1,1 @@
+"""All use of Triton, and so of its private interfaces."""

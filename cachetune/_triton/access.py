@@ -147,7 +147,8 @@ def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
     def spread(start: int, label: str) -> None:
         pending = [start]
         while pending:
-            if label not in labels[value := pending.pop()]:
+            value = pending.pop()
+            if label not in labels[value]:
                 labels[value].add(label)
                 pending += edges[value]
 
@@ -161,7 +162,7 @@ def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
             for result in op.results:
                 spread(result, _FOREIGN if graph.is_pointer(result) else _LOADED)
     for op in graph.operations:
-        if op.name == "tt.int_to_ptr" and (not (found := labels[op.operands[0]]) or _LOADED in found):
+        if op.name == "tt.int_to_ptr" and (not labels[op.operands[0]] or _LOADED in labels[op.operands[0]]):
             spread(op.results[0], _FOREIGN)
     return labels
 

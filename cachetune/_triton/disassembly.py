@@ -6,7 +6,7 @@ import tempfile
 
 from triton import knobs
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError
 
 _TIMEOUT = 120
 

@@ -7,8 +7,7 @@ from typing import Any
 from triton.compiler.errors import CompilationError
 from triton.runtime.errors import OutOfResources
 
-from cachetune.core.errors import NoViableConfigError
-from cachetune.core.records import Failure, FailureKind
+from cachetune.core import Failure, FailureKind, NoViableConfigError
 
 __all__ = ["OutOfResources", "no_viable_config"]
 

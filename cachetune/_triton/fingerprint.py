@@ -18,8 +18,8 @@ import triton.language as tl
 from triton.runtime.jit import JITCallable
 
 from cachetune._triton import language
+from cachetune.core import digest_of
 from cachetune.core.guards import Guard, watch
-from cachetune.core.keys import digest_of
 
 UNRESOLVED = "<unresolved "
 """Marks text that does not pin its value down. Binaries are then keyed on the front end's IR."""

@@ -13,8 +13,8 @@ import triton.language.target_info as target_info
 
 from cachetune._triton import access, hooks, language, stages
 from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune.core import Key, digest_of
 from cachetune.core.errors import root_cause
-from cachetune.core.keys import Key, digest_of
 from cachetune.core.records import Access, ConfigFailure, FailureKind
 
 _REMEMBERED = 64
@@ -75,9 +75,8 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
     try:
         with aimed_at(backend.target):
             builders = backend.get_codegen_implementation(options)
-            module = variant.source().make_ir(
-                backend.target, options, builders, backend.get_module_map(), context
-            )
+            source, modules = variant.source(), backend.get_module_map()
+            module = source.make_ir(backend.target, options, builders, modules, context)
     except Exception as error:
         raise ConfigFailure(FailureKind.FRONT_END, reason_for(error)) from error
     found = access.analyse(module, variant.signature)

@@ -25,7 +25,8 @@ def launch_guards(jit: Any) -> list[Guard]:
     guards = [watch(knobs.runtime, "debug"), watch_length(jit.pre_run_hooks)]
     for name in _LAUNCH_HOOKS:
         guards.append(watch(knobs.runtime, name))
-        if hasattr(hook := getattr(knobs.runtime, name), "calls"):
+        hook = getattr(knobs.runtime, name)
+        if hasattr(hook, "calls"):
             guards.append(watch_length(hook.calls))
     optional = [
         (knobs.runtime, "add_stages_inspection_hook"),
@@ -66,15 +67,9 @@ def profiling() -> bool:
 def needs_own_compiler() -> bool:
     """Whether a compile must go through `triton.compile` in this process, and stay out of the store."""
     switches = knobs.compilation
-    return bool(
-        not toolchain.is_known()
-        or instrumented()
-        or getattr(knobs.runtime, "add_stages_inspection_hook", None)
-        or switches.override
-        or switches.dump_ir
-        or switches.always_compile
-        or switches.use_ir_loc
-    )
+    hooked = instrumented() or getattr(knobs.runtime, "add_stages_inspection_hook", None)
+    switched = switches.override or switches.dump_ir or switches.always_compile or switches.use_ir_loc
+    return bool(hooked or switched or not toolchain.is_known())
 
 
 def prints_autotuning() -> bool:

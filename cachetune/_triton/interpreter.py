@@ -159,6 +159,7 @@ def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str,
         try:
             executor(*map(_typed, values.values(), variant.signature.values()))
         except Exception as error:
-            if isinstance(cause := root_cause(error), _Refusal):
+            cause = root_cause(error)
+            if isinstance(cause, _Refusal):
                 raise CachetuneError(f"{kernel.name}: {cause}") from None
             raise

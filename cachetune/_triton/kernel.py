@@ -17,8 +17,7 @@ from triton.runtime.jit import JITFunction, MockTensor, create_function_from_sig
 from cachetune._triton import hooks, toolchain
 from cachetune._triton.autotuner import Heuristics, Layer
 from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
-from cachetune.core import guards
-from cachetune.core.records import ConfigFailure, FailureKind, Target
+from cachetune.core import ConfigFailure, FailureKind, Target, guards
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
@@ -75,9 +74,9 @@ def is_type(kind: Any) -> bool:
     if isinstance(kind, tuple):
         return all(map(is_type, kind))
     known = {*type_canonicalisation_dict.values(), "i1", "constexpr"}
-    return isinstance(kind, str) and (
-        kind.startswith("tensordesc") or kind.removeprefix("*k").lstrip("*") in known
-    )
+    if not isinstance(kind, str):
+        return False
+    return kind.startswith("tensordesc") or kind.removeprefix("*k").lstrip("*") in known
 
 
 def mock_tensor(kind: str) -> Any:
@@ -98,6 +97,7 @@ class Kernel:
     def __init__(self, function: Any) -> None:
         if not is_supported(function):
             raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
+        self.wrapped = function
         self.heuristics: list[Layer] = []
         while type(function) is Heuristics:
             self.heuristics.append(function.values)
@@ -169,9 +169,8 @@ class Kernel:
         """`values` holds every parameter in order. Raises `ConfigFailure` for options that Triton refuses."""
         given = hooks.injected_options(self.jit, dict(options))
         try:
-            parsed, signature, constants, attributes = self.jit._pack_args(
-                compiler_backend(target), given, values, specialization, given
-            )
+            packed = self.jit._pack_args(compiler_backend(target), given, values, specialization, given)
+            parsed, signature, constants, attributes = packed
         except (AssertionError, ValueError, KeyError, TypeError) as error:
             raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
         # Triton's releases differ in which empty entries they list, and none of those changes code.

@@ -17,7 +17,7 @@ from triton.runtime.errors import OutOfResources
 
 from cachetune._triton import hooks
 from cachetune._triton.kernel import Kind, compiler_backend
-from cachetune.core.records import Binary, ConfigFailure, FailureKind, Target
+from cachetune.core import Binary, ConfigFailure, FailureKind, Target
 
 __all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
 

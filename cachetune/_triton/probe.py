@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from cachetune._triton.kernel import Kernel, Variant, mock_tensor
-from cachetune.core.records import Target
+from cachetune.core import Target
 
 
 def probe(out):  # type: ignore[no-untyped-def]

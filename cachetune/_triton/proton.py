@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction
 
 from cachetune._triton import hooks
 from cachetune._triton.patching import wrapped
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError
 
 _flag_module = importlib.import_module("triton.profiler.flags")
 _flags: Any = getattr(_flag_module, "flags", _flag_module)

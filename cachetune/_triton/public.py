@@ -11,8 +11,7 @@ import triton
 
 from cachetune._triton import access, frontend, language, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.core import log
-from cachetune.core.keys import Key
+from cachetune.core import Key, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
 
 

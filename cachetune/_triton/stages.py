@@ -42,6 +42,9 @@ class Output:
     failure: Failure | None = None
 
 
+Outcome = Output | Failure
+
+
 def changed_knobs() -> dict[str, dict[str, Any]]:
     """The knobs that this process has set, for a worker to copy."""
     changed = {}
@@ -106,7 +109,8 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
     module, texts = _read(job.text, context), {"source": job.text}
     for stage, step in steps.items():
         module = step(module, metadata)
-        if (override := metadata.get("ir_override")) and override.endswith(f".{stage}"):
+        override = metadata.get("ir_override")
+        if override and override.endswith(f".{stage}"):
             module = parse(override, stage, context)
         if not isinstance(module, bytes):
             texts[stage] = str(module)
@@ -126,14 +130,14 @@ def _reason(error: Exception) -> str:
     return f"{type(error).__name__}: " + "\n".join(lines[:12])[:2000]
 
 
-def run(job: Job, has_twin: Callable[[str], bool] = lambda _: False) -> tuple[Output | Failure | None, float]:
+def run(job: Job, has_twin: Callable[[str], bool] = lambda _: False) -> tuple[Outcome | None, float]:
     """Compile `job`, and say how many milliseconds that took.
 
     It stops with `None` if `has_twin` knows another job with the same TTGIR. On NVIDIA nothing
     after that stage reads `num_stages`, so such twins have the same binary.
     """
     started = time.perf_counter()
-    outcome: Output | Failure | None
+    outcome: Outcome | None
     try:
         outcome = _compile(job, has_twin)
     except Exception as error:

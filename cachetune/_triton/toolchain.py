@@ -11,7 +11,7 @@ import triton
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
 
-from cachetune.core.keys import digest_of
+from cachetune.core import digest_of
 
 ROOT = Path(triton.__file__).parent
 VERSION = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])

@@ -19,9 +19,8 @@ from triton.runtime.autotuner import Autotuner, Config
 from cachetune._triton import loaded
 from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Method, Shared, wrapped
-from cachetune.core import events
+from cachetune.core import Failure, FailureKind, events
 from cachetune.core.errors import root_cause
-from cachetune.core.records import Failure, FailureKind
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""From variants to binaries, in a pool of worker processes."""

@@ -13,12 +13,10 @@ from cachetune._triton import access, frontend, hooks, public, stages
 from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler import capacity
-from cachetune.compiler.pool import CANCELLED, Outcome, Priority, Task, pool
-from cachetune.core import counters, devices, events, process
+from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
+from cachetune.core import Key, Settings, counters, devices, events, process
 from cachetune.core.errors import CacheMissError
-from cachetune.core.keys import Key
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
-from cachetune.core.settings import Settings
 from cachetune.store import open_store
 
 _UNSTORED_REMEMBERED = 1024
@@ -67,7 +65,7 @@ class _Compile:
         store.put_binary(self.outcome, output.stages)
         return store.has_binary(self._key)
 
-    def _finish(self, outcome: Outcome, milliseconds: float) -> None:
+    def _finish(self, outcome: stages.Outcome, milliseconds: float) -> None:
         stored = False
         try:
             if isinstance(outcome, Failure):
@@ -197,9 +195,8 @@ def expected_cost(values: Mapping[str, Any]) -> float:
 
 
 def _announce(variant: Variant) -> events.CompileStarted:
-    started = events.CompileStarted(
-        variant.kernel.name, variant.signature, variant.named_constants, vars(variant.options)
-    )
+    constants, options = variant.named_constants, vars(variant.options)
+    started = events.CompileStarted(variant.kernel.name, variant.signature, constants, options)
     events.emit(started)
     return started
 
@@ -257,11 +254,12 @@ def submit(variant: Variant, config: str, settings: Settings, priority: Priority
         return Build(variant, settings, error.failure)
 
 
-def abandon(builds: Iterable[Build]) -> None:
+def abandon(builds: Iterable[Build | Failure]) -> None:
     """Cancel these builds, and end the pool's processes if that leaves them idle."""
     with _compiles().lock:  # or a worker that one cancel frees would start on the next build
         for build in builds:
-            build.cancel()
+            if isinstance(build, Build):
+                build.cancel()
         if pool().idle():
             pool().close()
 

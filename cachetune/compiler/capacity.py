@@ -35,7 +35,8 @@ def _groups(root: Path) -> Iterator[Path]:
 def _limits(root: Path) -> Iterator[float]:
     for group in _groups(root):
         old_quota = (group / "cpu/cpu.cfs_quota_us", group / "cpu/cpu.cfs_period_us")
-        if len(quota := _numbers(group / "cpu.max") or _numbers(*old_quota)) == 2:
+        quota = _numbers(group / "cpu.max") or _numbers(*old_quota)
+        if len(quota) == 2:
             yield math.ceil(quota[0] / quota[1])
         for limit in _numbers(group / "memory.max") or _numbers(group / "memory/memory.limit_in_bytes"):
             yield limit / 2 / WORKER_BYTES  # the other half is the program's
@@ -47,6 +48,6 @@ def _limits(root: Path) -> Iterator[float]:
 
 def default_jobs(root: Path = Path("/")) -> int:
     """What CPU affinity, the control group, free memory and the machine's other ranks leave."""
-    ranks = [int(text) for name in _LOCAL_RANKS if (text := os.environ.get(name, "")).isdecimal()]
+    ranks = [int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()]
     share = min([os.cpu_count() or 1, *_limits(root)]) / max([1, *ranks[:1]])
     return max(1, min(len(os.sched_getaffinity(0)), int(share)))

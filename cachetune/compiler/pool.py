@@ -9,15 +9,14 @@ import threading
 from collections.abc import Callable
 
 from cachetune._triton import stages
+from cachetune._triton.stages import Outcome
 from cachetune.compiler.processes import Template, Worker
-from cachetune.core import log, process
-from cachetune.core.records import Failure, FailureKind, Target
+from cachetune.core import Failure, FailureKind, Target, log, process
 
 IDLE_SECONDS = 20.0
 """A worker with nothing to do ends after this. The template ends with the last one."""
 
 CANCELLED = Failure(FailureKind.COMPILE, "cancelled")
-Outcome = stages.Output | Failure
 _TWINS_REMEMBERED = 128
 
 

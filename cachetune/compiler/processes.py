@@ -9,9 +9,8 @@ import sys
 import time
 from collections.abc import Callable
 
-from cachetune._triton.stages import Job, Output
-from cachetune.core import children
-from cachetune.core.records import Failure, FailureKind, Target
+from cachetune._triton.stages import Job, Outcome
+from cachetune.core import Failure, FailureKind, Target, children
 
 START_SECONDS = 120
 
@@ -67,23 +66,15 @@ class Worker(children.Channel):
         complaints = [line for line in lines if any(word in line.lower() for word in words)]
         return "".join(f"\n{line[:300]}" for line in complaints[:3])
 
-    def _exchange(
-        self, job: Job, deadline: float, has_twin: Callable[[str], bool]
-    ) -> tuple[Output | Failure | None, float, bool]:
-        self.connection.send(job)
-        reply = self.receive(deadline)
-        while isinstance(reply, str):  # the digest of its TTGIR
-            self.connection.send(has_twin(reply))
-            reply = self.receive(deadline)
-        return reply
-
-    def run(
-        self, job: Job, timeout: float, has_twin: Callable[[str], bool]
-    ) -> tuple[Output | Failure | None, float]:
+    def run(self, job: Job, timeout: float, has_twin: Callable[[str], bool]) -> tuple[Outcome | None, float]:
         """The outcome, which is `None` for a twin, and the milliseconds that it took."""
         started = time.monotonic()
         try:
-            outcome, milliseconds, retiring = self._exchange(job, started + timeout, has_twin)
+            self.connection.send(job)
+            reply = self.receive(started + timeout)
+            while isinstance(reply, str):  # the digest of its TTGIR
+                self.connection.send(has_twin(reply))
+                reply = self.receive(started + timeout)
         except (OSError, EOFError) as error:
             if isinstance(error, TimeoutError):
                 kind = FailureKind.COMPILER_TIMEOUT
@@ -93,6 +84,7 @@ class Worker(children.Channel):
                 reason = f"the compiler's process died{self._diagnostics()}"
             self.kill()
             return Failure(kind, reason), (time.monotonic() - started) * 1000
+        outcome, milliseconds, retiring = reply
         if retiring:
             self.usable = False
         if isinstance(outcome, Failure):

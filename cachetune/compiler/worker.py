@@ -18,8 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from cachetune._triton import stages
-from cachetune.core import children
-from cachetune.core.records import Target
+from cachetune.core import Target, children
 
 RETIRE_BYTES = 1536 * 2**20
 """A worker whose memory has peaked above this is replaced after its job."""

@@ -145,7 +145,8 @@ def max_shared_memory(target: Target) -> int | None:
 def _nearest_arch(target: Target) -> int | str:
     if target.arch in _ARCHITECTURES:
         return target.arch
-    if isinstance(arch := target.arch, int):
+    arch = target.arch
+    if isinstance(arch, int):
         return min((known for known in _ARCHITECTURES if isinstance(known, int)), key=lambda a: abs(a - arch))
     return "gfx942" if target.warp_size == 64 else "gfx1100"
 
@@ -186,11 +187,8 @@ def facts_from_properties(properties: Any, *, hip: bool = False) -> DeviceFacts:
         target = _target(properties.gcnArchName.partition(":")[0])
     else:
         target = _target(10 * properties.major + properties.minor)
-    named = (
-        device
-        for device in KNOWN_DEVICES
-        if device.target == target and re.search(rf"\b{device.name}\b", properties.name)
-    )
+    of_target = [device for device in KNOWN_DEVICES if device.target == target]
+    named = (device for device in of_target if re.search(rf"\b{device.name}\b", properties.name))
     typical = next(named, None) or facts_for(target)
 
     def read(name: str) -> int:

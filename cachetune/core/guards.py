@@ -24,7 +24,8 @@ def _read(owner: Any, name: Any) -> Any:
 def watch(owner: Any, name: Any) -> Guard:
     """Holds while this item or attribute is the same object. A missing one counts as `None`."""
     inherited = getattr(type(owner), name, None) if isinstance(name, str) else None
-    if type(state := getattr(owner, "__dict__", None)) is dict and not hasattr(inherited, "__set__"):
+    state = getattr(owner, "__dict__", None)
+    if type(state) is dict and not hasattr(inherited, "__set__"):
         found = state.get(name)
         # An instance's own dict is quicker to read, and that is where an assignment shows.
         if found is not None or (inherited is not None and not hasattr(inherited, "__get__")):

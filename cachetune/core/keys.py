@@ -36,9 +36,8 @@ class Key:
     @functools.cached_property
     def family(self) -> str:
         """The digest shared by keys that differ in their key values alone."""
-        return digest_of(
-            {name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)}
-        )
+        common = {name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)}
+        return digest_of(common)
 
     @property
     def kernel(self) -> str:
@@ -47,17 +46,13 @@ class Key:
     @property
     def values(self) -> dict[str, str]:
         """The key values as text, by argument name."""
-        return {
-            name.removeprefix(VALUE_PREFIX): text
-            for name, text in self.parts.items()
-            if name.startswith(VALUE_PREFIX)
-        }
+        names = [name for name in self.parts if name.startswith(VALUE_PREFIX)]
+        return {name.removeprefix(VALUE_PREFIX): self.parts[name] for name in names}
 
     def differences(self, other: Key) -> list[str]:
         """Names of the parts in which two keys differ."""
-        return sorted(
-            name for name in {*self.parts, *other.parts} if self.parts.get(name) != other.parts.get(name)
-        )
+        names = self.parts.keys() | other.parts.keys()
+        return sorted(name for name in names if self.parts.get(name) != other.parts.get(name))
 
     def distance(self, other: Key) -> float:
         """How far apart two keys' values are: summed doublings, or infinity if a non-size differs."""
@@ -82,9 +77,8 @@ def _terms(key: Key) -> list[str]:
         if part in ("source", "ir"):
             terms.append(f"{part} {text[:8]}")
         else:
-            terms += [
-                f"{term} (attribute)" if part == "attributes" else term for term in text.split(", ") if term
-            ]
+            suffix = " (attribute)" if part == "attributes" else ""
+            terms += [term + suffix for term in text.split(", ") if term]
     return terms
 
 
@@ -96,9 +90,8 @@ def distinctions(shown: Mapping[Key, Hashable]) -> dict[Key, str]:
     found: dict[Key, str] = {}
     for group in groups.values():
         shared = set.intersection(*map(set, group.values()))
-        found |= {
-            key: ", ".join(term for term in terms if term not in shared) for key, terms in group.items()
-        }
+        for key, terms in group.items():
+            found[key] = ", ".join(term for term in terms if term not in shared)
     return found
 
 

@@ -1,5 +1,6 @@
 """Process-wide settings: `configure()` wins over `CACHETUNE_<NAME>`, which wins over the default."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -15,7 +16,8 @@ def _default_dir() -> Path:
 
 def _choice(*allowed: str) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
-        if (text := str(value).strip().lower()) not in allowed:
+        text = str(value).strip().lower()
+        if text not in allowed:
             raise ValueError("one of " + ", ".join(allowed))
         return text
 
@@ -122,18 +124,7 @@ def _apply(changes: dict[str, Any]) -> None:
     state["configured"] = {name: value for name, value in merged.items() if value is not None}
 
 
-class _Undo:
-    def __init__(self, previous: dict[str, Any]) -> None:
-        self._previous = previous
-
-    def __enter__(self) -> None:
-        return None
-
-    def __exit__(self, *exception: object) -> None:
-        _apply(self._previous)
-
-
-def configure(**settings: Any) -> _Undo:
+def configure(**settings: Any) -> contextlib.AbstractContextManager[object]:
     """Change settings for the whole process, or for a block when used as a context manager.
 
     `None` gives a setting back to the environment or its default.
@@ -141,6 +132,7 @@ def configure(**settings: Any) -> _Undo:
     if unknown := sorted(settings.keys() - _PARSERS.keys()):
         raise TypeError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(_PARSERS)}")
     changes = {name: None if value is None else _parse(name, value, name) for name, value in settings.items()}
-    undo = _Undo({name: state["configured"].get(name) for name in changes})
+    undo = contextlib.ExitStack()
+    undo.callback(_apply, {name: state["configured"].get(name) for name in changes})
     _apply(changes)
     return undo

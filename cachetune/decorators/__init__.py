@@ -1,0 +1,1 @@
+"""What users put on their kernels, and `install()`."""

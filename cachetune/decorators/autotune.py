@@ -13,11 +13,8 @@ from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import log
+from cachetune.core import ConfigFailure, Key, Settings, log
 from cachetune.core.guards import Guard, watch
-from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure
-from cachetune.core.settings import Settings
 from cachetune.decorators import buckets as bucket_rules
 from cachetune.decorators.meta import names_in
 from cachetune.runner.rules import Rules
@@ -48,7 +45,6 @@ class KeyedPolicy(Policy):
 
     def __init__(self, owner: Autotuner) -> None:
         super().__init__(Kernel(owner.fn), owner)
-        self.function = owner.fn
         self._own = isinstance(owner, KeyedAutotuner)
         self._published: dict[tuple[Any, ...], Config] = {}
         self.key_names = list(owner.keys or ())
@@ -59,10 +55,8 @@ class KeyedPolicy(Policy):
             self.check_configs()
             self.buckets = bucket_rules.parse(owner.buckets, self.key_names)
             self.steer(owner.search, owner.verify)
-        kernel, strays = (
-            self.kernel.name,
-            [name for name in self.key_names if name not in self.kernel.parameters],
-        )
+        kernel = self.kernel.name
+        strays = [name for name in self.key_names if name not in self.kernel.parameters]
         if strays:
             message = f"{kernel}: its key names {strays[0]!r}, which is no argument, and so has no effect"
             log.once((kernel, *strays), message)
@@ -165,8 +159,8 @@ def _compile_all(tuner: Tuner, call: Call) -> list[CompiledKernel | None]:
 @hide_from_dynamo
 def tuner_of(owner: Autotuner) -> Tuner | None:
     """The tuner behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
-    tuner: Any = owner.__dict__.get(_ATTACHED)
-    if tuner is not None and tuner.policy.owner is owner and tuner.policy.function is owner.fn:
+    tuner: Tuner | None = owner.__dict__.get(_ATTACHED)
+    if tuner is not None and tuner.kernel.wrapped is owner.fn and tuner.policy.owner is owner:
         return tuner
     if not is_supported(owner.fn):
         name = owner.base_fn.__name__

@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from cachetune.core.keys import Key
-from cachetune.core.records import Trial
+from cachetune.core import Key, Trial
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.configs import CONFIG_OPTIONS, RARE_OPTIONS, Config
 from cachetune.store import best_config_file

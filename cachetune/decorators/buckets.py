@@ -6,8 +6,7 @@ import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from cachetune.core import log
-from cachetune.core.keys import Key
+from cachetune.core import Key, log
 
 Bucket = str | int | Sequence[int] | Callable[[Any], Any]
 
@@ -29,8 +28,8 @@ def _rule(name: str, bucket: Bucket) -> Callable[[Any], Any]:
         return bucket
     if bucket == "pow2":
         return _sized(name, lambda size: size if size < 1 else 1 << (size - 1).bit_length())
-    if type(bucket) is int and (step := bucket) > 0:
-        return _sized(name, lambda size: -(-size // step) * step)
+    if type(bucket) is int and bucket > 0:
+        return _sized(name, lambda size: -(-size // bucket) * bucket)
     if isinstance(bucket, (list, tuple, range)) and bucket and all(type(edge) is int for edge in bucket):
         edges = sorted(set(bucket))
         tops = [*edges, edges[-1] + 1]

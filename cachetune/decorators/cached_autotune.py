@@ -13,13 +13,9 @@ from typing import Any
 import torch
 
 from cachetune._triton.kernel import Kernel
-from cachetune.core import devices, settings
-from cachetune.core.errors import CachetuneError
-from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure
+from cachetune.core import CachetuneError, ConfigFailure, Key, devices, settings
 from cachetune.decorators import best_config
-from cachetune.decorators.generated import GeneratedBinder
-from cachetune.decorators.meta import names_in
+from cachetune.decorators.meta import GeneratedBinder, names_in
 from cachetune.runner.rules import Rules
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists

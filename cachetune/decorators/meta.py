@@ -1,28 +1,33 @@
-"""Reads a code generator's `meta`, in either spelling, and fits its promises to a call."""
+"""How a call of a generated kernel binds: by its `meta`, in either spelling, and without tuned parameters."""
 
 import dataclasses
+import numbers
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, Specialization, is_type, mock_tensor
+from cachetune.core import Target
+from cachetune.runtime.binder import Binder
+from cachetune.runtime.call import Call, Resolved
+from cachetune.runtime.configs import Config
 
 _INTEGER = re.compile(r"([iu])(8|16|32|64)")
 
 
 def _holds(kind: str, number: int) -> bool:
-    if (match := _INTEGER.fullmatch(kind)) is None:
+    match = _INTEGER.fullmatch(kind)
+    if match is None:
         return kind.startswith(("fp", "bf"))
     span = 2 ** int(match[2])
     return 0 <= number < span if match[1] == "u" else -span // 2 <= number < span // 2
 
 
 def _same_pointer(declared: str, actual: str) -> bool:
-    def plain(kind: str) -> str:
-        return {"*i1": "*u1"}.get(kind := kind.replace("*k", "*"), kind)
-
-    return plain(declared) == plain(actual)
+    """Whether the two differ at most in `const`, or in the spelling of a boolean."""
+    plain = [kind.replace("*k", "*") for kind in (declared, actual)]
+    return plain[0] == plain[1] or set(plain) == {"*i1", "*u1"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,7 +95,8 @@ def _name(kernel: Kernel, where: str, label: Any) -> str:
 
 
 def _by_name(kernel: Kernel, meta: Mapping[str, Any], where: str) -> dict[str, Any]:
-    if not isinstance(table := meta.get(where) or {}, Mapping):
+    table = meta.get(where) or {}
+    if not isinstance(table, Mapping):
         raise TypeError(f"meta[{where!r}] must be a dict, not {table!r}")
     return {_name(kernel, where, label): value for label, value in table.items()}
 
@@ -114,7 +120,8 @@ def _promises(meta: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _device(meta: Mapping[str, Any]) -> int | None:
-    index = getattr(device := meta.get("device"), "index", device)
+    device = meta.get("device")
+    index = getattr(device, "index", device)
     if index is not None and (type(index) is not int or index < 0):
         raise ValueError(f"meta['device'] must be a device index, or have one as .index, not {device!r}")
     return index
@@ -154,3 +161,54 @@ def parse(kernel: Kernel, meta: Mapping[str, Any], tuned: Collection[str]) -> Me
     aligned = {name for what, name in promises if what == "divisible_by_16"}
     mutated = names_in(kernel, "meta['mutated_arg_names']", meta.get("mutated_arg_names"))
     return Meta(types, constants, ones, aligned, _device(meta), mutated)
+
+
+def _is_specialized_anyway(value: object) -> bool:
+    return value is None or (type(value) is int and value == 1)
+
+
+class GeneratedBinder(Binder):
+    """`row_limits` has the most that some arguments may be, as one block has to hold that many elements."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        configs: Iterable[Config],
+        meta: Mapping[str, Any] | None,
+        row_limits: Mapping[str, int],
+    ) -> None:
+        super().__init__(kernel)
+        tuned = {name for config in configs for name in config.all_kwargs()} | kernel.derived
+        self.meta = None if meta is None else parse(kernel, meta, tuned)
+        constants = {} if self.meta is None else self.meta.constants
+        self.defaults = {**self.defaults, **constants}
+        if self.meta is not None:
+            self.promised = [name for name, value in constants.items() if not _is_specialized_anyway(value)]
+        self._order = [name for name in kernel.parameters if name not in tuned]
+        self._order_without_constants = [name for name in self._order if name not in constants]
+        self._row_limits = row_limits
+
+    def positional(self, count: int | None = None) -> Sequence[str]:
+        """Callers may pass all of `meta`'s constants, or none."""
+        if count != len(self._order_without_constants):
+            return self._order
+        rest_have_defaults = all(name in self.defaults for name in self._order[count:])
+        return self._order if rest_have_defaults else self._order_without_constants
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: object) -> Call:
+        call = super().bind(args, kwargs, grid)
+        for name, limit in self._row_limits.items():
+            length = call.given.get(name)
+            if isinstance(length, numbers.Integral) and int(length) > limit:
+                raise ValueError(
+                    f"{self.kernel.name} got {name}={length}, but its size_hints give a block of {limit}, "
+                    "which must hold a whole row"
+                )
+        return call
+
+    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
+        actual = super().specialize(target, values)
+        return actual if self.meta is None else self.meta.fit(self.kernel, values, actual)
+
+    def grid_values(self, resolved: Resolved) -> dict[str, Any]:
+        return {**resolved.options, **resolved.values}

@@ -1,0 +1,1 @@
+"""Times loaded candidates on protected arguments."""

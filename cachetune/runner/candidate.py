@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from cachetune.compiler.builds import Build
-from cachetune.core.records import Binary, Failure, Trial
+from cachetune.core import Binary, Failure, Trial
 from cachetune.runner.race import Timing
 from cachetune.runtime import arguments, configs
 from cachetune.runtime.backends.base import Program

@@ -3,17 +3,13 @@
 import contextlib
 from collections.abc import Collection, Iterator
 
-from cachetune.core import log
-from cachetune.core.keys import Key
+from cachetune.core import Key, log
 from cachetune.core.records import Failure, FailureKind, Incidents
 from cachetune.store import Store
 
-SUSPECT = Failure(
-    FailureKind.SUSPECT, "an earlier process ended while this config was running for the first time"
-)
-_CONVICTED = Failure(
-    FailureKind.HANG, "two earlier processes ended while this config was running for the first time"
-)
+_WHILE_RUNNING = "ended while this config was running for the first time"
+SUSPECT = Failure(FailureKind.SUSPECT, f"an earlier process {_WHILE_RUNNING}")
+_CONVICTED = Failure(FailureKind.HANG, f"two earlier processes {_WHILE_RUNNING}")
 
 
 class CrashLog:
@@ -35,11 +31,9 @@ class CrashLog:
 
     def barred(self, candidates: Collection[str], *, retrying: bool) -> dict[str, Failure]:
         """The candidates to leave out. `retrying` gives older suspects their second chance."""
-        barred = {
-            name: failure
-            for name, failure in self._failures.items()
-            if name in candidates and not (retrying and failure == SUSPECT and name != self._fresh)
-        }
+        barred = {name: failure for name, failure in self._failures.items() if name in candidates}
+        if retrying:
+            barred = {name: why for name, why in barred.items() if why != SUSPECT or name == self._fresh}
         if len(barred) == len(candidates):  # then the arguments were at fault, not the configs
             self._failures.clear()
             return {}

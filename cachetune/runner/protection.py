@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cachetune.core.errors import CannotTime
+from cachetune.core import CannotTime
 from cachetune.runner import storages
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.rules import Rules
@@ -74,12 +74,11 @@ class Protection:
                     copies[span] = span.make_room(backend.allocate)
             for original in originals:
                 if span in copies:
-                    reset = _Reset(
-                        span.part(copies[span], original).copy_(original), original, is_read, False
-                    )
+                    part = span.part(copies[span], original).copy_(original)
+                    self._resets.append(_Reset(part, original, is_read, in_place=False))
                 else:
-                    reset = _Reset(original, _backup(original, backend.allocate), is_read, True)
-                self._resets.append(reset)
+                    backup = _backup(original, backend.allocate)
+                    self._resets.append(_Reset(original, backup, is_read, in_place=True))
         self.values = storages.redirected(values, copies)
 
     def reset(self, *, everything: bool = False) -> None:
@@ -117,12 +116,9 @@ def protect(
     accesses = [candidate.loaded.binary.access for candidate in candidates]
     written = {name for access in accesses for name in access.writes}
     read = {name for access in accesses for name in access.reads}
-    supplied = {
-        f"{name} #{number}": value
-        for number, candidate in enumerate(candidates)
-        for name, value in candidate.supplied.items()
-        if name in written
-    }
+    supplied: dict[str, object] = {}
+    for number, candidate in enumerate(candidates):
+        supplied |= {f"{name} #{number}": v for name, v in candidate.supplied.items() if name in written}
     values = {**call.given, **supplied}
     written |= supplied.keys()
     tensors_only = all(_is_made_of_tensors(values[name]) for name in written & values.keys())

@@ -60,9 +60,8 @@ def _ratios(passes: list[_Pass], candidate: int, leader: int) -> list[float]:
 
 def _ranked(passes: list[_Pass], alive: list[int]) -> list[int]:
     paces = [statistics.median_low(times[index] for index in alive) for times in passes]
-    return sorted(
-        alive, key=lambda i: _typical([times[i] / pace for times, pace in zip(passes, paces, strict=True)])
-    )
+    relative = {i: [times[i] / pace for times, pace in zip(passes, paces, strict=True)] for i in alive}
+    return sorted(alive, key=lambda i: _typical(relative[i]))
 
 
 def _run_round(measure: Measure, alive: list[int], count: int) -> list[_Pass]:

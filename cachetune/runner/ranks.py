@@ -1,12 +1,14 @@
-"""The processes that search a key together: for most kernels, this one alone."""
+"""The processes that search a key together, and what users declare about that. Most kernels have one."""
 
 import contextlib
 import dataclasses
+import inspect
+import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure, Failure, FailureKind
+from cachetune._triton.kernel import Kernel
+from cachetune.core import ConfigFailure, Failure, FailureKind, Key
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.rules import Rules
 from cachetune.runtime.backends.base import Backend, Clock, Sample
@@ -138,3 +140,42 @@ class _SampleInStep:
 
 
 ALONE = Ranks()
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    repeatable: bool = False
+    ranks: Ranks = ALONE
+
+
+_declared: weakref.WeakKeyDictionary[Any, Declaration] = weakref.WeakKeyDictionary()
+declarations = {"epoch": object()}
+"""Replaced by each declaration, so that tuners think again about their stand-ins."""
+
+
+def _python_function(kernel: Any) -> Any:
+    function = kernel
+    while not inspect.isfunction(function) and hasattr(function, "fn"):
+        function = function.fn
+    if function is kernel or not inspect.isfunction(function):
+        raise TypeError(f"kernel must be a @triton.jit function or a tuner of one, not {kernel!r}")
+    return function
+
+
+def declare(kernel: T, *, repeatable: bool = False, gather: Gather | None = None) -> T:
+    """Say how a kernel may be timed, and return it.
+
+    `repeatable`: it writes through pointers that it loads from memory, and running it many times
+    does no harm. `gather`: it talks to other ranks, which must all time it together. The function
+    takes this rank's list of numbers and returns every rank's.
+    """
+    if gather is not None and not callable(gather):
+        raise TypeError(f"gather must be a function, not {gather!r}")
+    ranks = ALONE if gather is None else RanksInStep(gather)
+    _declared[_python_function(kernel)] = Declaration(bool(repeatable), ranks)
+    declarations["epoch"] = object()
+    return kernel
+
+
+def declared(kernel: Kernel) -> Declaration:
+    return _declared.get(kernel.function, Declaration())

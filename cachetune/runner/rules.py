@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any
 
-from cachetune.core.settings import Settings
+from cachetune.core import Settings
 from cachetune.runner.verification import Reference
 
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 
 from cachetune._triton.failures import no_viable_config
-from cachetune.core import counters, log
+from cachetune.core import Failure, FailureKind, counters, log
 from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
-from cachetune.core.records import Failure, FailureKind
-from cachetune.runner import race, verification
+from cachetune.runner import verification
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.protection import protect
+from cachetune.runner.race import Timing, race
 from cachetune.runner.ranks import ALONE, Ranks
 from cachetune.runner.rules import Rules
 from cachetune.runner.samples import ProtectedSample
@@ -34,11 +34,11 @@ class Verdict(NamedTuple):
     noisy: bool = False
 
 
-def _as_timing(result: Any) -> race.Timing:
+def _as_timing(result: Any) -> Timing:
     """From what a `do_bench` gives: a time, or the quantiles that it was asked for."""
     times = [float(result)] if isinstance(result, numbers.Real) else [float(ms) for ms in result]
     median, low, high = (times * 3)[:3]
-    return race.Timing(math.inf if math.isnan(median) else median, low, high, 1)
+    return Timing(math.inf if math.isnan(median) else median, low, high, 1)
 
 
 class Runner:
@@ -233,9 +233,7 @@ class Runner:
         if timer is not None and self._rules.timer_judges_all:
             return self._ask_timer(candidates, timer)
         for _ in range(2):  # a noisy race is run once more
-            standings = race.race(
-                len(candidates), lambda order: self._measure([candidates[i] for i in order])
-            )
+            standings = race(len(candidates), lambda order: self._measure([candidates[i] for i in order]))
             noisy = self._backend.steady and standings.timings[standings.finalists[0]].noisy
             if not noisy:
                 break

@@ -17,12 +17,6 @@ _COARSE_TOLERANCE = 0.26
 _CHUNK = 2**22
 
 
-def checked(verify: Any) -> bool | Reference | None:
-    if not (verify is None or isinstance(verify, bool) or callable(verify)):
-        raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
-    return verify
-
-
 def outputs_of(values: Mapping[str, Any], written: Collection[str]) -> Outputs:
     """The written tensors, by a name that also places those inside tuples."""
     found = {name: tensors_in(value) for name, value in values.items() if name in written}

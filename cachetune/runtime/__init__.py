@@ -1,0 +1,1 @@
+"""Binds calls, and loads and launches their binaries."""

@@ -8,8 +8,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
-from cachetune.core.records import ConfigFailure, Failure, Target
-from cachetune.core.settings import Settings
+from cachetune.core import ConfigFailure, Failure, Settings, Target
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved
 from cachetune.runtime.configs import Config
@@ -47,7 +46,7 @@ class Batch:
                 except ConfigFailure as error:
                     started[name] = error.failure
         except (KeyboardInterrupt, SystemExit):
-            _abandon(started)
+            builds.abandon(started.values())
             raise
         return started
 
@@ -66,12 +65,8 @@ class Batch:
             except ConfigFailure as error:
                 failures[name] = error.failure
             except KeyboardInterrupt:
-                _abandon(started)
+                builds.abandon(started.values())
                 raise
         if not built:
             raise no_viable_config(self.binder.kernel.name, failures)
         return built
-
-
-def _abandon(started: Mapping[str, Build | Failure]) -> None:
-    builds.abandon(build for build in started.values() if isinstance(build, Build))

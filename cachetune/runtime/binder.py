@@ -7,7 +7,7 @@ import torch
 
 from cachetune._triton.autotuner import run_heuristics
 from cachetune._triton.kernel import Kernel, Specialization, Variant
-from cachetune.core.records import Target
+from cachetune.core import Target
 from cachetune.runtime import arguments
 from cachetune.runtime.call import Call, Grid, Resolved, bind, launch_grid, split
 from cachetune.runtime.configs import Config

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
+from cachetune.core import ConfigFailure, FailureKind
 from cachetune.core.devices import GRID_LIMITS
-from cachetune.core.records import ConfigFailure, FailureKind
 from cachetune.runtime.arguments import has_descriptor, is_descriptor
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 
@@ -109,11 +109,8 @@ def split(kernel: Kernel, merged: Mapping[str, Any], defaults: Mapping[str, Any]
     except KeyError:
         missing = [name for name in kernel.parameters if name not in merged and name not in defaults]
         raise TypeError(f"{kernel.name} is missing the argument(s) {', '.join(missing)}") from None
-    options = {
-        name: value
-        for name, value in merged.items()
-        if name in CONFIG_OPTIONS or (name not in values and name not in ("grid", "warmup", "stream"))
-    }
+    taken = {*values, "grid", "warmup", "stream"}
+    options = {name: value for name, value in merged.items() if name in CONFIG_OPTIONS or name not in taken}
     return Resolved(values, options)
 
 

@@ -51,9 +51,8 @@ def hash_configs(configs: Iterable[Config]) -> str:
     digest = hashlib.sha256()
     for config in checked(configs):
         rare = "".join(f" {name}={value}" for name, value in _rare_options(config).items())
-        digest.update(
-            f"{sorted(config.kwargs.items())} {config.num_warps} {config.num_stages}{rare}\n".encode()
-        )
+        line = f"{sorted(config.kwargs.items())} {config.num_warps} {config.num_stages}{rare}\n"
+        digest.update(line.encode())
     return digest.hexdigest()
 
 

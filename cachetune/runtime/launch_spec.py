@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from cachetune._triton.kernel import Kind, Variant, leaves
-from cachetune.core.records import Binary
+from cachetune.core import Binary
 
 _ATTRIBUTES = ("launch_cooperative_grid", "launch_pdl")
 _SCRATCH = ("global_scratch_size", "profile_scratch_size")
@@ -20,21 +20,14 @@ def _without_classes(kind: Kind) -> Kind:
 @dataclasses.dataclass(frozen=True)
 class LaunchSpec:
     name: str
-    """The function's symbol in the binary."""
-    signature: Mapping[str, Kind]
-    """Every parameter, in order."""
-    runtime_names: tuple[str, ...]
-    """The parameters that are not declared constexpr."""
+    signature: Mapping[str, Kind]  # every parameter, in order
+    runtime_names: tuple[str, ...]  # those that are not declared constexpr
     threads: int
-    shared: int
-    tensor_memory: int
-    """Columns."""
-    cluster: int
-    """Blocks in a cluster."""
-    attributes: tuple[str, ...]
-    """The launch options that the driver has to be told of."""
-    scratch: int
-    """Bytes for each block, which a launch has to allocate."""
+    shared: int  # bytes
+    tensor_memory: int  # columns
+    cluster: int  # blocks
+    attributes: tuple[str, ...]  # launch options that the driver has to be told of
+    scratch: int  # bytes for each block, which a launch has to allocate
 
     @classmethod
     def of(cls, binary: Binary, variant: Variant) -> LaunchSpec:

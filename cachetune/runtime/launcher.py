@@ -9,10 +9,7 @@ from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, hooks
 from cachetune._triton.kernel import Kernel, memory_key
 from cachetune.compiler.pool import Priority
-from cachetune.core import counters, events, guards, settings
-from cachetune.core.errors import CachetuneError
-from cachetune.core.guards import Guard
-from cachetune.core.records import ConfigFailure, Failure
+from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program

@@ -82,11 +82,9 @@ def read(path: Path, identity: str | None) -> list[Entry]:
     except (OSError, ValueError) as error:
         _warn(path, "use", error)
         return []
-    return [
-        entry
-        for entry in found
-        if identity is None or _MARKER not in entry or entry[_MARKER]["identity"] == identity
-    ]
+    if identity is None:
+        return found
+    return [entry for entry in found if _MARKER not in entry or entry[_MARKER]["identity"] == identity]
 
 
 def _slot(entry: Entry) -> tuple[str, Any]:

@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from cachetune.core import log
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, log
 from cachetune.store import entries, files
 
 FORMAT = 1

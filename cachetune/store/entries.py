@@ -19,7 +19,7 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from cachetune.core.keys import Key, digest_of
+from cachetune.core import Key, digest_of
 from cachetune.core.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
 
 FORMAT = 1
@@ -47,13 +47,7 @@ class NewerFormat(ValueError):
     """The entry is intact, and was written by a later release."""
 
 
-_CLASSES: dict[str, type] = {
-    TUNINGS: Tuning,
-    BINARIES: Binary,
-    STAGES: Stages,
-    INCIDENTS: Incidents,
-    MISSES: Miss,
-}
+_CLASSES = {TUNINGS: Tuning, BINARIES: Binary, STAGES: Stages, INCIDENTS: Incidents, MISSES: Miss}
 _KINDS = {cls: kind for kind, cls in _CLASSES.items()}
 _PAYLOADS = {BINARIES: "code", STAGES: "packed"}
 _NESTED = (Access, Failure, Trial)
@@ -214,7 +208,7 @@ def decode_key(name: str, data: bytes) -> Key:
     return _open(name, data)[0]
 
 
-def decode(name: str, data: bytes) -> Any:
+def decode(name: str, data: bytes) -> Record:
     """The record of the entry called `name`. Raises `Damaged` or `NewerFormat`, and nothing else."""
     key, body, payload = _open(name, data)
     kind = kind_of(name)

@@ -8,10 +8,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from cachetune.core import log, process
-from cachetune.core.keys import Key
+from cachetune.core import Key, log, process
 from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
 from cachetune.store import entries, eviction, files, merging, misses
@@ -25,6 +24,9 @@ if TYPE_CHECKING:
 MAX_COMPARED = 512
 """The most keys that one layer offers to a search for the nearest."""
 MAX_RELATED = 32
+
+T = TypeVar("T")
+Built = TypeVar("Built", Binary, entries.Stages)
 
 
 class Readable(Protocol):
@@ -58,14 +60,19 @@ def _warn_unreadable(source: Readable, name: str, error: Exception) -> None:
     log.once(("unreadable", source.label, newer), log.printable(message))
 
 
-def load(source: Readable, name: str, decode: Callable[[str, bytes], Any] = entries.decode) -> Any:
-    """An entry's record, or None. One that is there and cannot be used gives a warning."""
+def load_with(decode: Callable[[str, bytes], T], source: Readable, name: str) -> T | None:
+    """What `decode` makes of an entry, or None. One that is there and cannot be used gives a warning."""
     try:
         data = source.read(name)
         return None if data is None else decode(name, data)
     except (OSError, entries.Damaged, entries.NewerFormat) as error:
         _warn_unreadable(source, name, error)
         return None
+
+
+def load(kind: type[T], source: Readable, name: str) -> T | None:
+    record = load_with(entries.decode, source, name)
+    return record if isinstance(record, kind) else None
 
 
 class Store:
@@ -86,21 +93,23 @@ class Store:
     def layers(self) -> list[Layer]:
         return [self.local, *self.mounts]
 
+    @property
+    def _sources(self) -> list[Readable]:
+        return [*self.layers] if self.remote is None else [*self.layers, self.remote]
+
     def get_tuning(self, key: Key, answers: Callable[[Tuning], object] = lambda _: True) -> Tuning | None:
         """The first tuning that `answers`, or else all that is known about the key.
 
         One that was made for another list of configs must not hide a later layer's.
         """
         name, known = entries.name_for(TUNINGS, key), None
-        sources: list[Readable] = [*self.layers, *filter(None, [self.remote])]
-        for source in sources:
-            if (found := load(source, name)) is None:
+        for source in self._sources:
+            found = load(Tuning, source, name)
+            if found is None:
                 continue
-            if answers(extended := found if known is None else merging.extend(found, known)):
-                if source is self.local:
-                    self.local.touch(name)
-                elif source is self.remote:
-                    self._put(extended)
+            extended = found if known is None else merging.extend(found, known)
+            if answers(extended):
+                self._note_use(source, extended)
                 return extended
             known = found if known is None else merging.merge(known, found)
         return known
@@ -113,11 +122,12 @@ class Store:
         family = os.path.dirname(entries.name_for(TUNINGS, key))
         found = self._keys(lambda layer: layer.names(family))
         nearest = sorted(found, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
-        tunings = (load(found[other], entries.name_for(TUNINGS, other)) for other in nearest)
+        tunings = (load(Tuning, found[other], entries.name_for(TUNINGS, other)) for other in nearest)
         return [tuning for tuning in tunings if tuning is not None]
 
     def get_binary(self, key: Key) -> Binary | None:
-        binary = self._get(name := entries.name_for(BINARIES, key))
+        name = entries.name_for(BINARIES, key)
+        binary = self._get(Binary, name)
         if binary is None and key.digest in self._expected:
             _warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
         return binary
@@ -138,7 +148,7 @@ class Store:
 
     def get_stages(self, digest: str) -> dict[str, str] | None:
         name = entries.digest_name(STAGES, digest)
-        stages = self._get(name) if entries.is_digest(digest) else None
+        stages = self._get(entries.Stages, name) if entries.is_digest(digest) else None
         try:
             return None if stages is None else unpack_stages(stages.packed)
         except ValueError as error:
@@ -146,7 +156,7 @@ class Store:
             return None
 
     def get_incidents(self, key: Key) -> Incidents | None:
-        return load(self.local, entries.name_for(INCIDENTS, key))
+        return load(Incidents, self.local, entries.name_for(INCIDENTS, key))
 
     def put_incidents(self, incidents: Incidents) -> None:
         self._put(incidents)
@@ -178,19 +188,23 @@ class Store:
         found: dict[Key, Layer] = {}
         for layer in self.layers:
             for name in itertools.islice(names(layer), MAX_COMPARED):
-                if (key := load(layer, name, entries.decode_key)) is not None:
+                if (key := load_with(entries.decode_key, layer, name)) is not None:
                     found.setdefault(key, layer)
         return found
 
-    def _get(self, name: str) -> Any:
-        if (record := load(self.local, name)) is not None:
-            self.local.touch(name)
-            return record
-        if mounted := next(filter(None, (load(mount, name) for mount in self.mounts)), None):
-            return mounted
-        if (fetched := None if self.remote is None else load(self.remote, name)) is not None:
-            self._put(fetched)
-        return fetched
+    def _get(self, kind: type[Built], name: str) -> Built | None:
+        for source in self._sources:
+            record = load(kind, source, name)
+            if record is not None:
+                self._note_use(source, record)
+                return record
+        return None
+
+    def _note_use(self, source: Readable, record: entries.Record) -> None:
+        if source is self.local:
+            self.local.touch(entries.name_of(record))
+        elif source is self.remote:
+            self._put(record)
 
     def _put(self, record: entries.Record, share: bool = False) -> None:
         name, kernel = entries.name_of(record), record.key.kernel

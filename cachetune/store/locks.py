@@ -12,8 +12,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from cachetune.core import log, process
-from cachetune.core.keys import digest_of
+from cachetune.core import digest_of, log, process
 from cachetune.store import files
 
 HEARTBEAT_SECONDS = 2.0
@@ -203,10 +202,8 @@ class Lock:
 
 
 def _warn_no_turns(error: OSError) -> None:
-    log.once(
-        "device-turn",
-        f"cannot lock in {DEVICE_FOLDER} ({files.reason(error)}); processes may time on one GPU at once",
-    )
+    message = f"cannot lock in {DEVICE_FOLDER} ({files.reason(error)}); processes may time on one GPU at once"
+    log.once("device-turn", message)
 
 
 def device_turn(gpu_uuid: str, wait: float) -> Lock:

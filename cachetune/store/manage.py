@@ -7,15 +7,13 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
-from cachetune.core import log
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, log
 from cachetune.core.records import Binary, Incidents, Miss, Tuning
 from cachetune.store import bundle, entries, eviction, files
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
-from cachetune.store.layered import Layer, Store, load
+from cachetune.store.layered import Layer, Store, load, load_with
 from cachetune.store.transfer import matches
 
 _KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)
@@ -57,7 +55,7 @@ def _names(layer: Layer, kinds: Collection[str]) -> Iterator[str]:
     return (name for kind in kinds for name in sorted(layer.names(kind)))
 
 
-def _sized(name: str, data: bytes) -> tuple[Any, int]:
+def _sized(name: str, data: bytes) -> tuple[entries.Record, int]:
     return entries.decode(name, data), len(data)
 
 
@@ -69,9 +67,11 @@ def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool 
     seen = set()
     for layer in store.layers:
         for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS) if binaries else (TUNINGS, INCIDENTS)):
-            if name not in seen and (found := load(layer, name, _sized)) and matches(found[0].key, kernels):
+            found = None if name in seen else load_with(_sized, layer, name)
+            record, length = found or (None, 0)
+            if isinstance(record, (Tuning, Binary, Incidents)) and matches(record.key, kernels):
                 seen.add(name)
-                yield Listed(found[0], layer.label, found[1])
+                yield Listed(record, layer.label, length)
 
 
 def check_filters(store: Store, kernels: Collection[str], targets: Collection[str] = ()) -> None:
@@ -88,13 +88,13 @@ def check_filters(store: Store, kernels: Collection[str], targets: Collection[st
 
 
 def incidents_of(store: Store, kernel: str) -> list[Incidents]:
-    found = filter(None, (load(store.local, name) for name in store.local.names(INCIDENTS)))
+    found = filter(None, (load(Incidents, store.local, name) for name in store.local.names(INCIDENTS)))
     return [incidents for incidents in found if incidents.key.kernel == kernel]
 
 
 def latest_misses(store: Store, kernels: Collection[str] = ()) -> list[Miss]:
     """Each kernel's latest miss, newest first."""
-    found = filter(None, (load(store.local, name) for name in store.local.names(MISSES)))
+    found = filter(None, (load(Miss, store.local, name) for name in store.local.names(MISSES)))
     return sorted((miss for miss in found if matches(miss.key, kernels)), key=lambda miss: -miss.created)
 
 
@@ -155,7 +155,7 @@ def _doomed(folder: Folder, name: str, kernels: Collection[str], older_than: flo
                 return False
     if not kernels:
         return True
-    key = load(folder, name, entries.decode_key)
+    key = load_with(entries.decode_key, folder, name)
     return key is not None and matches(key, kernels)
 
 

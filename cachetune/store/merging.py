@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from cachetune.core.records import Trial, Tuning
+from cachetune.core import Trial, Tuning
 
 
 def _rejections(tuning: Tuning, other: Tuning) -> dict[str, Trial]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from cachetune.core import log
-from cachetune.core.keys import Key
+from cachetune.core import Key, log
 
 _SHOWN = 60
 
@@ -26,16 +25,12 @@ def _difference(part: str, ours: str | None, theirs: str | None) -> str:
 
 def explain(key: Key, stored: Iterable[Key], noun: str) -> str:
     """`noun` is what the keys stand for: `winner` or `binary`."""
-    nearest = min(
-        stored,
-        key=lambda other: (len(key.differences(other)), key.distance(other), other.digest),
-        default=None,
-    )
+    ranks = {other: (len(key.differences(other)), key.distance(other), other.digest) for other in stored}
+    nearest = min(ranks, key=ranks.__getitem__, default=None)
     if nearest is None:
         return log.printable(f"no {noun} is stored for {key.kernel}")
     if nearest == key:
         return f"a {noun} is stored for this very key"
-    parts = (
-        _difference(part, key.parts.get(part), nearest.parts.get(part)) for part in key.differences(nearest)
-    )
+    differing = key.differences(nearest)
+    parts = [_difference(part, key.parts.get(part), nearest.parts.get(part)) for part in differing]
     return log.printable(f"the nearest stored {noun} differs in {', '.join(parts)}")

@@ -8,16 +8,13 @@ import functools
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
-from cachetune.core import log
-from cachetune.core.keys import Key
-from cachetune.core.records import Tuning
+from cachetune.core import Binary, Key, Tuning, log
 from cachetune.store import bundle, entries, eviction, files, merging
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
-from cachetune.store.layered import Store, load
+from cachetune.store.layered import Store, load, load_with
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +32,12 @@ def matches(key: Key, kernels: Collection[str]) -> bool:
     return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
 
 
-def _record(store: Store, name: str) -> Any:
-    """An entry of the local store or a mount, or None. Tunings of several are merged."""
-    found = filter(None, (load(layer, name) for layer in store.layers))
-    first = next(found, None)
-    return functools.reduce(merging.merge, found, first) if isinstance(first, Tuning) else first
+def _record(store: Store, name: str) -> entries.Record | None:
+    """An entry of the local store or a mount. Tunings of several are merged."""
+    if entries.kind_of(name) != TUNINGS:
+        return next(filter(None, (load_with(entries.decode, layer, name) for layer in store.layers)), None)
+    tunings = list(filter(None, (load(Tuning, layer, name) for layer in store.layers)))
+    return functools.reduce(merging.merge, tunings) if tunings else None
 
 
 def _names(store: Store, kind: str) -> set[str]:
@@ -52,7 +50,8 @@ def _select(
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
     for name in _names(store, BINARIES):
-        if (binary := _record(store, name)) and matches(binary.key, kernels):
+        binary = _record(store, name)
+        if isinstance(binary, Binary) and matches(binary.key, kernels):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
             binaries[binary.key.digest] = (parts.get("source", ""), binary.config, fits)
@@ -60,7 +59,8 @@ def _select(
     winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
-        if not (tuning := _record(store, name)) or not matches(tuning.key, kernels):
+        tuning = _record(store, name)
+        if not isinstance(tuning, Tuning) or not matches(tuning.key, kernels):
             continue
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
         fitting = [binaries[trial.binary][2] for trial in tuning.trials if trial.binary in binaries]
@@ -121,11 +121,12 @@ def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
         return False
     except (OSError, entries.Damaged):
         ours = None
-    if ours is not None:
-        if not isinstance(ours, Tuning) or (record := merging.merge(ours, record)) == ours:
-            folder.touch(name)
-            return False
+    if isinstance(ours, Tuning) and isinstance(record, Tuning):
+        record = merging.merge(ours, record)
         data = entries.encode(record)
+    if ours is not None and (ours == record or not isinstance(ours, Tuning)):
+        folder.touch(name)
+        return False
     folder.write(name, data, record.key.kernel)
     return True
 

@@ -1,0 +1,1 @@
+"""Chooses a config for each call."""

@@ -1,12 +1,101 @@
-"""Finds a winner without searching, by asking its sources in order."""
+"""Finds a winner without searching, and says what earlier searches know about the candidates."""
 
+import dataclasses
+import math
+import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from cachetune.core import counters
-from cachetune.core.records import Tuning
+from cachetune.core import Failure, Trial, Tuning, counters
 from cachetune.runtime import configs
-from cachetune.tuning import history
 from cachetune.tuning.problem import Choice, Problem, Source
+
+PROVISIONAL_SECONDS = 3600.0
+"""How long a provisional winner serves before a process that may search does so again."""
+
+
+def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
+    """The trials, without the verdicts of any check other than the problem's reference."""
+    trials = []
+    for trial in tuning.trials:
+        if problem.reference in (None, trial.reference):
+            trials.append(trial)
+        elif not trial.rejected:
+            trials.append(dataclasses.replace(trial, verified=False))
+    return trials
+
+
+def rejected(tuning: Tuning | None, problem: Problem) -> dict[str, Failure]:
+    """Under `verify`, the configs that are known to give wrong results."""
+    trials = _trials(tuning, problem) if tuning is not None and problem.verify else []
+    return {trial.config: trial.failure for trial in trials if trial.failure and trial.rejected}
+
+
+def settled_trials(tuning: Tuning | None, problem: Problem) -> dict[str, Trial]:
+    """The trials that need not be repeated."""
+    if tuning is None or tuning.provisional:
+        return {}
+    settled = {}
+    for trial in _trials(tuning, problem):
+        failed_for_good = trial.failure is not None and not trial.failure.kind.transient
+        passed = trial.samples and (trial.verified or not problem.verify)
+        if failed_for_good or passed:
+            settled[trial.config] = trial
+    return settled
+
+
+def fastest_first(trials: Iterable[Trial], problem: Problem) -> list[str]:
+    """The candidates among the trials that have a time."""
+    timed = [(trial.ms, trial.config) for trial in trials if trial.ms and trial.config in problem.candidates]
+    return [name for _, name in sorted(timed)]
+
+
+def _usable(tuning: Tuning, name: str | None, problem: Problem) -> bool:
+    trial = next((trial for trial in _trials(tuning, problem) if trial.config == name), None)
+    if name not in problem.candidates or trial is None or trial.failure is not None:
+        return False
+    return trial.verified or not problem.verify
+
+
+def winner(tuning: Tuning | None, problem: Problem) -> str | None:
+    """The candidate that `tuning` has already chosen, if it answers for this list."""
+    if tuning is None:
+        return None
+    expired = abs(time.time() - tuning.created) > PROVISIONAL_SECONDS
+    if tuning.provisional and expired and problem.may_search:
+        return None
+    decided = tuning.decisions.get(problem.list_digest)
+    if _usable(tuning, decided, problem):
+        return decided
+    # A list with no newcomers keeps the winner, unless that was the one removed.
+    if problem.candidates.keys() <= settled_trials(tuning, problem).keys():
+        fastest = next(iter(fastest_first(tuning.trials, problem)), None)
+        if fastest in tuning.decisions.values() and _usable(tuning, fastest, problem):
+            return fastest
+    return None
+
+
+def _neighbours(problem: Problem) -> list[Tuning]:
+    """The tunings of this key and of those that differ only in sizes, nearest first."""
+    related = problem.store.related_tunings(problem.key)
+    return [tuning for tuning in related if problem.key.distance(tuning.key) < math.inf]
+
+
+def nearby_winners(problem: Problem) -> list[str]:
+    """Candidates that won for this key or for other sizes, nearest first."""
+    names = []
+    for tuning in _neighbours(problem):
+        winners = (tuning.decisions.get(problem.list_digest), tuning.winner)
+        names += [name for name in winners if name is not None and _usable(tuning, name, problem)]
+    return list(dict.fromkeys(names))
+
+
+def distrusted(problem: Problem) -> set[str]:
+    """Configs that gave wrong results, crashed or hung, for this key or a nearby one."""
+    trials = [trial for tuning in _neighbours(problem) for trial in _trials(tuning, problem)]
+    names = {trial.config for trial in trials if trial.failure and trial.failure.kind.dangerous}
+    incidents = problem.store.get_incidents(problem.key)
+    return names | set(incidents.failures if incidents else ())
 
 
 class Answer(NamedTuple):
@@ -32,15 +121,15 @@ def _in_best_config(problem: Problem) -> Answer:
 
 def _in_memory(problem: Problem) -> Answer:
     tuning = problem.memory.get(problem.key)
-    name = history.winner(tuning, problem)
+    name = winner(tuning, problem)
     if name is None:
         return Answer(known=tuning)
     return Answer(Choice(name, problem.candidates, Source.MEMORY, tuning), tuning)
 
 
 def _in_store(problem: Problem) -> Answer:
-    tuning = problem.store.get_tuning(problem.key, lambda found: history.winner(found, problem))
-    name = history.winner(tuning, problem)
+    tuning = problem.store.get_tuning(problem.key, lambda found: winner(found, problem))
+    name = winner(tuning, problem)
     if tuning is None or name is None:
         return Answer(known=tuning)
     counters.add("store_hits")

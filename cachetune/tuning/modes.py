@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
 
 import torch
 
@@ -11,14 +10,12 @@ from cachetune import _torch
 from cachetune._triton import frontend, hooks
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
-from cachetune.core import counters, log
+from cachetune.core import ConfigFailure, Trial, Tuning, counters, log
 from cachetune.core.errors import CacheMissError, CachetuneError, CannotTime, first_line
-from cachetune.core.records import ConfigFailure, Trial, Tuning
 from cachetune.runtime import configs
 from cachetune.store import Store
-from cachetune.tuning import history
-from cachetune.tuning.lookup import look_up
-from cachetune.tuning.problem import Choice, Problem, Source
+from cachetune.tuning import lookup
+from cachetune.tuning.problem import Choice, Problem, Retry, Source
 from cachetune.tuning.search import Search
 
 _LONGEST_PAUSE = 300.0
@@ -62,9 +59,8 @@ def _store_if_new(store: Store, tuning: Tuning) -> None:
 def _is_built(problem: Problem, name: str) -> bool:
     binder = problem.launcher.binder
     try:
-        variant = binder.variant(
-            problem.backend.target, binder.preview(problem.call, problem.candidates[name])
-        )
+        resolved = binder.preview(problem.call, problem.candidates[name])
+        variant = binder.variant(problem.backend.target, resolved)
         return problem.store.has_binary(frontend.binary_key(variant)[0])
     except ConfigFailure:
         return False
@@ -72,9 +68,9 @@ def _is_built(problem: Problem, name: str) -> bool:
 
 def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
     """The nearest winner, else the first config. `quickest` prefers one that starts soon to the first."""
-    distrusted = history.distrusted(problem)
+    distrusted = lookup.distrusted(problem)
     names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
-    for name in history.nearby_winners(problem):
+    for name in lookup.nearby_winners(problem):
         if name in names:
             return name
     if not quickest:
@@ -83,9 +79,7 @@ def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
     return next((name for name in names[:64] if _is_built(problem, name)), names[0])
 
 
-def _stand_in(
-    problem: Problem, name: str, retry: Callable[[], bool] | None = None, attempts: int = 0
-) -> Choice:
+def _stand_in(problem: Problem, name: str, retry: Retry = None, attempts: int = 0) -> Choice:
     counters.add("stand_ins")
     return Choice(name, problem.candidates, Source.STAND_IN, retry=retry, attempts=attempts)
 
@@ -133,7 +127,7 @@ def _search_unless_found(problem: Problem, attempts: int) -> Choice:
     problem.backend.drain()  # the holder of the lock may be a rank that waits for this one's kernels
     wait = 0.0 if attempts else problem.settings.lock_timeout
     with problem.ranks.lock(problem.store, problem.key, wait) as held:
-        choice, known = look_up(problem)
+        choice, known = lookup.look_up(problem)
         position = -1 if choice is None else sorted(problem.candidates).index(choice.name)
         if problem.ranks.all_equal(position) and choice is not None:
             return choice
@@ -157,7 +151,7 @@ def search_afresh(problem: Problem) -> Choice | None:
 
 def _refuse_if_all_rejected(problem: Problem) -> None:
     tuning = problem.memory.get(problem.key) or problem.store.get_tuning(problem.key)
-    rejected = history.rejected(tuning, problem)
+    rejected = lookup.rejected(tuning, problem)
     if problem.candidates.keys() <= rejected.keys():
         raise no_viable_config(problem.key.kernel, {name: rejected[name] for name in problem.candidates})
 
@@ -165,7 +159,7 @@ def _refuse_if_all_rejected(problem: Problem) -> None:
 def _miss_reason(problem: Problem, known: Tuning | None) -> str:
     if known is None:
         return problem.store.explain_miss(problem.key)
-    if problem.verify and not any(t.verified for t in history.settled_trials(known, problem).values()):
+    if problem.verify and not any(t.verified for t in lookup.settled_trials(known, problem).values()):
         return "the stored winner was not verified"
     if known.provisional:
         return "the stored winner is provisional"
@@ -182,7 +176,7 @@ def decide(problem: Problem, attempts: int = 0) -> Choice | None:
         return _only_candidate(problem) if _has_work(problem) else None
     if not problem.ranks.alone and problem.may_search and not capturing():
         return _search_unless_found(problem, 0)  # even with a winner of its own, as another may have none
-    choice, known = look_up(problem)
+    choice, known = lookup.look_up(problem)
     if choice is not None or not _has_work(problem):
         return choice
     if not attempts:

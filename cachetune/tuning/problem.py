@@ -12,13 +12,10 @@ from typing import Any, Protocol
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core.guards import Guard
+from cachetune.core import Guard, Settings, Tuning
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
-from cachetune.core.records import Tuning
-from cachetune.core.settings import Settings
-from cachetune.runner import declarations, verification
 from cachetune.runner.isolated.runner import IsolatedRunner
-from cachetune.runner.ranks import Ranks
+from cachetune.runner.ranks import Ranks, declared
 from cachetune.runner.rules import Rules
 from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
@@ -28,8 +25,11 @@ from cachetune.runtime.call import Call, dtypes, is_option
 from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher, Pick
 from cachetune.store import Store, open_store
-from cachetune.tuning.strategies.choosing import strategy_for
+from cachetune.tuning.strategies import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
+
+Retry = Callable[[], bool] | None
+"""Says when to choose again. Without it a choice lasts until the settings change."""
 
 
 class Source(enum.Enum):
@@ -52,8 +52,7 @@ class Choice:
     candidates: Mapping[str, Config]
     source: Source
     tuning: Tuning | None = None
-    retry: Callable[[], bool] | None = None
-    """Says when to choose again. Without it the choice lasts until the settings change."""
+    retry: Retry = None
     attempts: int = 0
     """How often a search for this key has been put off."""
     on_launch: list[Callable[[], None]] = dataclasses.field(default_factory=list)
@@ -93,7 +92,9 @@ class Policy(abc.ABC):
             raise TypeError(f"scope must be text, not {scope!r}")
         self.scope = scope
         self.strategy = strategy_for(search)
-        self.verify = verification.checked(verify)
+        if not (verify is None or isinstance(verify, bool) or callable(verify)):
+            raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
+        self.verify = verify
 
     def check_configs(self) -> None:
         parameters = self.kernel.parameters
@@ -153,15 +154,9 @@ class Policy(abc.ABC):
         option_names = sorted(given.keys() - self.kernel.parameters.keys())
         options = [f"{name}={describe(given[name])}" for name in option_names]
         values = self.key_values(given, bucketed=True)
-        return Key(
-            {
-                **self.kernel.key_parts(),
-                "gpu": gpu,
-                "dtypes": dtypes(self.kernel, given),
-                "options": ", ".join(filter(None, [self.scope, *options])),
-                **{VALUE_PREFIX + name: describe(value) for name, value in values.items()},
-            }
-        )
+        parts = {**self.kernel.key_parts(), "gpu": gpu, "dtypes": dtypes(self.kernel, given)}
+        parts["options"] = ", ".join(filter(None, [self.scope, *options]))
+        return Key(parts | {VALUE_PREFIX + name: describe(value) for name, value in values.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,7 +183,7 @@ class Problem:
 
     @property
     def ranks(self) -> Ranks:
-        return declarations.declared(self.launcher.kernel).ranks
+        return declared(self.launcher.kernel).ranks
 
     @property
     def verify(self) -> bool | Reference:
@@ -212,7 +207,7 @@ class Problem:
         rules = dataclasses.replace(
             self.policy.rules(self.settings, on_gpu=self.backend.steady),
             verify=self.verify,
-            repeatable=declarations.declared(self.launcher.kernel).repeatable,
+            repeatable=declared(self.launcher.kernel).repeatable,
             timeout=self.settings.trial_timeout,
         )
         kind = IsolatedRunner if self.settings.isolate else Runner

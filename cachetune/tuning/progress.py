@@ -5,9 +5,8 @@ import sys
 import threading
 from typing import Any
 
-from cachetune.core import events, log, process
+from cachetune.core import FailureKind, events, log, process
 from cachetune.core.log import printable
-from cachetune.core.records import FailureKind
 
 QUIET_SECONDS = 1.0
 _LISTED_FAILURES = 8
@@ -76,9 +75,8 @@ class _Display:
                 self._announce(search)
                 return
             self._bar = self._bar or _new_bar()
-            self._shown[search] = self._bar.add_task(
-                title(search), total=search.candidates, phase="compiling"
-            )
+            task = self._bar.add_task(title(search), total=search.candidates, phase="compiling")
+            self._shown[search] = task
             if search in self._latest:
                 self.advance(self._latest[search])
 

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Sequence
 
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
-from cachetune.core import counters, events
+from cachetune.core import ConfigFailure, Failure, Tuning, counters, events
 from cachetune.core.errors import first_line
-from cachetune.core.records import ConfigFailure, Failure, Tuning
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import SUSPECT, CrashLog
 from cachetune.runner.runner import Verdict
 from cachetune.runtime import configs
 from cachetune.runtime.call import Resolved
-from cachetune.tuning import history
+from cachetune.tuning import lookup
 from cachetune.tuning.problem import Problem
 from cachetune.tuning.strategies.strategy import SearchState, Strategy
 
@@ -26,8 +25,8 @@ LEADERS = 3
 class Search:
     def __init__(self, problem: Problem, previous: Tuning | None) -> None:
         self._problem, self._previous, self._ranks = problem, previous, problem.ranks
-        self._settled = history.settled_trials(self._ranks.local(previous), problem)
-        rejected = history.rejected(self._ranks.local(previous), problem)
+        self._settled = lookup.settled_trials(self._ranks.local(previous), problem)
+        rejected = lookup.rejected(self._ranks.local(previous), problem)
         self._candidates: dict[str, Candidate] = {}
         for name, config in problem.candidates.items():
             verified = name in self._settled and self._settled[name].verified
@@ -52,7 +51,7 @@ class Search:
         candidates = list(self._candidates.values())
         index = {name: position for position, name in enumerate(self._candidates)}
         points = [configs.parameters(candidate.config) for candidate in candidates]
-        hints = [index[name] for name in self._ranks.local(history.nearby_winners(self._problem)) or ()]
+        hints = [index[name] for name in self._ranks.local(lookup.nearby_winners(self._problem)) or ()]
         workers = self._ranks.batch_size(builds.worker_count(self._problem.settings))
         while True:
             times = {index[name]: ms for name, ms in self._times().items()}
@@ -69,7 +68,7 @@ class Search:
 
     def _batches(self) -> Iterator[list[Candidate]]:
         """Each is asked for once the one before it has raced."""
-        fastest = history.fastest_first(self._settled.values(), self._problem)
+        fastest = lookup.fastest_first(self._settled.values(), self._problem)
         leaders = [self._candidates[name] for name in fastest[:LEADERS]]
         strategy = self._problem.policy.strategy
         if strategy is None:
@@ -186,7 +185,6 @@ class Search:
         counters.add("searches")
         ms = winner.timing.ms if winner.timing else None
         failures = failures_of(each for each in self._candidates.values() if each.name not in barred)
-        events.emit(
-            events.SearchFinished(started, time.perf_counter() - clock, winner.name, ms, None, failures)
-        )
+        seconds = time.perf_counter() - clock
+        events.emit(events.SearchFinished(started, seconds, winner.name, ms, failures=failures))
         return self._record(winner.name)

@@ -10,11 +10,8 @@ from typing import Any
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton.failures import no_viable_config
 from cachetune._triton.kernel import memory_key
-from cachetune.core import events, guards, settings
-from cachetune.core.guards import Guard
-from cachetune.core.keys import Key
-from cachetune.core.records import ConfigFailure, Failure, Tuning
-from cachetune.runner import declarations
+from cachetune.core import ConfigFailure, Failure, Guard, Key, Tuning, events, guards, settings
+from cachetune.runner.ranks import declarations
 from cachetune.runtime import configs
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.binder import Binder
@@ -146,7 +143,7 @@ class Tuner:
 
     def _guards(self) -> tuple[Guard, ...]:
         owner = self.policy.owner
-        watched = [guards.watch(declarations.state, "epoch"), guards.watch(owner, "configs")]
+        watched = [guards.watch(declarations, "epoch"), guards.watch(owner, "configs")]
         if isinstance(owner.configs, list):
             watched.append(guards.watch_length(owner.configs))
         if len(owner.configs) == 1:  # scripts that sweep by hand edit a tuner's only config

@@ -14,7 +14,7 @@ import triton
 
 import cachetune
 from cachetune.core import events
-from cachetune.tuning import history
+from cachetune.tuning import lookup
 from tests.runner.kernels import blocks, check_increment, double, grid, prefers, tuned
 from tests.watching import children, exit_code, failures, has_ended, leftovers, stored, wait_until
 
@@ -109,14 +109,14 @@ def test_a_plain_kill_does_not_condemn_a_config(simulated, killed_in, warned, mo
     assert killed_in(64)
     check_increment(tuned())
     assert failures()[64].kind == "suspect" and stored()[0].provisional and "skipping" in warned()[0]
-    monkeypatch.setattr(history, "PROVISIONAL_SECONDS", 0)
+    monkeypatch.setattr(lookup, "PROVISIONAL_SECONDS", 0)
     check_increment(tuner := tuned())
     assert tuner.best_config.kwargs == {"BLOCK": 64}
     assert not failures() and not stored()[0].provisional and not stored("incidents")
 
 
 def test_a_config_that_ends_two_processes_stays_out(simulated, killed_in, monkeypatch):
-    monkeypatch.setattr(history, "PROVISIONAL_SECONDS", 0)
+    monkeypatch.setattr(lookup, "PROVISIONAL_SECONDS", 0)
     assert killed_in(64)
     check_increment(tuned())
     assert killed_in(64)

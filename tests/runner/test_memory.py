@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cachetune
-from cachetune.runner import declarations
+from cachetune.runner import ranks
 from tests.runner.kernels import check_increment, grid, increment_through_table, tuned
 from tests.watching import stored
 
@@ -88,7 +88,7 @@ def test_naming_only_the_table_is_not_enough(simulated, counted):
 
 
 def test_it_is_timed_once_declared_repeatable(simulated, counted, monkeypatch):
-    monkeypatch.setattr(declarations, "_declared", weakref.WeakKeyDictionary())
+    monkeypatch.setattr(ranks, "_declared", weakref.WeakKeyDictionary())
     through_table(tuner := tuned(increment_through_table))
     cachetune.declare(tuner, repeatable=True)
     assert through_table(tuner).eq(1).all()

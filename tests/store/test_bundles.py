@@ -6,7 +6,8 @@ import pytest
 
 from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.store import bundle, entries, manage
-from cachetune.store.manage import BundleError, Transferred, export_bundle, import_bundle
+from cachetune.store.bundle import BundleError
+from cachetune.store.transfer import Transferred, export_bundle, import_bundle
 from tests.store.samples import (
     STAGES,
     as_newer,

@@ -12,7 +12,7 @@ import torch
 import cachetune
 from cachetune.runtime.backends import gpu
 from cachetune.store import locks
-from cachetune.tuning import history
+from cachetune.tuning import lookup
 from tests.runner.kernels import blocks, check_increment, grid, prefers, tuned
 from tests.watching import exit_code, failures, leftovers, stored, together, wait_until
 
@@ -72,7 +72,7 @@ def test_a_noisy_winner_serves_for_a_while_and_is_then_searched_again(simulated,
     check_increment(tuned())
     check_increment(tuned())
     assert stored()[0].provisional and counted.searches == 1
-    monkeypatch.setattr(history, "PROVISIONAL_SECONDS", 0)
+    monkeypatch.setattr(lookup, "PROVISIONAL_SECONDS", 0)
     simulated.cost = prefers(128)
     check_increment(tuner := tuned())
     assert not stored()[0].provisional and tuner.best_config.kwargs == {"BLOCK": 128}

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from cachetune._triton import frontend
 from cachetune._triton.failures import no_viable_config
-from cachetune.core import log
-from cachetune.core.errors import CannotTime
+from cachetune.core import CannotTime, log
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.isolated import snapshot

@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
+from cachetune.core import Failure, FailureKind
 from cachetune.core.children import Child
-from cachetune.core.records import Failure, FailureKind
 from cachetune.runner.isolated.snapshot import CannotIsolate, PortableLaunch, Snapshot, capture
 from cachetune.runtime.backends.base import Backend
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cachetune._triton.kernel import Kind
-from cachetune.core.records import Binary
+from cachetune.core import Binary
 from cachetune.runner import storages
 from cachetune.runner.samples import ProtectedSample
 from cachetune.runner.storages import Span, View
@@ -114,9 +114,8 @@ class Memory:
                 host = torch.empty(len(chunk), dtype=torch.uint8)
                 os.preadv(image, [host.numpy()], snapshot.positions[span] + number * _CHUNK)
                 chunk.copy_(host)
-        self._backups = {
-            span: backend.allocate(span.size).copy_(self._copies[span]) for span in snapshot.restored
-        }
+        restored = [self._copies[span] for span in snapshot.restored]
+        self._backups = [(copy, backend.allocate(len(copy)).copy_(copy)) for copy in restored]
 
     def place(self, value: Any) -> Any:
         """The argument with tensors in place of its views."""
@@ -130,5 +129,5 @@ class Memory:
         return value
 
     def reset(self) -> None:
-        for span, backup in self._backups.items():
-            self._copies[span].copy_(backup)
+        for copy, backup in self._backups:
+            copy.copy_(backup)

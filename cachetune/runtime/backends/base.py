@@ -16,9 +16,7 @@ from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
-from cachetune.core import events
-from cachetune.core.records import Binary, Target
-from cachetune.core.settings import Settings
+from cachetune.core import Binary, Settings, Target, events
 from cachetune.runtime.call import Grid
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
-from cachetune.core.records import ConfigFailure, FailureKind
+from cachetune.core import ConfigFailure, FailureKind
 
 # From cuda.h.
 _OUT_OF_MEMORY = 2
@@ -55,7 +55,8 @@ class Driver:
         self.library = library
 
     def _call(self, name: str, *arguments: Any) -> None:
-        if status := getattr(self.library, name)(*arguments):
+        status = getattr(self.library, name)(*arguments)
+        if status:
             text = c_char_p()
             self.library.cuGetErrorString(status, ctypes.byref(text))
             kind = MemoryError if status == _OUT_OF_MEMORY else DriverError
@@ -91,9 +92,8 @@ class Driver:
                 self._call("cuFuncSetAttribute", c_void_p(function), _FUNCTION_MAX_DYNAMIC_SHARED, dynamic)
             registers = self._attribute(function, _FUNCTION_REGISTERS)
             spills = self._attribute(function, _FUNCTION_LOCAL_BYTES) // 4
-            return Module(
-                handle, function, registers, spills, self._attribute(function, _FUNCTION_MAX_THREADS)
-            )
+            max_threads = self._attribute(function, _FUNCTION_MAX_THREADS)
+            return Module(handle, function, registers, spills, max_threads)
         except DriverError as error:
             raise ConfigFailure(FailureKind.LAUNCH, f"the driver cannot load it: {error}") from error
 

@@ -13,9 +13,7 @@ from cachetune._torch import raw_stream
 from cachetune._triton import autotuner, hooks, loaded, stages
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
-from cachetune.core import devices
-from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Binary, ConfigFailure, FailureKind
+from cachetune.core import Binary, CachetuneError, ConfigFailure, FailureKind, devices
 from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
@@ -177,10 +175,8 @@ class NvidiaGpu(Gpu):
             program.unload = functools.partial(self._unload, module)
         layout = spec.c_layout
         if native.extension is not None and layout is not None:
-            function = native.extension.Function(
-                module.function, spec.threads, spec.shared, self.index, layout
-            )
-            program.function = function
+            fields = (module.function, spec.threads, spec.shared, self.index, layout)
+            program.function = native.extension.Function(*fields)
         return program
 
     def _unload(self, module: Module) -> None:

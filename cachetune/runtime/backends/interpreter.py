@@ -13,10 +13,8 @@ from cachetune._triton.interpreter import interpret
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
-from cachetune.core import devices, log
-from cachetune.core.keys import Key
+from cachetune.core import Key, Settings, devices, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
-from cachetune.core.settings import Settings
 from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
 from cachetune.runtime.call import Grid
 
@@ -36,9 +34,8 @@ def _access(variant: Variant) -> Access:
         return access.from_source(variant.signature, variant.kernel.fingerprint.sources)
     lowered = frontend.lower(variant)
     if "tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text:
-        raise ConfigFailure(
-            FailureKind.LAUNCH, "Triton's interpreter cannot run libdevice or inline assembly"
-        )
+        reason = "Triton's interpreter cannot run libdevice or inline assembly"
+        raise ConfigFailure(FailureKind.LAUNCH, reason)
     return lowered.access
 
 

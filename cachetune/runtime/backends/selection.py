@@ -7,8 +7,7 @@ import torch
 
 from cachetune._torch import raw_stream
 from cachetune._triton.kernel import Kernel
-from cachetune.core import log, process
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, log, process
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.backends.driver import Driver
 from cachetune.runtime.backends.gpu import Gpu, NvidiaGpu
@@ -34,9 +33,7 @@ def _gpu(index: int, context: int | None) -> Gpu:
     return Gpu(index) if context is None else NvidiaGpu(index, _driver())
 
 
-@process.Part
-def _has_gpu() -> bool:
-    return bool(torch.cuda.is_initialized() or torch.cuda.is_available())
+_has_gpu = process.Part(lambda: torch.cuda.is_initialized() or torch.cuda.is_available())
 
 
 def current_gpu() -> Gpu:

@@ -1,13 +1,12 @@
 """Makes a kernel's dispatcher: in C, or, where the extension was not built, one that always asks Python."""
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Protocol
 
 from cachetune._triton.fingerprint import UNRESOLVED, describe
 from cachetune._triton.kernel import Parameter
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core.guards import Guard
+from cachetune.core import Guard
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
@@ -44,14 +43,11 @@ class _PythonDispatcher:
     def __init__(self, on_miss: OnMiss) -> None:
         self._on_miss = on_miss
 
-    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._on_miss(args, kwargs, grid)[0]
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._on_miss(args, kwargs, None)[0]
 
     def bind(self, grid: Any, /) -> Callable[..., Any]:
-        return functools.partial(self._launch, grid)
+        return lambda *args, **kwargs: self._on_miss(args, kwargs, grid)[0]
 
     def reset(self, guards: tuple[Guard, ...], /) -> None:
         """There is no table to drop."""

@@ -7,8 +7,7 @@ import json
 import os
 import sys
 
-from cachetune.core import log, settings
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, log, settings
 
 VARIABLE = "CACHETUNE_RUN"
 """Carries the command's options to its processes, as JSON."""
@@ -16,10 +15,8 @@ VARIABLE = "CACHETUNE_RUN"
 
 def unknown_variables() -> list[str]:
     """Those of the environment that look like settings, and are none."""
-    known = {
-        VARIABLE,
-        *(f"CACHETUNE_{field.name.upper()}" for field in dataclasses.fields(settings.Settings)),
-    }
+    known = {f"CACHETUNE_{field.name.upper()}" for field in dataclasses.fields(settings.Settings)}
+    known.add(VARIABLE)
     return sorted(name for name in os.environ if name.startswith("CACHETUNE_") and name not in known)
 
 

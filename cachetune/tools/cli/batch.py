@@ -19,9 +19,8 @@ _FAILURES_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help="from `cachetune run --record`")
-    parser.add_argument(
-        "--path", action="append", default=[], metavar="FOLDER", help="also look here for the kernels' code"
-    )
+    meaning = "also look here for the kernels' code"
+    parser.add_argument("--path", action="append", default=[], metavar="FOLDER", help=meaning)
     parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
     output.add_json(parser)

@@ -11,8 +11,6 @@ from cachetune.core import devices, settings
 from cachetune.store import bundle, entries, files, manage, open_store
 from cachetune.tools.cli import attach, output
 
-HELP = "check the installation, the GPUs, the compiler, the store and the remote"
-
 Finding = tuple[str, str]
 
 

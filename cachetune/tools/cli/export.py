@@ -6,8 +6,6 @@ from cachetune.core import devices
 from cachetune.store import manage, open_store, transfer
 from cachetune.tools.cli import output
 
-HELP = "write winners and binaries to a bundle"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="the zip file to write")

@@ -5,8 +5,6 @@ import argparse
 from cachetune.store import open_store, transfer
 from cachetune.tools.cli import output
 
-HELP = "merge a bundle into the store"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="a zip file from `cachetune export`")

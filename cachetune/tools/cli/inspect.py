@@ -6,8 +6,6 @@ from collections.abc import Iterable
 
 from cachetune.core.log import printable
 
-HELP = "show a stored config's resources, options and IR, or compare two"
-
 _STAGES = ("source", "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn")
 
 

@@ -4,12 +4,10 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from cachetune.core import Binary, Tuning
 from cachetune.core.keys import Key, distinctions, with_distinction
-from cachetune.core.records import Binary, Tuning
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
-
-HELP = "list kernels, with their winners and the targets that they have binaries for"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """The `cachetune` command.
 
-Each subcommand is a module with `HELP`, `add_arguments(parser)` and `run(args)`. Importing one must
+Each subcommand is a module with `add_arguments(parser)` and `run(args)`. Importing one must
 load neither Triton, torch nor rich.
 """
 
@@ -12,24 +12,37 @@ import sys
 from collections.abc import Collection, Sequence
 
 from cachetune import __version__
-from cachetune.core import settings
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, settings
 from cachetune.core.log import printable
 
-COMMANDS = "run precompile tune export import ls show why verify prune doctor inspect report".split()  # noqa: SIM905
+COMMANDS = {
+    "run": "run a program with its triton.autotune kernels routed through cachetune",
+    "precompile": "compile a manifest's kernels into the store, with or without a GPU",
+    "tune": "search a manifest's calls on made-up inputs, over all GPUs",
+    "export": "write winners and binaries to a bundle",
+    "import": "merge a bundle into the store",
+    "ls": "list kernels, with their winners and the targets that they have binaries for",
+    "show": "show a kernel's searches, with each config's time or failure",
+    "why": "say which part of the key made each kernel's latest miss",
+    "verify": "check every entry of the store and its mounts",
+    "prune": "remove entries by kernel, age or size",
+    "doctor": "check the installation, the GPUs, the compiler, the store and the remote",
+    "inspect": "show a stored config's resources, options and IR, or compare two",
+    "report": "write a web page with plots of every stored search",
+}
 
 
 def _parser(commands: Collection[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="cachetune", description="A disk-caching autotuner for Triton GPU kernels.", allow_abbrev=False
-    )
+    description = "A disk-caching autotuner for Triton GPU kernels."
+    parser = argparse.ArgumentParser(prog="cachetune", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"cachetune {__version__}")
     store = "the store's folder (default: CACHETUNE_DIR, else ~/.cache/cachetune)"
     parser.add_argument("--dir", help=store)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in commands:
         module = importlib.import_module(f"cachetune.tools.cli.{'import_' if name == 'import' else name}")
-        subparser = subparsers.add_parser(name, help=module.HELP, description=module.HELP, allow_abbrev=False)
+        summary = COMMANDS[name]
+        subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.add_argument("--dir", default=argparse.SUPPRESS, help=store)
         module.add_arguments(subparser)
         subparser.set_defaults(handler=module.run)

@@ -3,11 +3,8 @@
 import argparse
 import contextlib
 
-from cachetune.core import devices, settings
-from cachetune.core.records import Target
+from cachetune.core import Target, devices, settings
 from cachetune.tools.cli import batch
-
-HELP = "compile a manifest's kernels into the store, with or without a GPU"
 
 _WORDING = {
     "compiled": "compiled",

@@ -7,8 +7,6 @@ from cachetune.core import settings
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
-HELP = "remove entries by kernel, age or size"
-
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 

@@ -3,19 +3,15 @@
 import argparse
 from pathlib import Path
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, Tuning
 from cachetune.core.log import printable
-from cachetune.core.records import Tuning
 from cachetune.store import manage, open_store
-
-HELP = "write a web page with plots of every stored search"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernels", nargs="*", metavar="KERNEL", help="names or shell patterns (default: all)")
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("report.html"), help="the page (default: report.html)"
-    )
+    meaning = "the page (default: report.html)"
+    parser.add_argument("-o", "--output", type=Path, default=Path("report.html"), help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:

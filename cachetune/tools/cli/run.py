@@ -13,8 +13,6 @@ from cachetune.core import log, settings
 from cachetune.tools.cli import attach
 from cachetune.tools.manifest.manifest import Appender
 
-HELP = "run a program with its triton.autotune kernels routed through cachetune"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | command) [args ...]"

@@ -5,12 +5,10 @@ import math
 from collections.abc import Hashable
 from typing import Any
 
+from cachetune.core import Binary, Failure, Tuning
 from cachetune.core.keys import Key, distinctions, with_distinction
-from cachetune.core.records import Binary, Failure, Tuning
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import ls, output
-
-HELP = "show a kernel's searches, with each config's time or failure"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

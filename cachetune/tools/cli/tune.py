@@ -5,8 +5,6 @@ import argparse
 from cachetune.core import settings
 from cachetune.tools.cli import batch
 
-HELP = "search a manifest's calls on made-up inputs, over all GPUs"
-
 _WORDING = {"tuned": "tuned", "stored": "already stored", "skipped": "skipped"}
 
 

@@ -6,8 +6,6 @@ import os
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
-HELP = "check every entry of the store and its mounts"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--repair", action="store_true", help="remove the store's damaged entries")

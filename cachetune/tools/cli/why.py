@@ -7,8 +7,6 @@ from cachetune.core.records import Miss
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import output
 
-HELP = "say which part of the key made each kernel's latest miss"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_kernels(parser)
@@ -16,12 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _facts(miss: Miss) -> dict[str, object]:
-    return {
-        "kernel": miss.key.kernel,
-        "reason": miss.reason,
-        "created": miss.created,
-        "parts": miss.key.parts,
-    }
+    key = miss.key
+    return {"kernel": key.kernel, "reason": miss.reason, "created": miss.created, "parts": key.parts}
 
 
 def _row(miss: Miss) -> list[object]:

@@ -17,8 +17,7 @@ from cachetune._triton import manifest_values, toolchain
 from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
-from cachetune.core import log
-from cachetune.core.keys import digest_of
+from cachetune.core import digest_of, log
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.cached_autotune import CachingAutotuner
 from cachetune.runtime import configs
@@ -127,9 +126,8 @@ class Recorded:
         if self.tuner is None and not is_supported(found):
             raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
         self.kernel = Kernel(found) if self.tuner is None else self.tuner.kernel
-        self._edited = any(
-            fields["files"].get(name, ours) != ours for name, ours in _files(self.kernel).items()
-        )
+        files = _files(self.kernel)
+        self._edited = any(fields["files"].get(name, ours) != ours for name, ours in files.items())
         if manifest_values.jit_flags(self.kernel) != fields["jit"] and self.kernel.compilable:
             self._refuse_if_edited("an argument of triton.jit")
             self.kernel = manifest_values.with_jit_flags(self.kernel, fields["jit"])
@@ -183,8 +181,7 @@ class Recorded:
         for setting in changed:
             message = f"compiling with the recorded {setting}, which differs here"
             log.once(message, log.printable(message), logging.INFO)
-        if (theirs := self._fields["toolchain"]) != _toolchain():
-            message = (
-                f"recorded with [{theirs}], but these binaries serve only machines with [{_toolchain()}]"
-            )
+        theirs, ours = self._fields["toolchain"], _toolchain()
+        if theirs != ours:
+            message = f"recorded with [{theirs}], but these binaries serve only machines with [{ours}]"
             log.once(message, log.printable(message))

@@ -11,8 +11,7 @@ from multiprocessing.connection import Connection, wait
 import torch
 
 from cachetune.compiler import builds
-from cachetune.core import children, settings
-from cachetune.core.settings import Settings
+from cachetune.core import Settings, children, settings
 from cachetune.tools.manifest.manifest import Line
 from cachetune.tools.manifest.tune import ATTEMPTS, Outcome, Plan, Searcher
 

@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from cachetune._triton.kernel import Variant
-from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Failure, FailureKind
-from cachetune.core.settings import Settings
+from cachetune.core import CachetuneError, Failure, FailureKind, Settings
 from cachetune.store import manage, open_store, transfer
 from cachetune.tools.manifest import tasks
 from cachetune.tools.manifest.manifest import Line

@@ -10,10 +10,7 @@ from typing import Protocol
 from cachetune._triton import frontend, hooks
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import builds
-from cachetune.core.errors import CachetuneError
-from cachetune.core.keys import Key
-from cachetune.core.records import Binary, ConfigFailure, Failure, Target
-from cachetune.core.settings import Settings
+from cachetune.core import Binary, CachetuneError, ConfigFailure, Failure, Key, Settings, Target
 from cachetune.store import entries, open_store
 from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.replay import Replay

@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton import autotuner
-from cachetune.core import events, log
-from cachetune.core.keys import digest_of
-from cachetune.core.records import ConfigFailure
+from cachetune.core import ConfigFailure, digest_of, events, log
 from cachetune.runtime import configs
 from cachetune.runtime.call import Call
 from cachetune.tools.manifest import kernels, manifest, tensors, values

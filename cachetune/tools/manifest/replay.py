@@ -5,8 +5,7 @@ from collections.abc import Generator, Sequence
 
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import expected_cost
-from cachetune.core.keys import digest_of
-from cachetune.core.records import ConfigFailure, Failure, Target
+from cachetune.core import ConfigFailure, Failure, Target, digest_of
 from cachetune.runtime.call import Resolved, split
 from cachetune.tools.manifest.kernels import Recorded
 from cachetune.tools.manifest.manifest import Line, Unusable
@@ -47,9 +46,8 @@ class Replay:
             raise Unusable("cannot be compiled while TRITON_INTERPRET is set")
         recorded.check_configs()
         arguments = self.decoder.named(line.fields["arguments"])
-        configs = sorted(
-            line.fields["configs"], key=lambda c: -expected_cost({**c["values"], **c["options"]})
-        )
+        configs = list(line.fields["configs"])
+        configs.sort(key=lambda config: -expected_cost({**config["values"], **config["options"]}))
         with recorded.restored() as changed:
             recorded.note_differences(changed)
             for config in configs:

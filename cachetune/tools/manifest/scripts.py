@@ -10,7 +10,7 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 
-from cachetune.core.keys import digest_of
+from cachetune.core import digest_of
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:

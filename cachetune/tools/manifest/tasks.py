@@ -11,9 +11,8 @@ from typing import Any
 
 from cachetune._triton import hooks
 from cachetune.compiler import builds
-from cachetune.core import settings
+from cachetune.core import Settings, settings
 from cachetune.core.records import Binary, Failure, FailureKind, Incidents, Target, Tuning, pack_stages
-from cachetune.core.settings import Settings
 from cachetune.store import Store, manage, open_store
 from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.replay import Replay

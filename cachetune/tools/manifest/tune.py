@@ -8,8 +8,8 @@ from typing import Any
 
 from cachetune._triton import access, frontend
 from cachetune._triton.fingerprint import describe
-from cachetune.core.records import ConfigFailure, FailureKind
-from cachetune.runner import declarations
+from cachetune.core import ConfigFailure, FailureKind
+from cachetune.runner.ranks import declared
 from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
@@ -77,9 +77,8 @@ class _Grids:
         for texts, grid in self._grids:
             if all(describe(values[name]) == text for name, text in texts.items() if name in values):
                 if grid is None:
-                    raise ConfigFailure(
-                        FailureKind.GRID, "its grid was over the device's limit when it was recorded"
-                    )
+                    reason = "its grid was over the device's limit when it was recorded"
+                    raise ConfigFailure(FailureKind.GRID, reason)
                 return grid
         raise Unusable("its configs here are not those whose grids were recorded: record on this kind of GPU")
 
@@ -105,12 +104,9 @@ def _read_arguments(problem: Problem) -> set[str]:
 
 
 def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -> None:
-    blank = [
-        name
-        for name, value in problem.call.given.items()
-        if name not in supplied
-        and any(t is other for t in arguments.tensors_in(value) for other in inputs.blank)
-    ]
+    made_up = {name: value for name, value in problem.call.given.items() if name not in supplied}
+    zeroed = set(inputs.blank)  # tensors hash by identity
+    blank = [name for name, value in made_up.items() if zeroed.intersection(arguments.tensors_in(value))]
     unknown = sorted(_read_arguments(problem).intersection(blank)) if blank else []
     if unknown:
         raise Unusable(
@@ -131,7 +127,7 @@ class Searcher:
         with recorded.restored():  # only to refuse a changed kernel: the search is for this machine's globals
             if recorded.tuner is None:
                 raise Unusable("its function can be imported, but not its tuner")
-        if not declarations.declared(recorded.kernel).ranks.alone:
+        if not declared(recorded.kernel).ranks.alone:
             raise Unusable("it talks to other ranks, so it is tuned within its program")
         return recorded.tuner
 

@@ -30,10 +30,8 @@ class _Stderr(logging.Handler):
     def _is_covered(self, record: logging.LogRecord) -> bool:
         source: logging.Logger | None = logger
         while source is not None:
-            streams = [
-                getattr(each, "stream", None) for each in source.handlers if each.level <= record.levelno
-            ]
-            if sys.stderr in streams:
+            hearing = [handler for handler in source.handlers if handler.level <= record.levelno]
+            if any(getattr(handler, "stream", None) is sys.stderr for handler in hearing):
                 return True
             source = source.parent if source.propagate else None
         return False
@@ -66,9 +64,8 @@ def _variant_text(compile_: events.CompileStarted) -> str:
     constants = {name: getattr(value, "value", value) for name, value in compile_.constants.items()}
     sizes = {name: value for name, value in constants.items() if _SIZE_NAME.fullmatch(name)}
     shown = {name: value for name, value in sizes.items() if type(value) is int}
-    shown |= {
-        name: compile_.options[name] for name in ("num_warps", "num_stages") if name in compile_.options
-    }
+    options = compile_.options
+    shown |= {name: options[name] for name in ("num_warps", "num_stages") if name in options}
     return " ".join([_typed_name(compile_), *(f"{name}={value}" for name, value in shown.items())])
 
 

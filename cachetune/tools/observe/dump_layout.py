@@ -13,7 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError
 from cachetune.core.log import printable
 from cachetune.store import files
 from cachetune.tools.observe import naming
@@ -91,9 +91,8 @@ def _abbreviations(folders: Folders) -> dict[str, dict[str, str]]:
 
 def _legend(short: Mapping[str, Mapping[str, str]]) -> str:
     rows = [(kernel, letters, name) for kernel in sorted(short) for name, letters in short[kernel].items()]
-    return _LEGEND + "".join(
-        "| " + " | ".join(f"`{naming.path_part(c)}`" for c in row) + " |\n" for row in rows
-    )
+    lines = [" | ".join(f"`{naming.path_part(cell)}`" for cell in row) for row in rows]
+    return _LEGEND + "".join(f"| {line} |\n" for line in lines)
 
 
 def _index(usages: Sequence[Usage], main_files: Mapping[tuple[str, str], str]) -> str:

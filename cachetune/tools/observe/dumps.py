@@ -11,9 +11,7 @@ from pathlib import Path
 from cachetune._triton import variants, watching
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import builds
-from cachetune.core import events, log, settings
-from cachetune.core.errors import CachetuneError
-from cachetune.core.records import ConfigFailure
+from cachetune.core import CachetuneError, ConfigFailure, events, log, settings
 from cachetune.runtime.backends.base import Launched
 from cachetune.runtime.backends.interpreter import InterpretedProgram
 from cachetune.tools.observe import compile_log, dump_layout

@@ -54,10 +54,8 @@ def _by_dtype(group: Sequence[VariantFacts]) -> list[list[str]]:
 
 
 def _by_specialization(group: Sequence[VariantFacts]) -> list[list[str]]:
-    names = _varying([variant.specializations for variant in group])
-    return [
-        [f"{_word(n)}-{_word(variant.specializations.get(n, 'any'))}" for n in names] for variant in group
-    ]
+    tables = [variant.specializations for variant in group]
+    return [[f"{_word(n)}-{_word(table.get(n, 'any'))}" for n in _varying(tables)] for table in tables]
 
 
 def _by_hash(group: Sequence[VariantFacts]) -> list[list[str]]:

@@ -16,11 +16,10 @@ from typing import Any
 from cachetune._triton import proton, variants, watching
 from cachetune._triton.failures import OutOfResources
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import events, log
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError, events, log
 from cachetune.runner import storages
-from cachetune.runtime import configs as config_lists
 from cachetune.runtime.backends.base import Launched
+from cachetune.runtime.configs import Config, checked, identity
 from cachetune.store import files
 from cachetune.tools.observe import cycles
 from cachetune.tuning.tuner import Called
@@ -131,14 +130,14 @@ class Profile:
         return cycles.tree_text(self.rows)
 
     def compare(
-        self, kernel: Any, grid: Any, /, *args: Any, configs: Iterable[Any] | None = None, **kwargs: Any
+        self, kernel: Any, grid: Any, /, *args: Any, configs: Iterable[Config] | None = None, **kwargs: Any
     ) -> None:
         """Launch a tuned kernel once with each of `configs` (default: its own), on copies of the tensors."""
         if not self._open:
             raise CachetuneError("compare works only inside its profile block")
         if not hasattr(kernel, "configs"):
             raise TypeError(f"kernel must be an autotuned kernel, not {kernel!r}")
-        for config in config_lists.checked(kernel.configs if configs is None else configs):
+        for config in checked(kernel.configs if configs is None else configs):
             given = storages.copied({"*": args, **kwargs})
             positional = given.pop("*")
             if config.pre_hook is not None:
@@ -147,7 +146,7 @@ class Profile:
             try:
                 kernel.fn[grid](*positional, **given, **config.all_kwargs())
             except OutOfResources as error:
-                log.say(logging.WARNING, f"[{config_lists.identity(config)}] cannot be profiled: {error}")
+                log.say(logging.WARNING, f"[{identity(config)}] cannot be profiled: {error}")
 
     def _collect(self, recorder: _Recorder, folder: Path, stem: Path) -> None:
         titles = _titles(recorder.described)

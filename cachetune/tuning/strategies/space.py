@@ -66,7 +66,8 @@ def _points(axes: Mapping[str, list[Any]], constraints: Sequence[Constraint]) ->
         nonlocal steps
         for value in axes[names[depth]]:
             point[names[depth]] = value
-            if (steps := steps + 1) > MAX_STEPS:
+            steps += 1
+            if steps > MAX_STEPS:
                 raise too_large(f"its constraints leave over {MAX_STEPS:,} to check")
             if all(constraint(**{name: point[name] for name in reads}) for constraint, reads in due[depth]):
                 yield from walk(depth + 1) if depth + 1 < len(names) else [dict(point)]

@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import Binary, CachetuneError, Failure, Trial, Tuning
 from cachetune.core.keys import digest_of, distinctions, with_distinction
-from cachetune.core.records import Binary, Failure, Trial, Tuning
 from cachetune.store import Store, manage
 
 ID_LENGTH = 10
@@ -14,7 +13,7 @@ _NAMED_IN_ERRORS = 4
 
 
 @dataclasses.dataclass
-class Entry:
+class StoredConfig:
     """One binary, or a config whose binary the store lacks, with the searches that it was in."""
 
     id: str
@@ -42,21 +41,18 @@ class Entry:
         return failures[0] if failures and all(failures) else None
 
 
-def entries(store: Store, kernel: str) -> list[Entry]:
+def entries(store: Store, kernel: str) -> list[StoredConfig]:
     """Those of the kernels that fit this shell pattern, winners first. Raises `CachetuneError` if none."""
     records = [listed.record for listed in manage.list_entries(store, [kernel])]
-    found = {
-        record.key.digest: Entry(record.key.digest, record.key.kernel, record.config, record)
-        for record in records
-        if isinstance(record, Binary)
-    }
+    binaries = [record for record in records if isinstance(record, Binary)]
+    found = {b.key.digest: StoredConfig(b.key.digest, b.key.kernel, b.config, b) for b in binaries}
     shown = {e.binary.key: (e.kernel, e.target, e.config) for e in found.values() if e.binary}
     for key, text in distinctions(shown).items():
         found[key.digest].variant = text
     for tuning in (record for record in records if isinstance(record, Tuning)):
         for trial in tuning.trials:
             name = trial.binary or digest_of([tuning.key.family, trial.config])
-            entry = found.setdefault(name, Entry(name, tuning.key.kernel, trial.config))
+            entry = found.setdefault(name, StoredConfig(name, tuning.key.kernel, trial.config))
             entry.searches.append((tuning, trial))
     if not found:
         raise CachetuneError(f"no kernel in {store.local.label} fits {kernel!r}; `cachetune ls` lists them")
@@ -67,7 +63,7 @@ def _terms(text: str) -> set[str]:
     return {term.strip() for term in text.split(",")} - {""}
 
 
-def _descriptions(entry: Entry) -> Iterator[set[str]]:
+def _descriptions(entry: StoredConfig) -> Iterator[set[str]]:
     """The terms that hold for the entry by itself, and then in each search."""
     own = _terms(entry.config)
     if entry.binary:
@@ -80,7 +76,7 @@ def _descriptions(entry: Entry) -> Iterator[set[str]]:
         yield own | _terms(trial.config) | _terms(values) | won
 
 
-def select(candidates: Sequence[Entry], selector: str) -> Entry:
+def select(candidates: Sequence[StoredConfig], selector: str) -> StoredConfig:
     """The one entry that an id's start names, or a list of `NAME=VALUE`, `winner` and a target."""
     terms = _terms(selector)
     fitting = [

@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cachetune.core import log
-from cachetune.core.errors import CachetuneError
-from cachetune.core.records import Binary
+from cachetune.core import Binary, CachetuneError, log
 from cachetune.store import Store
 from cachetune.tools.observe.inspection import resources
-from cachetune.tools.observe.inspection.catalog import ID_LENGTH, Entry
+from cachetune.tools.observe.inspection.catalog import ID_LENGTH, StoredConfig
 
 _KEY_PARTS = ("signature", "constants", "attributes", "source", "toolchain", "environment")
 _POSITIONS = re.compile(
@@ -46,7 +44,7 @@ def _options(binary: Binary) -> dict[str, Any]:
     return {name: binary.metadata[name] for name in names if name in binary.metadata}
 
 
-def _searches(entry: Entry) -> list[dict[str, Any]]:
+def _searches(entry: StoredConfig) -> list[dict[str, Any]]:
     return [
         {
             "gpu": tuning.key.parts.get("gpu"),
@@ -59,7 +57,7 @@ def _searches(entry: Entry) -> list[dict[str, Any]]:
     ]
 
 
-def summary(entry: Entry) -> dict[str, Any]:
+def summary(entry: StoredConfig) -> dict[str, Any]:
     """What is known without opening the binary, as JSON values."""
     return {
         "id": entry.id,
@@ -72,7 +70,7 @@ def summary(entry: Entry) -> dict[str, Any]:
     }
 
 
-def facts(store: Store, entry: Entry) -> dict[str, Any]:
+def facts(store: Store, entry: StoredConfig) -> dict[str, Any]:
     """Everything but the stages' text, as JSON values."""
     found = summary(entry) | {"searches": _searches(entry)}
     if (binary := entry.binary) is None:
@@ -87,7 +85,7 @@ def facts(store: Store, entry: Entry) -> dict[str, Any]:
     }
 
 
-def stage(store: Store, entry: Entry, name: str) -> str:
+def stage(store: Store, entry: StoredConfig, name: str) -> str:
     """Raises `CachetuneError`, saying why, if the store does not have it."""
     if name == "sass" and entry.binary and _is_cubin(entry.binary):
         from cachetune._triton import disassembly
@@ -109,7 +107,7 @@ def _code_lines(text: str) -> list[str]:
     return [kept for line in code.splitlines() if (kept := _POSITIONS.sub("", line).rstrip())]
 
 
-def stage_diff(store: Store, first: Entry, second: Entry, name: str) -> Iterator[str]:
+def stage_diff(store: Store, first: StoredConfig, second: StoredConfig, name: str) -> Iterator[str]:
     """A unified diff, with source positions and addresses left out."""
     before, after = (_code_lines(stage(store, entry, name)) for entry in (first, second))
     labels = [f"{entry.id[:ID_LENGTH]}.{name} ({entry.config})" for entry in (first, second)]

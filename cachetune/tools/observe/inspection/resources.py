@@ -5,8 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from cachetune.core import devices
-from cachetune.core.records import Target
+from cachetune.core import Target, devices
 
 _REGISTER_UNIT = 256
 _SCHEDULERS = 4
@@ -51,9 +50,8 @@ def of_cubin(cubin: bytes, metadata: Mapping[str, Any]) -> dict[str, Any]:
 
     usage = disassembly.usage(cubin, metadata["name"])
     arch = int(re.sub(r"\D", "", metadata["arch"]))
-    fit = occupancy(
-        arch, metadata["num_warps"], usage["REG"], metadata["shared"], metadata.get("tmem_size") or 0
-    )
+    columns = metadata.get("tmem_size") or 0
+    fit = occupancy(arch, metadata["num_warps"], usage["REG"], metadata["shared"], columns)
     return {
         "registers": usage["REG"],
         "spills": (usage["STACK"] + usage["LOCAL"]) // 4,

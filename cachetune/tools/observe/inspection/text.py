@@ -50,10 +50,10 @@ def _times(entry: Facts) -> dict[str, str]:
 
 
 def _sections(entry: Facts) -> dict[str, dict[str, str]]:
-    sections = {
-        title: {name: _shown(name, value) for name, value in entry[title].items()} for title in _SECTIONS
-    }
-    return {"times": _times(entry), **sections}
+    sections = {"times": _times(entry)}
+    for title in _SECTIONS:
+        sections[title] = {name: _shown(name, value) for name, value in entry[title].items()}
+    return sections
 
 
 def description(entry: Facts) -> Iterator[str]:

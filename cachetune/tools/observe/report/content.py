@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from cachetune.core.records import Trial, Tuning
+from cachetune.core import Trial, Tuning
 from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 
 

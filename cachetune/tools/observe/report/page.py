@@ -5,7 +5,7 @@ import string
 from importlib import resources
 from typing import Any
 
-from cachetune.core.errors import CachetuneError
+from cachetune.core import CachetuneError
 
 
 def _asset(name: str) -> str:
