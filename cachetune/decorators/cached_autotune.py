@@ -45,10 +45,10 @@ class ConfigLauncher:
     _tuner: Tuner = dataclasses.field(repr=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        launcher, choice = self._tuner.launcher, lookup.pinned(self.config)
+        launcher, pick = self._tuner.launcher, self._tuner.pick(lookup.pinned(self.config))
         call = launcher.binder.bind(args, kwargs, None)
-        with _naming_failures(launcher.kernel, choice.name):
-            return self._tuner.launch(call, choice, launcher.backend_for(call)[0]).program.compiled
+        with _naming_failures(launcher.kernel, pick.name):
+            return launcher.launch(call, pick, launcher.backend_for(call)[0]).program.compiled
 
 
 def _best_config_path(filename: object) -> Path:

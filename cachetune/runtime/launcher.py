@@ -29,11 +29,17 @@ class Pick:
 
     name: str
     config: Config
-    replaceable: bool = False
+    replaceable: bool
     """If it cannot run, the caller has another."""
 
 
-_NO_CONFIG = Pick("as called", autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None))
+_NO_CONFIG = Pick("as called", autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None), False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Called(events.LaunchEvent):
+    call: Call
+    pick: Pick
 
 
 @dataclasses.dataclass
@@ -134,6 +140,8 @@ class Launcher:
 
     def launch(self, call: Call, pick: Pick, backend: Backend) -> Launch:
         """Launch from Python. Raises `ConfigFailure` if the config cannot run this call."""
+        if events.launch_listeners:
+            events.emit(Called(call, pick))
         return self._launch(call, pick, backend, self._prepare(call, pick, backend))
 
     def _prepare(self, call: Call, pick: Pick, backend: Backend, *, built: bool = False) -> Resolved:
@@ -161,11 +169,11 @@ class Launcher:
         loaded = self.loaded()
         call = self.binder.bind(args, kwargs, grid)
         backend, routable = self.backend_for(call)
-        resolved = self.binder.resolve(call, _NO_CONFIG.config)
         try:
             if call.warmup:
+                resolved = self.binder.resolve(call, _NO_CONFIG.config)
                 return self.program(_NO_CONFIG.name, resolved, backend).compiled, None
-            launch = self._launch(call, _NO_CONFIG, backend, resolved)
+            launch = self.launch(call, _NO_CONFIG, backend)
         except ConfigFailure as error:
             raise CachetuneError(f"{self.kernel.name} cannot run: {error}") from None
         return launch.program.compiled, self.route(launch, loaded) if routable else None

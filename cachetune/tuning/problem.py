@@ -23,7 +23,7 @@ from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call, dtypes, is_option
 from cachetune.runtime.configs import Config
-from cachetune.runtime.launcher import Launcher, Pick
+from cachetune.runtime.launcher import Launcher
 from cachetune.store import Store, open_store
 from cachetune.tuning.strategies import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
@@ -61,10 +61,6 @@ class Choice:
     @property
     def config(self) -> Config:
         return self.candidates[self.name]
-
-    @property
-    def pick(self) -> Pick:
-        return Pick(self.name, self.config, replaceable=len(self.candidates) > 1)
 
 
 class Owner(Protocol):

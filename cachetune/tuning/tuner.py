@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
@@ -18,7 +18,7 @@ from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, dtypes
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch.dispatcher import Reply
-from cachetune.runtime.launcher import MAX_REMEMBERED, Launch, Launcher, Loaded
+from cachetune.runtime.launcher import MAX_REMEMBERED, Launcher, Loaded, Pick
 from cachetune.tuning import lookup, modes, progress
 from cachetune.tuning.problem import Choice, Policy, Problem, Source
 
@@ -26,12 +26,11 @@ events.subscribe(progress.listen)
 
 
 @dataclasses.dataclass(frozen=True)
-class Called(events.LaunchEvent):
-    """A tuned kernel was called."""
+class TunedPick(Pick):
+    """What a recording needs to know of a call."""
 
     tuner: Tuner
-    call: Call
-    candidates: Sequence[Config]
+    candidates: Mapping[str, Config]
 
 
 @dataclasses.dataclass
@@ -78,23 +77,21 @@ class Tuner:
             self.policy.owner.best_config = choice.config
             place = self._place(choice.config, memory)
             try:
-                launch = self.launch(call, choice, backend)
+                launch = self.launcher.launch(call, self.pick(choice), backend)
                 break
             except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
                 failed[choice.name] = error.failure
         with contextlib.suppress(IndexError):  # another thread may be first
             choice.on_launch.pop()()
         for_now = choice.retry is not None or any(failure.kind.transient for failure in failed.values())
-        if for_now or events.launch_listeners or not routable:
+        if for_now or not routable:
             return launch.program.compiled, None
         watched = (*memory.guards, *place, *self.policy.call_guards(call))
         return launch.program.compiled, self.launcher.route(launch, memory.loaded, watched)
 
-    def launch(self, call: Call, choice: Choice, backend: Backend) -> Launch:
-        """Raises `ConfigFailure` if the config cannot run this call."""
-        if events.launch_listeners:
-            events.emit(Called(self, call, list(choice.candidates.values())))
-        return self.launcher.launch(call, choice.pick, backend)
+    def pick(self, choice: Choice) -> Pick:
+        replaceable = len(choice.candidates) > 1
+        return TunedPick(choice.name, choice.config, replaceable, self, choice.candidates)
 
     def _choose(self, call: Call, backend: Backend, failed: Mapping[str, Failure]) -> Choice | None:
         pinned = None if failed else self.policy.pinned(call)

@@ -10,9 +10,10 @@ from cachetune._triton import autotuner
 from cachetune.core import ConfigFailure, digest_of, events, log
 from cachetune.runtime import configs
 from cachetune.runtime.call import Call
+from cachetune.runtime.launcher import Called
 from cachetune.tools.manifest import kernels, manifest, tensors, values
 from cachetune.tools.manifest.manifest import Unusable
-from cachetune.tuning.tuner import Called, Tuner
+from cachetune.tuning.tuner import TunedPick, Tuner
 
 
 def _encoded(given: Mapping[str, Any], tensor: Callable[[Any], Any]) -> dict[str, Any]:
@@ -128,12 +129,12 @@ class Manifest:
             self._seen.add(slot)
 
     def _listen(self, event: events.Event) -> None:
-        if not isinstance(event, Called):
+        if not (isinstance(event, Called) and isinstance(event.pick, TunedPick)):
             return
         try:
-            self._write(event.tuner, event.call, event.candidates)
+            self._write(event.pick.tuner, event.call, list(event.pick.candidates.values()))
         except Unusable as error:
-            name = event.tuner.kernel.name
+            name = event.pick.tuner.kernel.name
             slot = (name, str(error))
             if slot not in self._seen:
                 self._seen.add(slot)

@@ -20,9 +20,9 @@ from cachetune.core import CachetuneError, events, log
 from cachetune.runner import storages
 from cachetune.runtime.backends.base import Launched
 from cachetune.runtime.configs import Config, checked, identity
+from cachetune.runtime.launcher import Called
 from cachetune.store import files
 from cachetune.tools.observe import cycles
-from cachetune.tuning.tuner import Called
 
 _SUFFIXES = (".txt", ".hatchet", ".chrome_trace")
 _one_at_a_time = threading.Lock()
