@@ -66,10 +66,11 @@ def profiling() -> bool:
 
 def needs_own_compiler() -> bool:
     """Whether a compile must go through `triton.compile` in this process, and stay out of the store."""
+    if not toolchain.is_known():
+        return True
     switches = knobs.compilation
     hooked = instrumented() or getattr(knobs.runtime, "add_stages_inspection_hook", None)
-    switched = switches.override or switches.dump_ir or switches.always_compile or switches.use_ir_loc
-    return bool(hooked or switched or not toolchain.is_known())
+    return any((hooked, switches.override, switches.dump_ir, switches.always_compile, switches.use_ir_loc))
 
 
 def prints_autotuning() -> bool:

@@ -77,9 +77,10 @@ class _Compile:
         except Exception as error:  # the pool's thread has other tasks to serve
             self.outcome = self.outcome or Failure(FailureKind.COMPILE, repr(error))
         finally:
-            _compiles().retire(self, remember=not stored and outcome is not CANCELLED)
-            self.task = None
-            self.done.set()
+            with _compiles().lock:
+                _compiles().retire(self, remember=not stored and outcome is not CANCELLED)
+                self.task = None
+                self.done.set()
 
 
 class _Compiles:

@@ -83,9 +83,10 @@ class Channel:
                 raise TimeoutError("the child process did not answer")
         return self.connection.recv()
 
-    def take_output(self) -> str:
-        """What the child has printed since this was last called."""
-        printed = os.pread(self._output.fileno(), min(self._output.tell(), _OUTPUT_BYTES), 0)
+    def take_output(self, last: int | None = None) -> str:
+        """What the child has printed since this was last called, or the `last` bytes of that."""
+        start = 0 if last is None else max(0, self._output.tell() - last)
+        printed = os.pread(self._output.fileno(), _OUTPUT_BYTES, start)
         self._output.seek(0)
         self._output.truncate()
         return printed.decode(errors="replace")
@@ -109,10 +110,9 @@ class Child(Channel):
     def stop(self, patience: float = 0.0) -> int | None:
         """Kill the child unless it ends by itself within `patience` seconds. Gives its exit status."""
         self.close()
-        try:
-            return self._process.wait(patience)
-        except subprocess.TimeoutExpired:
-            kill_group(self._process.pid)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(patience)
+        kill_group(self._process.pid)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(EXIT_SECONDS)
         return self._process.returncode

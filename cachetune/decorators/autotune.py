@@ -60,7 +60,6 @@ class KeyedPolicy(Policy):
         if strays:
             message = f"{kernel}: its key names {strays[0]!r}, which is no argument, and so has no effect"
             log.once((kernel, *strays), message)
-        self._churn = bucket_rules.ChurnWatch(kernel, set(self.key_names) - self.buckets.keys())
 
     def candidates(self, call: Call) -> Sequence[Config]:
         if len(self.owner.configs) == 1:
@@ -135,13 +134,9 @@ class KeyedPolicy(Policy):
                 timings[choice.candidates[trial.config]] = [math.inf if ms is None else ms for ms in times]
         self.owner.configs_timings = timings
         self.owner.bench_time = choice.tuning.compile_seconds + choice.tuning.timing_seconds
-        if choice.source is Source.SEARCH:
-            self._churn.note(key)
-            if hooks.prints_autotuning():
-                print(
-                    f"Triton autotuning for function {self.kernel.name} with {key.values} took "
-                    f"{self.owner.bench_time:.2f} s; best config selected: {choice.config}"
-                )
+        if choice.source is Source.SEARCH and hooks.prints_autotuning():
+            took = f"{self.kernel.name} with {key.values} took {self.owner.bench_time:.2f} s"
+            print(f"Triton autotuning for function {took}; best config selected: {choice.config}")
 
     def warm_up(self, call: Call) -> CompiledKernel | None:
         return next(iter(_compile_all(vars(self.owner)[_ATTACHED], call)), None)

@@ -1,17 +1,11 @@
-"""Buckets, which let nearby sizes share a winner, and the warning for a size that needs them."""
+"""Buckets, which let nearby sizes share a winner."""
 
 import bisect
-import collections
 import numbers
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from cachetune.core import Key, log
-
 Bucket = str | int | Sequence[int] | Callable[[Any], Any]
-
-CHURN_LIMIT = 16
-"""Searches for this many values of one unbucketed argument bring a warning."""
 
 
 def _sized(name: str, round_up: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -46,23 +40,3 @@ def parse(buckets: Mapping[str, Bucket] | None, key: Collection[str]) -> dict[st
     if strays := [name for name in buckets or {} if name not in key]:
         raise ValueError(f"buckets names {strays[0]!r}, which is not in key")
     return {name: _rule(name, bucket) for name, bucket in (buckets or {}).items()}
-
-
-class ChurnWatch:
-    def __init__(self, kernel: str, names: Collection[str]) -> None:
-        self._kernel, self._names = kernel, names
-        self._seen: dict[str, set[str]] = collections.defaultdict(set)
-
-    def note(self, key: Key) -> None:
-        """Count a search."""
-        for name, text in key.values.items():
-            if name in self._names:
-                self._seen[name].add(text)
-                if len(self._seen[name]) >= CHURN_LIMIT:
-                    self._names = ()
-                    log.once(
-                        self,
-                        f"{self._kernel} has been tuned for {CHURN_LIMIT} values of {name!r}, and each new "
-                        f"one costs a search. Let nearby sizes share a winner with "
-                        f"buckets={{{name!r}: 'pow2'}}",
-                    )

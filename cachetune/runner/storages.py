@@ -74,23 +74,23 @@ def spans_of(tensors: Iterable[torch.Tensor]) -> dict[Span, list[torch.Tensor]]:
     return spans
 
 
-def find(copies: Mapping[Span, torch.Tensor], view: View) -> torch.Tensor | None:
-    """The view's counterpart, if one of the copies covers it."""
+def place(copies: Mapping[Span, torch.Tensor], view: View) -> torch.Tensor:
+    """The view's counterpart in one of the copies. That of a view without data is empty."""
+    tensor = torch.empty(0, dtype=view.dtype, device=view.device)
     for span, copy in copies.items():
         if span.holds(view.device, view.address):
             offset = (copy.storage_offset() + view.address - span.start) // view.dtype.itemsize
-            tensor = torch.empty(0, dtype=view.dtype, device=copy.device)
             return tensor.set_(copy.untyped_storage(), offset, view.shape, view.strides)
-    return None
+    return tensor
 
 
 def redirected(values: dict[str, Any], copies: Mapping[Span, torch.Tensor]) -> dict[str, Any]:
     """The arguments, with each tensor that the copies cover replaced by its counterpart."""
 
     def redirect(tensor: torch.Tensor) -> torch.Tensor:
-        counterpart = find(copies, View.of(tensor))
-        if counterpart is None:
+        if not any(span.holds(tensor.device, tensor.data_ptr()) for span in copies):
             return tensor
+        counterpart = place(copies, View.of(tensor))
         vars(counterpart).update(vars(tensor))  # grids and hooks may read what a program hung on it
         return counterpart
 

@@ -39,7 +39,7 @@ class LaunchSpec:
             threads=variant.target.warp_size * metadata["num_warps"],
             shared=metadata["shared"],
             tensor_memory=metadata.get("tmem_size") or 0,
-            cluster=metadata["num_ctas"],
+            cluster=metadata.get("num_ctas", 1),
             attributes=tuple(name for name in _ATTRIBUTES if metadata.get(name)),
             scratch=sum(metadata.get(name) or 0 for name in _SCRATCH),
         )

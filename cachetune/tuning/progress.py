@@ -1,15 +1,19 @@
-"""Shows searches that take a while: a bar on a terminal, elsewhere a start and a finish line."""
+"""What users hear of searches: a bar or two lines for a slow one, and a warning when they keep coming."""
 
+import collections
 import logging
 import sys
 import threading
+from collections.abc import Collection
 from typing import Any
 
-from cachetune.core import FailureKind, events, log, process
+from cachetune.core import FailureKind, Key, events, log, process
 from cachetune.core.log import printable
 
 QUIET_SECONDS = 1.0
 _LISTED_FAILURES = 8
+CHURN_LIMIT = 16
+"""Searches for this many values of one unbucketed argument bring a warning."""
 
 narrators: list[object] = []
 """While something else reports searches, such as the compile log, it puts itself here."""
@@ -131,3 +135,23 @@ def listen(event: events.Event) -> None:
         _display().advance(event)
     elif isinstance(event, events.SearchFinished):
         _display().finish(event)
+
+
+class ChurnWatch:
+    def __init__(self, kernel: str, names: Collection[str]) -> None:
+        self._kernel, self._names = kernel, names
+        self._seen: dict[str, set[str]] = collections.defaultdict(set)
+
+    def note(self, key: Key) -> None:
+        """Count a search."""
+        for name, text in key.values.items():
+            if name in self._names:
+                self._seen[name].add(text)
+                if len(self._seen[name]) >= CHURN_LIMIT:
+                    self._names = ()
+                    log.once(
+                        self,
+                        f"{self._kernel} has been tuned for {CHURN_LIMIT} values of {name!r}, and each new "
+                        f"one costs a search. Let nearby sizes share a winner with "
+                        f"buckets={{{name!r}: 'pow2'}}",
+                    )

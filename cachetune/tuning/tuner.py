@@ -53,6 +53,7 @@ class Tuner:
     def __init__(self, policy: Policy, binder: Binder | None = None) -> None:
         self.policy, self.kernel = policy, policy.kernel
         self._remembered: _Memory | None = None
+        self._churn = progress.ChurnWatch(self.kernel.name, set(policy.key_names) - policy.buckets.keys())
         self.launcher = Launcher(
             self.kernel,
             binder,
@@ -135,6 +136,8 @@ class Tuner:
         """Make `choice` the answer to calls like the problem's."""
         slot = self._slot(problem.call, problem.backend)
         self._memory().choices[slot, frozenset(failed or ())] = choice
+        if choice.source is Source.SEARCH:
+            self._churn.note(problem.key)
         if choice.source is not Source.STAND_IN and not failed:
             self.policy.decided(problem.call, problem.key, choice)
 

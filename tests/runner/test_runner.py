@@ -1,7 +1,9 @@
 """A runner with no tuner above it."""
 
+import pytest
 import torch
 
+import cachetune
 from cachetune._triton.kernel import Kernel
 from cachetune.core.records import FailureKind
 from cachetune.runner import storages
@@ -49,3 +51,10 @@ def test_copies_of_overlapping_storages_overlap_in_the_same_way():
     copies["first"][50] = 0
     assert copies["pair"][0].tolist() == [0, *range(55, 153, 2)] and copies["pair"][1] == 7
     assert (copies["first"].data_ptr() - first.data_ptr()) % 512 == 0 and buffer[53] == 53
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_tensor_that_is_only_read_needs_no_shape(driver, counted):
+    ragged = torch.nested.nested_tensor([torch.ones(3), torch.ones(5)])
+    cachetune.autotune(blocks(16, 32), [])(kernels.add)[(1,)](ragged, ragged, torch.zeros(8), 8)
+    assert counted.searches == 1

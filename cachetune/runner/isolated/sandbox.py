@@ -35,7 +35,7 @@ def _exchange(child: Child, method: str, argument: object, timeout: float) -> An
     except TimeoutError:
         raise Lost(FailureKind.HANG, f"it had not finished after {timeout:.3g} s") from None
     except (OSError, EOFError):
-        last_line = child.take_output()[-300:].strip().rpartition("\n")[2]
+        last_line = child.take_output(last=300).strip().rpartition("\n")[2]
         reason = f"the process died: {last_line}" if last_line else "the process died"
         raise Lost(FailureKind.CRASH, reason, silent=True) from None
     if status == "full":

@@ -107,7 +107,6 @@ class Memory:
     """A snapshot's memory, in the child."""
 
     def __init__(self, snapshot: Snapshot, backend: Backend, image: int) -> None:
-        self._device = backend.device
         self._copies = {span: span.make_room(backend.allocate) for span in snapshot.positions}
         for span, copy in self._copies.items():
             for number, chunk in enumerate(copy.split(_CHUNK)):
@@ -120,8 +119,7 @@ class Memory:
     def place(self, value: Any) -> Any:
         """The argument with tensors in place of its views."""
         if isinstance(value, View):
-            tensor = storages.find(self._copies, value)
-            return torch.empty(0, dtype=value.dtype, device=self._device) if tensor is None else tensor
+            return storages.place(self._copies, value)
         if isinstance(value, tuple):
             return tuple(map(self.place, value))
         if arguments.is_descriptor(value):

@@ -19,6 +19,7 @@ from cachetune.tools.manifest.tune import ATTEMPTS, Outcome, Plan, Searcher
 def main(channel: int) -> None:
     """The child: it is told its GPU, and then searches one group of calls after another."""
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr  # which is not buffered, so that a crash loses no line
     connection = Connection(channel)
     with contextlib.suppress(EOFError, BrokenPipeError):
         gpu, plan, wanted = connection.recv()
