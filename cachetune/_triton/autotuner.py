@@ -25,7 +25,7 @@ def is_tritons_own(method: Callable[..., Any]) -> bool:
     return method.__code__.co_filename == Heuristics.__init__.__code__.co_filename
 
 
-def prune(tuner: Autotuner, positional: dict[str, Any], keywords: dict[str, Any]) -> list[Any]:
+def prune(tuner: Autotuner, positional: dict[str, Any], keywords: dict[str, Any]) -> list[Config]:
     """Triton's own pruning. It reads the call from the tuner, so each call gets a copy of that."""
     private = copy.copy(tuner)
     private.nargs = positional

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -25,15 +24,11 @@ Specialization = list[tuple[Any, Any]]
 Kind = str | tuple["Kind", ...]
 """An argument's type as Triton spells it, such as `*fp32`, or those of a tuple's items."""
 
-REQUIRED = inspect.Parameter.empty
-
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
     name: str
     constexpr: bool
-    default: Any
-    """`REQUIRED` if there is none."""
     specialized: bool
     """Whether a value of 1 gets a binary of its own."""
     aligned: bool
@@ -43,7 +38,7 @@ class Parameter:
 def _parameter(declared: Any) -> Parameter:
     specialized = not declared.do_not_specialize
     aligned = specialized and not declared.do_not_specialize_on_alignment
-    return Parameter(declared.name, declared.is_constexpr, declared.default, specialized, aligned)
+    return Parameter(declared.name, declared.is_constexpr, specialized, aligned)
 
 
 @functools.cache
@@ -80,7 +75,7 @@ def is_type(kind: Any) -> bool:
 
 
 def mock_tensor(kind: str) -> Any:
-    """An aligned stand-in for a tensor of a pointer type such as `*fp32`."""
+    """An aligned placeholder for a tensor of a pointer type such as `*fp32`."""
     return MockTensor(tl.str_to_ty(kind, None).element_ty)
 
 
@@ -109,7 +104,7 @@ class Kernel:
         self.gluon: bool = self.jit.is_gluon()
         self.parameters = {declared.name: _parameter(declared) for declared in self.jit.params}
         self.runtime_names = tuple(p.name for p in self.parameters.values() if not p.constexpr)
-        self.defaults = {p.name: p.default for p in self.parameters.values() if p.default is not REQUIRED}
+        self.defaults = {p.name: p.default for p in self.jit.params if p.has_default}
         self.derived = frozenset(name for layer in self.heuristics for name in layer)
         self._binders: dict[Target, Callable[..., Any]] = {}
         self._fingerprint: Fingerprint | None = None
@@ -229,10 +224,6 @@ class Variant:
     def named_constants(self) -> dict[str, Any]:
         return by_name(list(self.signature), self.constants)
 
-    @property
-    def named_attributes(self) -> dict[str, Any]:
-        return by_name(list(self.signature), self.attributes)
-
     def _portable_options(self) -> dict[str, Any]:
         options = dict(sorted(vars(self.options).items()))
         libraries = sorted(dict(options.get("extern_libs") or ()).items())
@@ -252,7 +243,7 @@ class Variant:
             "target": self.target.name,
             "signature": ", ".join(f"{name}: {kind}" for name, kind in self.signature.items()),
             "constants": listed(self.named_constants),
-            "attributes": listed(self.named_attributes),
+            "attributes": listed(by_name(list(self.signature), self.attributes)),
             "options": listed(self._portable_options()),
         }
 

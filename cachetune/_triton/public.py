@@ -5,7 +5,6 @@ override switches, and releases that cachetune does not know.
 """
 
 import time
-from typing import Any
 
 import triton
 
@@ -23,7 +22,7 @@ def _access(variant: Variant) -> Access:
         return access.from_source(variant.signature, variant.kernel.fingerprint.sources)
 
 
-def compile_variant(variant: Variant, config: str) -> tuple[Binary, Any]:
+def compile_variant(variant: Variant, config: str) -> tuple[Binary, triton.compiler.CompiledKernel]:
     """The binary, and Triton's `CompiledKernel` for it. Raises `ConfigFailure`."""
     if not toolchain.is_known():
         log.once(

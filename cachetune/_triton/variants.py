@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from triton.compiler import CompiledKernel
+
 from cachetune._triton import frontend
 from cachetune._triton.kernel import Variant, by_name
 
@@ -44,8 +46,7 @@ def _described(source: Any, digest: str, options: Any) -> dict[str, Any]:
     }
 
 
-def describe_compiled(compiled: Any) -> dict[str, Any]:
-    """For a `CompiledKernel`."""
+def describe_compiled(compiled: CompiledKernel) -> dict[str, Any]:
     return _described(compiled.src, compiled.hash, compiled.metadata)
 
 
@@ -55,7 +56,7 @@ def describe_variant(variant: Variant, interpreted_hash: str) -> dict[str, Any]:
     return _described(variant.source(), digest, variant.options)
 
 
-def stages_of(compiled: Any, wanted: tuple[str, ...]) -> Mapping[str, str | bytes]:
+def stages_of(compiled: CompiledKernel, wanted: tuple[str, ...]) -> Mapping[str, str | bytes]:
     """Those of the wanted stages that the kernel has. SASS is disassembled on request."""
     asm = compiled.asm
     return {stage: asm[stage] for stage in wanted if stage in asm or (stage == "sass" and "cubin" in asm)}

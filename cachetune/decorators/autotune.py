@@ -112,10 +112,9 @@ class KeyedPolicy(Policy):
         return [watch(self.owner.cache, key) for key in self._cache_keys(call)]
 
     def _publish(self, call: Call, config: Config, *, replace: bool) -> None:
-        for key in self._cache_keys(call)[:1]:
-            if (replace or key not in self.owner.cache) and len(self._published) < MAX_REMEMBERED:
-                self._published[key] = config
-                self.owner.cache[key] = config
+        keys = self._cache_keys(call)
+        if keys and (replace or keys[0] not in self.owner.cache) and len(self._published) < MAX_REMEMBERED:
+            self._published[keys[0]] = self.owner.cache[keys[0]] = config
 
     def skipped(self) -> None:
         self.owner.best_config = self.owner.configs[0]  # libraries read it after every call
@@ -168,7 +167,7 @@ def tuner_of(owner: Autotuner) -> Tuner | None:
     return owner.__dict__.setdefault(_ATTACHED, made)
 
 
-def warm_up(tuner: Tuner, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+def warm_up(tuner: Tuner, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[CompiledKernel | None]:
     call = tuner.launcher.binder.bind(autotuner.mock_dtypes(args), {**kwargs, "warmup": True}, None)
     return _compile_all(tuner, call)
 
@@ -204,7 +203,7 @@ class KeyedAutotuner(Autotuner):
         """A copy gets a tuner of its own."""
         return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
 
-    def warmup(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+    def warmup(self, /, *args: Any, **kwargs: Any) -> list[CompiledKernel | None]:
         """Compile every pruned config in parallel, and return the kernels that can run."""
         tuner = tuner_of(self)
         return super().warmup(*args, **kwargs) if tuner is None else warm_up(tuner, args, kwargs)

@@ -169,12 +169,9 @@ class CachingAutotuner:
         if target is not None:
             now = dataclasses.replace(settings.current(), mode="tune")
             Batch(self._binder, call, target, now).build(config_lists.by_identity(self.configs))
-        elif (
-            meta.device is not None and torch.cuda.is_available() and meta.device < torch.cuda.device_count()
-        ):
-            with torch.cuda.device(meta.device):
-                self._compile_for(call)
-        else:
+            return
+        present = torch.cuda.is_available() and meta.device in range(torch.cuda.device_count())
+        with torch.cuda.device(meta.device) if present else contextlib.nullcontext():
             self._compile_for(call)
 
     def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any, **kwargs: Any) -> float:

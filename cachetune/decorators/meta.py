@@ -66,7 +66,7 @@ class Meta:
         ]
 
     def example_arguments(self) -> dict[str, Any]:
-        """Stand-ins for the run-time arguments that keep every promise."""
+        """Made-up run-time arguments that keep every promise."""
         free = [name for name in self.types if name not in self.constants]
         examples = {name: _example(name, self.types[name]) for name in free}
         return {**examples, **dict.fromkeys(self.ones, 1)}

@@ -5,6 +5,7 @@ import math
 from collections.abc import Hashable, Iterable
 from typing import Any
 
+from cachetune._triton.loaded import usage
 from cachetune.compiler.builds import Build
 from cachetune.core import Binary, Failure, Trial
 from cachetune.runner.race import Timing
@@ -58,8 +59,8 @@ class Candidate:
         if isinstance(binary, Binary) and binary.metadata:  # the interpreter's have none
             shared = binary.metadata.get("shared")
             fields.update(binary=binary.key.digest, compile_ms=binary.compile_ms, shared=shared)
-        if self.program is not None:
-            fields.update(registers=self.program.registers, spills=self.program.spills)
+        if self.program is not None and self.program.compiled is not None:
+            fields["registers"], fields["spills"] = usage(self.program.compiled)
         return Trial(self.name, configs.parameters(self.config), **fields)
 
 

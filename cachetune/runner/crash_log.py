@@ -1,14 +1,13 @@
 """Remembers configs that crash or hang the GPU, across the restart that they force."""
 
-import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from cachetune.core import Key, log
 from cachetune.core.records import Failure, FailureKind, Incidents
 from cachetune.store import Store
 
 _WHILE_RUNNING = "ended while this config was running for the first time"
-SUSPECT = Failure(FailureKind.SUSPECT, f"an earlier process {_WHILE_RUNNING}")
+_SUSPECT = Failure(FailureKind.SUSPECT, f"an earlier process {_WHILE_RUNNING}")
 _CONVICTED = Failure(FailureKind.HANG, f"two earlier processes {_WHILE_RUNNING}")
 
 
@@ -27,13 +26,14 @@ class CrashLog:
         self._failures = dict(found.failures) if found else {}
         self._fresh = found.running if found else None
         if self._fresh is not None:
-            self._failures[self._fresh] = _CONVICTED if self._fresh in self._failures else SUSPECT
+            self._failures[self._fresh] = _CONVICTED if self._fresh in self._failures else _SUSPECT
 
     def barred(self, candidates: Collection[str], *, retrying: bool) -> dict[str, Failure]:
         """The candidates to leave out. `retrying` gives older suspects their second chance."""
         barred = {name: failure for name, failure in self._failures.items() if name in candidates}
-        if retrying:
-            barred = {name: why for name, why in barred.items() if why != SUSPECT or name == self._fresh}
+        for name, failure in list(barred.items()):
+            if retrying and failure.kind is FailureKind.SUSPECT and name != self._fresh:
+                del barred[name]
         if len(barred) == len(candidates):  # then the arguments were at fault, not the configs
             self._failures.clear()
             return {}
@@ -46,11 +46,8 @@ class CrashLog:
         if self._store is not None:
             self._store.put_incidents(Incidents(self._key, self._failures, running))
 
-    @contextlib.contextmanager
-    def running(self, name: str) -> Iterator[None]:
+    def begin(self, name: str) -> None:
         self._write(name)
-        yield
-        self.acquit(name)
 
     def acquit(self, name: str) -> None:
         self._failures.pop(name, None)

@@ -41,13 +41,6 @@ class Standings:
     """The winner, then those too close to tell from it."""
 
 
-def _quantile(values: Sequence[float], share: float) -> float:
-    ordered = sorted(values)
-    position = share * (len(ordered) - 1)
-    below = int(position)
-    return ordered[below] + (ordered[min(below + 1, len(ordered) - 1)] - ordered[below]) * (position - below)
-
-
 def _typical(values: Sequence[float]) -> float:
     """A mean that drops the top and the bottom. Spikes only add time, so it drops more of the top."""
     ordered = sorted(values)
@@ -84,7 +77,8 @@ def _timings(passes: list[_Pass], count: int, winner: int) -> list[Timing]:
         if index != winner:
             ms *= max(1 + 1e-6, statistics.median(_ratios(passes, index, winner)))
         scale = ms / statistics.median(own)
-        timings.append(Timing(ms, _quantile(own, 0.2) * scale, _quantile(own, 0.8) * scale, len(own)))
+        low, *_, high = statistics.quantiles(own, n=5, method="inclusive")
+        timings.append(Timing(ms, low * scale, high * scale, len(own)))
     return timings
 
 

@@ -120,7 +120,7 @@ class RanksInStep(Ranks):
 
 
 @dataclasses.dataclass
-class _SampleInStep:
+class _SampleInStep(Sample):
     """Every rank starts it together, and all finish it before any resets its memory."""
 
     sample: Sample

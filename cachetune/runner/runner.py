@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 def _as_timing(result: Any) -> Timing:
     """From what a `do_bench` gives: a time, or the quantiles that it was asked for."""
     times = [float(result)] if isinstance(result, numbers.Real) else [float(ms) for ms in result]
-    median, low, high = (times * 3)[:3]
+    median, low, high = (times * 3)[:3]  # a lone time stands for all three
     return Timing(math.inf if math.isnan(median) else median, low, high, 1)
 
 
@@ -118,7 +118,7 @@ class Runner:
                 self._clock = stack.enter_context(self._ranks.clock(self._backend))
                 self._protect(candidates)
             except MemoryError:
-                self._ranks.any(True)
+                self._ranks.any(True)  # tells the others, who ask below
                 raise
             stack.callback(self._restore)
             if self._ranks.any(False):
@@ -171,16 +171,17 @@ class Runner:
         self._protection.reset(everything=bool(self._rules.verify))
         sample.before()
         self._ranks.meet(self._backend)
-        with crash_log.running(candidate.name):
-            try:
-                sample.launch()
-            except (CachetuneError, MemoryError):
-                raise
-            except Exception as error:
-                if is_out_of_memory(error):
-                    raise MemoryError(first_line(error)) from None
-                candidate.failure = Failure(FailureKind.LAUNCH, f"{type(error).__name__}: {error}"[:2000])
-            self._await_first_launch(candidate, crash_log)
+        crash_log.begin(candidate.name)
+        try:
+            sample.launch()
+        except (CachetuneError, MemoryError):
+            raise
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise MemoryError(first_line(error)) from None
+            candidate.failure = Failure(FailureKind.LAUNCH, f"{type(error).__name__}: {error}"[:2000])
+        self._await_first_launch(candidate, crash_log)
+        crash_log.acquit(candidate.name)
         self._ranks.meet(self._backend)
         candidate.has_run = True
         return sample
@@ -209,7 +210,8 @@ class Runner:
             sample.after(self._error(candidate))
         crash_log.end_first_launches()
         rejected = {} if check is None else check.rejected()
-        if self._ranks.any(rejected is None) or rejected is None:
+        tied_somewhere = self._ranks.any(rejected is None)
+        if rejected is None or tied_somewhere:
             raise CannotTime("its configs give different results, and no group of them is the largest")
         for candidate in candidates:
             if candidate.name in rejected:

@@ -7,12 +7,13 @@ from cachetune.runner.candidate import Candidate
 from cachetune.runner.protection import Protection
 from cachetune.runner.rules import Rules
 from cachetune.runtime import arguments
+from cachetune.runtime.backends.base import Sample
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Grid
 
 
 @dataclasses.dataclass(eq=False)
-class ProtectedSample:
+class ProtectedSample(Sample):
     binder: Binder
     call: Call
     rules: Rules
@@ -52,8 +53,3 @@ class ProtectedSample:
         if self.rules.post_hook is not None:
             self.rules.post_hook(self.hook_values(), exception=error)
         self._for_hooks = None
-
-    def __call__(self) -> None:
-        self.before()
-        self.launch()
-        self.after()

@@ -22,6 +22,10 @@ class Batch:
     settings: Settings
     submit: Callable[[Variant, str, Settings, Priority], Build] = builds.submit
 
+    def variant(self, config: Config) -> Variant:
+        """Raises `ConfigFailure`."""
+        return self.binder.variant(self.target, self.binder.preview(self.call, config))
+
     def start(
         self,
         configs: Mapping[str, Config],

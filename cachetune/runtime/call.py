@@ -6,7 +6,9 @@ import dataclasses
 import numbers
 import operator
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
+
+import torch
 
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
 from cachetune.core import ConfigFailure, FailureKind
@@ -15,6 +17,8 @@ from cachetune.runtime.arguments import has_descriptor, is_descriptor
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 
 Grid = tuple[int, int, int]
+Stream: TypeAlias = torch.cuda.Stream | int | None
+"""A raw handle will do. `None` is the current stream."""
 
 
 def is_option(name: str) -> bool:
@@ -28,7 +32,7 @@ class Call:
     positional: int
     """How many of them came by position."""
     grid: Any
-    stream: Any = None
+    stream: Stream = None
     warmup: bool = False
 
     def with_values(self, given: dict[str, Any]) -> Call:
@@ -68,7 +72,7 @@ class Resolved:
     options: dict[str, Any]
 
 
-def _checked_stream(stream: Any) -> Any:
+def _checked_stream(stream: Any) -> Stream:
     is_handle = type(stream) is int and 0 <= stream < 2**64
     if not (stream is None or is_handle or hasattr(stream, "cuda_stream")):
         raise TypeError(f"stream must be a raw handle or a torch.cuda.Stream, not {stream!r}")

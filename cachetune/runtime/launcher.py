@@ -8,6 +8,7 @@ from typing import Any
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, hooks
 from cachetune._triton.kernel import Kernel, memory_key
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
 from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.runtime import arguments
@@ -213,7 +214,7 @@ class Launcher:
     @hide_from_dynamo
     def _repeat(
         self, pick: Pick, backend: Backend, inner: Dispatcher | None, args: Any, kwargs: Any, grid: object
-    ) -> Any:
+    ) -> CompiledKernel | None:
         """The route of a call whose config is settled, but which needs Python before each launch."""
         call = self.binder.bind(args, kwargs, grid)
         try:

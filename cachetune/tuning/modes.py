@@ -19,6 +19,7 @@ from cachetune.tuning.problem import Choice, Problem, Retry, Source
 from cachetune.tuning.search import Search
 
 _LONGEST_PAUSE = 300.0
+_MOST_PROBED = 64
 
 
 def _profiling() -> bool:
@@ -57,13 +58,11 @@ def _store_if_new(store: Store, tuning: Tuning) -> None:
 
 
 def _is_built(problem: Problem, name: str) -> bool:
-    binder = problem.launcher.binder
     try:
-        resolved = binder.preview(problem.call, problem.candidates[name])
-        variant = binder.variant(problem.backend.target, resolved)
-        return problem.store.has_binary(frontend.binary_key(variant)[0])
+        key, _ = frontend.binary_key(problem.batch().variant(problem.candidates[name]))
     except ConfigFailure:
         return False
+    return problem.store.has_binary(key)
 
 
 def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
@@ -76,7 +75,7 @@ def _stand_in_name(problem: Problem, *, quickest: bool) -> str:
     if not quickest:
         return names[0]
     names.sort(key=lambda name: builds.expected_cost(problem.candidates[name].all_kwargs()))
-    return next((name for name in names[:64] if _is_built(problem, name)), names[0])
+    return next((name for name in names[:_MOST_PROBED] if _is_built(problem, name)), names[0])
 
 
 def _stand_in(problem: Problem, name: str, retry: Retry = None, attempts: int = 0) -> Choice:
@@ -88,7 +87,8 @@ def _put_off(problem: Problem, attempts: int, reason: str | None) -> Choice:
     """The next call tries again at once; after that the pauses double."""
     kernel = problem.key.kernel
     if reason is not None:
-        log.once((kernel, reason[:20]), f"{kernel} runs untuned for now: {reason}")
+        cause = reason.partition(" (")[0]  # without its details
+        log.once((kernel, cause), f"{kernel} runs untuned for now: {reason}")
     due = time.monotonic() + min(_LONGEST_PAUSE, 2.0 ** min(attempts, 16) - 1)
     name = _stand_in_name(problem, quickest=True)
     return _stand_in(problem, name, lambda: time.monotonic() >= due, attempts + 1)
@@ -134,7 +134,7 @@ def _search_unless_found(problem: Problem, attempts: int) -> Choice:
         if held:
             return _search(problem, known, attempts)
     reason = "the process that is tuning it has not finished" if wait else None
-    return _put_off(problem, min(attempts, 2), reason)
+    return _put_off(problem, min(attempts, 2), reason)  # trying a lock is cheap, so the pauses stay short
 
 
 def search_afresh(problem: Problem) -> Choice | None:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
-from cachetune.core import ConfigFailure, Failure, Tuning, counters, events
+from cachetune.core import ConfigFailure, Failure, FailureKind, Tuning, counters, events
 from cachetune.core.errors import first_line
 from cachetune.runner.candidate import Candidate, failures_of, survivors
-from cachetune.runner.crash_log import SUSPECT, CrashLog
+from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.runner import Verdict
 from cachetune.runtime import configs
 from cachetune.runtime.call import Resolved
@@ -20,6 +20,7 @@ from cachetune.tuning.strategies.strategy import SearchState, Strategy
 
 LEADERS = 3
 """How many of the best known configs race again when the list of configs has changed."""
+_LAST_RESORT_BATCH = 64
 
 
 class Search:
@@ -80,7 +81,7 @@ class Search:
             yield from self._proposals(strategy)
         # What worked for other arguments, or what a strategy favoured, may all have failed.
         while self._verdict.winner is None and self._untried():
-            yield self._untried()[:64]
+            yield self._untried()[:_LAST_RESORT_BATCH]
 
     def _admit(self, name: str, resolved: Resolved) -> None:
         call = self._problem.call
@@ -147,6 +148,7 @@ class Search:
             earlier = self._settled.get(name)
             if candidate in tried or (candidate.failure is not None and earlier is None):
                 trials[name] = candidate.trial(problem.reference or (earlier.reference if earlier else None))
+        failures = failures_of(self._candidates.values()).values()
         decisions = {} if previous.provisional else previous.decisions
         return Tuning(
             key=problem.key,
@@ -154,7 +156,8 @@ class Search:
             trials=tuple(trials.values()),
             decisions={**decisions, problem.list_digest: winner},
             created=time.time(),
-            provisional=self._verdict.noisy or SUSPECT in failures_of(self._candidates.values()).values(),
+            provisional=self._verdict.noisy
+            or any(failure.kind is FailureKind.SUSPECT for failure in failures),
             compile_seconds=previous.compile_seconds + self._seconds["compile_seconds"],
             timing_seconds=previous.timing_seconds + self._seconds["timing_seconds"],
         )

@@ -35,13 +35,13 @@ class TunedPick(Pick):
 
 @dataclasses.dataclass
 class _Memory:
-    """It is made anew when `loaded` is, or a guard fails. Winners are carried over if `basis` is the same."""
+    """Valid while `loaded` is current and `guards` hold. The next keeps its winners if `basis` is equal."""
 
     loaded: Loaded
     guards: tuple[Guard, ...]
     basis: Hashable
     places: dict[int, Guard] = dataclasses.field(default_factory=dict)
-    """That each config in use is still at its place in the list."""
+    """By config, the guard that it is still at its place in the owner's list."""
     choices: dict[Hashable, Choice] = dataclasses.field(default_factory=dict)
     tunings: dict[Key, Tuning] = dataclasses.field(default_factory=dict)
     candidates: dict[Hashable, dict[str, Config]] = dataclasses.field(default_factory=dict)
@@ -83,7 +83,8 @@ class Tuner:
             except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
                 failed[choice.name] = error.failure
         with contextlib.suppress(IndexError):  # another thread may be first
-            choice.on_launch.pop()()
+            record = choice.on_launch.pop()
+            record()
         for_now = choice.retry is not None or any(failure.kind.transient for failure in failed.values())
         if for_now or not routable:
             return launch.program.compiled, None

@@ -12,7 +12,12 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import cachetune
+from cachetune._triton.kernel import Kernel
+from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.isolated import sandbox, snapshot
+from cachetune.runner.isolated.runner import IsolatedRunner
+from cachetune.runner.rules import Rules
+from cachetune.runtime.launcher import Launcher
 from tests.runner import kernels
 from tests.runner.kernels import blocks, grid, tuned
 from tests.watching import children, failures, has_ended, leftovers, stored, wait_until
@@ -146,3 +151,14 @@ def test_the_child_dies_with_its_parent_and_never_runs_the_main_module(isolate, 
     script.finish(parent, check=False)
     wait_until(lambda: has_ended(launches()[0]["pid"]))
     assert (tmp_path / "started").read_text() == "once "
+
+
+def test_candidates_that_a_runner_loaded_itself_can_be_isolated(isolate, driver):
+    launches = isolate({8: "crash"})
+    launcher = Launcher(Kernel(kernels.increment))
+    runner = IsolatedRunner(
+        launcher, launcher.binder.bind((torch.zeros(128), 128), {}, grid), driver, Rules()
+    )
+    candidates = [runner.load(str(config.kwargs["BLOCK"]), config) for config in blocks(16, 64)]
+    assert runner.run(candidates, CrashLog(None, None)).winner.name == "64"
+    assert candidates[0].failure.kind == "crash" and launches()

@@ -17,13 +17,13 @@ from cachetune._triton import loaded
 from cachetune.core.errors import first_line, is_out_of_memory
 from cachetune.runner.isolated.snapshot import Memory, Snapshot
 from cachetune.runtime.backends import selection
-from cachetune.runtime.backends.base import Program
+from cachetune.runtime.backends.base import Program, Sample
 from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
 from cachetune.runtime.call import Grid
 
 
 @dataclasses.dataclass
-class _Sample:
+class _Sample(Sample):
     program: Program
     grid: Grid
     values: dict[str, Any]
@@ -59,7 +59,7 @@ class _Server:
 
     def show(self, snapshot: Snapshot) -> None:
         self._samples.clear()
-        vars(self).pop("_memory", None)  # before the next is allocated
+        vars(self).pop("_memory", None)  # frees the last snapshot before the next is allocated
         self._launches = snapshot.launches
         self._memory = Memory(snapshot, self._backend, self._image)
 

@@ -39,8 +39,7 @@ class IsolatedRunner(Runner):
         for candidate in candidates:
             if not candidate.loaded.binary.code:
                 raise CannotIsolate("the interpreter has no binaries")
-            assert candidate.build is not None
-            text = frontend.lower(candidate.build.variant).text
+            text = frontend.lower(candidate.loaded.variant).text
             if any(word in text for word in _MADE_POINTERS):
                 raise CannotIsolate("it follows addresses that mean nothing in another process")
 
@@ -97,7 +96,7 @@ class IsolatedRunner(Runner):
         if not survivors(candidates):
             raise no_viable_config(self._name, failures_of(candidates))
 
-    def _race_to_the_end(self, candidates: Sequence[Candidate]) -> Verdict:
+    def _race(self, candidates: Sequence[Candidate]) -> Verdict:
         unexplained = 0
         while True:
             try:
@@ -109,9 +108,3 @@ class IsolatedRunner(Runner):
                 if unexplained > UNEXPLAINED_LOSSES:
                     raise CannotTime(f"its trials keep failing: {lost.failure.reason}") from None
                 candidates = survivors(candidates)
-
-    def _race(self, candidates: Sequence[Candidate]) -> Verdict:
-        try:
-            return self._race_to_the_end(candidates)
-        except CannotIsolate as obstacle:
-            raise CannotTime(str(obstacle)) from None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cachetune._triton.kernel import Kind
-from cachetune.core import Binary
+from cachetune.core import Binary, CannotTime
 from cachetune.runner import storages
 from cachetune.runner.samples import ProtectedSample
 from cachetune.runner.storages import Span, View
@@ -20,7 +20,7 @@ from cachetune.runtime.launch_spec import LaunchSpec
 _CHUNK = 2**26
 
 
-class CannotIsolate(Exception):
+class CannotIsolate(CannotTime):
     """These trials cannot run in another process."""
 
 
@@ -61,11 +61,10 @@ def _plain_value(name: str, kind: Kind, value: Any) -> Any:
 
 def describe(sample: ProtectedSample) -> PortableLaunch:
     """The launch that the sample is about to make. Its values still hold the parent's tensors."""
-    binary, build = sample.candidate.loaded.binary, sample.candidate.build
-    assert build is not None
-    spec = LaunchSpec.of(binary, build.variant)
+    program = sample.candidate.loaded
+    spec = LaunchSpec.of(program.binary, program.variant)
     values = {name: _plain_value(name, spec.signature[name], value) for name, value in sample.values.items()}
-    return PortableLaunch(binary, spec, sample.grid, values)
+    return PortableLaunch(program.binary, spec, sample.grid, values)
 
 
 def _write(data: torch.Tensor, image: int, position: int) -> None:

@@ -6,7 +6,7 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
@@ -17,24 +17,21 @@ from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
 from cachetune.core import Binary, Settings, Target, events
-from cachetune.runtime.call import Grid
+from cachetune.runtime.call import Grid, Stream
 
 if TYPE_CHECKING:
     from cachetune.runtime.dispatch._dispatch import Function
-
-Stream: TypeAlias = torch.cuda.Stream | int | None
-"""A raw handle will do. `None` is the current stream."""
 
 
 class Program(abc.ABC):
     """A binary that is loaded and ready to launch."""
 
+    variant: Variant
+    """Set by `Backend.load`. An isolated child has none."""
     function: Function | None = None
     """The C extension's handle, if it can launch this."""
     compiled: CompiledKernel | None = None
     """What a launch returns. The interpreter has none."""
-    registers: int | None = None
-    spills: int | None = None
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
@@ -67,11 +64,15 @@ class Sample(Protocol):
     def launch(self) -> None: ...
     def after(self) -> None: ...
 
+    def __call__(self) -> None:
+        self.before()
+        self.launch()
+        self.after()
+
 
 class Clock(Protocol):
     def measure(self, samples: Sequence[Sample], *, may_repeat: bool = True) -> list[float]:
         """Milliseconds for each sample's launch, taken in order."""
-        ...
 
 
 class Backend(abc.ABC):

@@ -14,10 +14,10 @@ from cachetune._triton import autotuner, hooks, loaded, stages
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
 from cachetune.core import Binary, CachetuneError, ConfigFailure, FailureKind, devices
-from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
+from cachetune.runtime.backends.base import Backend, Clock, Program, Sample
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
-from cachetune.runtime.call import Grid
+from cachetune.runtime.call import Grid, Stream
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.launch_spec import LaunchSpec
 from cachetune.store import device_turn
@@ -37,7 +37,6 @@ class GpuProgram(Program):
     def __init__(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, index: int) -> None:
         super().__init__(binary)
         self.spec, self.compiled, self._index = spec, compiled, index
-        self.registers, self.spills = loaded.usage(compiled)
         self.unload: Callable[[], None] | None = None
 
     def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
@@ -75,7 +74,10 @@ class Gpu(Backend):
 
     def load(self, build: Build, *, trial: bool = False) -> Program:
         binary = build.binary()
-        return self.load_binary(binary, LaunchSpec.of(binary, build.variant), build.compiled_kernel(), trial)
+        spec = LaunchSpec.of(binary, build.variant)
+        program = self.load_binary(binary, spec, build.compiled_kernel(), trial)
+        program.variant = build.variant
+        return program
 
     def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:
         loaded.load_with_triton(compiled)
@@ -101,12 +103,7 @@ class Gpu(Backend):
             yield clock
 
     def bench(self, sample: Sample) -> float:
-        def once() -> None:
-            sample.before()
-            sample.launch()
-            sample.after()
-
-        return autotuner.median_ms(once)
+        return autotuner.median_ms(sample)
 
     def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         if isinstance(stream, int):

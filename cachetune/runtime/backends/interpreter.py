@@ -15,8 +15,8 @@ from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
 from cachetune.core import Key, Settings, devices, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
-from cachetune.runtime.backends.base import Backend, Clock, Program, Sample, Stream
-from cachetune.runtime.call import Grid
+from cachetune.runtime.backends.base import Backend, Clock, Program, Sample
+from cachetune.runtime.call import Grid, Stream
 
 
 class InterpretedProgram(Program):

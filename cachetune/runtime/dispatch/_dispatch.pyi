@@ -2,6 +2,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 from cachetune.core.guards import Guard
+from cachetune.runtime.dispatch.dispatcher import OnMiss
 
 @final
 class Function:
@@ -16,7 +17,7 @@ class Bound:
 class Dispatcher:
     def __new__(
         cls,
-        on_miss: Callable[[tuple[Any, ...], dict[str, Any], Any], tuple[Any, tuple[Any, ...] | None]],
+        on_miss: OnMiss,
         key_text: Callable[[Any, bool], str | None],
         published: dict[str, Any],
         names: tuple[str, ...],

@@ -330,8 +330,9 @@ static void bound_dealloc(Bound *self) {
 }
 
 static PyMethodDef dispatcher_methods[] = {
-    {"bind", (PyCFunction)dispatcher_bind, METH_O, "bind(grid): the callable that kernel[grid] gives."},
-    {"reset", (PyCFunction)dispatcher_reset, METH_O, "reset(guards): drop every route; later ones need these guards."},
+    {"bind", (PyCFunction)dispatcher_bind, METH_O, "bind($self, grid, /)\n--\n\nThe callable that kernel[grid] gives."},
+    {"reset", (PyCFunction)dispatcher_reset, METH_O,
+     "reset($self, guards, /)\n--\n\nDrop every route; later ones need these guards."},
     {NULL},
 };
 

@@ -95,7 +95,7 @@ static PyObject *function_launch(Function *self, PyObject *const *args, Py_ssize
 
 static PyMethodDef function_methods[] = {
     {"launch", (PyCFunction)(void (*)(void))function_launch, METH_FASTCALL,
-     "launch(grid, stream, values): launch with the run-time parameters' values, or return False."},
+     "launch($self, grid, stream, values, /)\n--\n\nLaunch with the run-time parameters' values, or return False."},
     {NULL},
 };
 

@@ -42,7 +42,6 @@ class Builder(Protocol):
 
     def finished(self, *, everything: bool) -> Finished:
         """Wait until there is room for more orders, or for `everything`."""
-        ...
 
     def close(self) -> None:
         """Abandon whatever is under way."""

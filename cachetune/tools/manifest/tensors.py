@@ -1,4 +1,4 @@
-"""What a manifest says of a tensor, and the stand-in that is enough to compile for one."""
+"""What a manifest says of a tensor, and the placeholder that is enough to compile for one."""
 
 from __future__ import annotations
 

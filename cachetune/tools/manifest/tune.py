@@ -92,10 +92,10 @@ def _grid(line: Line, replay: Replay) -> Any:
 
 
 def _read_arguments(problem: Problem) -> set[str]:
-    binder, read = problem.launcher.binder, set[str]()
+    read: set[str] = set()
     for config in problem.candidates.values():
         with contextlib.suppress(ConfigFailure):
-            variant = binder.variant(problem.backend.target, binder.preview(problem.call, config))
+            variant = problem.batch().variant(config)
             if variant.kernel.compilable:
                 read.update(frontend.lower(variant).access.reads)
             else:

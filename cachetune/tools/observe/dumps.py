@@ -16,7 +16,7 @@ from cachetune.runtime.backends.base import Launched
 from cachetune.runtime.backends.interpreter import InterpretedProgram
 from cachetune.tools.observe import compile_log, dump_layout
 from cachetune.tools.observe.labels import label_for, shape_label
-from cachetune.tools.observe.usage import Journal, VariantFacts, keep_stages
+from cachetune.tools.observe.usage import DumpJournal, VariantFacts, keep_stages
 
 __all__ = ["dump_ir", "recording", "shape_label"]
 
@@ -31,7 +31,7 @@ class _Recorder:
         self._begin_process()
 
     def _begin_process(self) -> None:
-        self._process, self._journal, self._lock = os.getpid(), Journal(self._root), threading.RLock()
+        self._process, self._journal, self._lock = os.getpid(), DumpJournal(self._root), threading.RLock()
         self._compiling: list[tuple[VariantFacts, builds.Build]] = []
         self._closed = False
 

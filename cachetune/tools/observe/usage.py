@@ -51,7 +51,7 @@ class Usage:
         return f'{{"launches": {self.launches:15d}, "sweep_launches": {self.sweep_launches:15d}, '.encode()
 
 
-class Journal:
+class DumpJournal:
     """One process's file of usages, with one JSON line for each."""
 
     def __init__(self, directory: Path) -> None:
