@@ -17,6 +17,7 @@ from cachetune import heuristics
 
 HERE = Path(__file__).parent
 FACTOR = tl.constexpr(2)
+FACTORS = range(2, 4)
 META = {
     "signature": {"x": "*fp32", "out": "*fp32", "n": "i32", "BLOCK": "constexpr"},
     "configs": [{(0,): [["tt.divisibility", 16]], (1,): [["tt.divisibility", 16]]}],
@@ -87,6 +88,19 @@ def scaled(value):
 def with_callee(x, out, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, scaled(tl.load(x + at, at < n)), at < n)
+
+
+@triton.constexpr_function
+def first_factor():
+    """A key cannot describe a range, so the binaries of this function's callers are keyed by their IR."""
+    return FACTORS[0]
+
+
+@cachetune.autotune(blocks(), key=["n"])
+@triton.jit
+def keyed_by_ir(x, out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, first_factor() * tl.load(x + at, at < n), at < n)
 
 
 @cachetune.autotune(
@@ -196,6 +210,7 @@ CASES = {
     "exhaustive": Case(exhaustive, 48),
     "many_kinds": Case(many_kinds, 100, (100, 2.0, None), KINDS, dtype=torch.float16),
     "with_callee": Case(with_callee, 48),
+    "keyed_by_ir": Case(keyed_by_ir, 48),
     "stock": Case(stock, 192),
     "bucket_pow2": Case(bucket_pow2, 272),
     "bucket_multiple": Case(bucket_multiple, 272),
