@@ -3,8 +3,6 @@
 Importing this package loads neither Triton nor torch. Each name is imported when it is first used.
 """
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +32,8 @@ if TYPE_CHECKING:
         log_compilation_tuning as log_compilation_tuning,
         uninstall_triton_compilation_logger as uninstall_triton_compilation_logger,
     )
-    from cachetune.tools.observe.dumps import dump_ir as dump_ir, shape_label as shape_label
+    from cachetune.tools.observe.dumps import dump_ir as dump_ir
+    from cachetune.tools.observe.labels import shape_label as shape_label
     from cachetune.tools.observe.profiling import profile as profile
     from cachetune.tuning.strategies.descent import CoordinateDescent as CoordinateDescent
     from cachetune.tuning.strategies.guided import ModelGuided as ModelGuided
@@ -60,7 +59,8 @@ _HOMES = {
     "tools.manifest.recording": "Manifest record",
     "tools.observe.compile_log": "compilation_tuning install_triton_compilation_logger log_compilation_tuning"
     " uninstall_triton_compilation_logger",
-    "tools.observe.dumps": "dump_ir shape_label",
+    "tools.observe.dumps": "dump_ir",
+    "tools.observe.labels": "shape_label",
     "tools.observe.profiling": "profile",
     "tuning.strategies.descent": "CoordinateDescent",
     "tuning.strategies.guided": "ModelGuided",

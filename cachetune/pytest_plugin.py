@@ -67,13 +67,13 @@ class _Dump:
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        from cachetune.tools.observe import dumps  # this late, test modules have set Triton's environment
+        from cachetune.tools.observe import dumps, labels  # only now have tests set Triton's environment
 
         if self._recording is None:
             self._recording = contextlib.ExitStack()
             self._recording.enter_context(dumps.recording(self._root, self._stages))
         label = _label_of(item)
-        with dumps.shape_label(label) if label else contextlib.nullcontext():
+        with labels.shape_label(label) if label else contextlib.nullcontext():
             yield
 
     @pytest.hookimpl(hookwrapper=True)

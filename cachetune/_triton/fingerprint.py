@@ -17,7 +17,7 @@ from typing import Any
 import triton.language as tl
 from triton.runtime.jit import JITCallable
 
-from cachetune._triton import language
+from cachetune._triton import hooks
 from cachetune.core import digest_of
 from cachetune.core.guards import Guard, watch
 
@@ -185,7 +185,7 @@ class _Describer:
         if is_interpreted(jitted):
             jitted = sys.modules["triton.runtime.jit"].JITFunction(jitted.fn, **jitted.kwargs)
         self._watch(jitted, "_src")
-        with language.lock():
+        with hooks.language_lock():
             tree = jitted.parse().body[0]
         parameters = jitted.signature.parameters
         names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]

@@ -11,7 +11,7 @@ from typing import Any
 
 import triton.language.target_info as target_info
 
-from cachetune._triton import access, hooks, language, stages
+from cachetune._triton import access, hooks, stages
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core import Key, digest_of
 from cachetune.core.errors import root_cause
@@ -86,7 +86,7 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
 def lower(variant: Variant) -> FrontEnd:
     """The front end's result, shared by variants that differ only in options that it does not read."""
     inputs = digest_of({**variant.key_parts, "options": None, "instrumented": hooks.instrumented()})
-    with language.lock():
+    with hooks.language_lock():
         if not variant.resolved:
             return _lower(variant)[1]
         for read, result in _results.get(inputs, ()):

@@ -1,14 +1,21 @@
-"""The state of Triton's process-wide hooks and switches."""
+"""The state of Triton's process-wide hooks and switches, and the lock on its language."""
 
 import sys
+import threading
 from typing import Any
 
 from triton import knobs
 
 from cachetune._triton import toolchain
+from cachetune.core import process
 from cachetune.core.guards import Guard, watch, watch_length
 
 _LAUNCH_HOOKS = ("launch_enter_hook", "launch_exit_hook")
+_INJECTED = ("instrumentation_mode", "fpsan_homomorphic_casts")
+
+language_lock = process.Part(threading.RLock)
+"""The interpreter patches `triton.language` for the whole process, so it takes turns with the front end.
+Fingerprints take turns too, because some CPython releases cannot parse in two threads at once."""
 
 
 def is_set(hook: Any) -> bool:
@@ -28,18 +35,15 @@ def launch_guards(jit: Any) -> list[Guard]:
         hook = getattr(knobs.runtime, name)
         if hasattr(hook, "calls"):
             guards.append(watch_length(hook.calls))
-    optional = [
-        (knobs.runtime, "add_stages_inspection_hook"),
-        (knobs.compilation, "instrumentation_mode"),
-        (knobs.compilation, "fpsan_homomorphic_casts"),
-    ]
-    return guards + [watch(group, name) for group, name in optional if hasattr(group, name)]
+    if hasattr(knobs.runtime, "add_stages_inspection_hook"):
+        guards.append(watch(knobs.runtime, "add_stages_inspection_hook"))
+    return guards + [watch(knobs.compilation, name) for name in _INJECTED if hasattr(knobs.compilation, name)]
 
 
 def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:
     """`options` with what `JITFunction.run` adds to every call."""
     added: dict[str, Any] = {"debug": bool(options.get("debug", jit.debug) or knobs.runtime.debug)}
-    for name in ("instrumentation_mode", "fpsan_homomorphic_casts"):
+    for name in _INJECTED:
         if value := getattr(knobs.compilation, name, None):
             added[name] = value
     if "instrumentation_mode" not in added and instrumented():  # Triton 3.5 has no knob for it

@@ -13,7 +13,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from cachetune._triton import frontend, language
+from cachetune._triton import frontend, hooks
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core.errors import CachetuneError, root_cause
 
@@ -153,7 +153,7 @@ def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str,
     """Run every program of the grid on the CPU. `values` has every parameter, in order."""
     kernel, target = variant.kernel, compiler_backend(variant.target).target
     # The analysis of what is written saw this target's branches, so those are the ones to run.
-    with language.lock(), _patched(), frontend.aimed_at(target), np.errstate(all="ignore"):
+    with hooks.language_lock(), _patched(), frontend.aimed_at(target), np.errstate(all="ignore"):
         executor = interpreter.GridExecutor(_python_function(kernel.jit), list(kernel.parameters), grid)
         executor.constexprs = [name for name, kind in variant.signature.items() if kind == "constexpr"]
         try:

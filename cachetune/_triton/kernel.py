@@ -1,7 +1,5 @@
 """A jitted function with its heuristics layers, and the variants that calls make of it."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -160,7 +158,7 @@ class Kernel:
         specialization: Specialization,
         values: Mapping[str, Any],
         options: Mapping[str, Any],
-    ) -> Variant:
+    ) -> "Variant":
         """`values` holds every parameter in order. Raises `ConfigFailure` for options that Triton refuses."""
         given = hooks.injected_options(self.jit, dict(options))
         try:

@@ -1,7 +1,5 @@
 """Wraps attributes of Triton for a while, beside other libraries that wrap the same ones."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading
@@ -18,7 +16,7 @@ class Patch:
     calls on to `previous` once the patch is not `active`.
     """
 
-    def __init__(self, owner: object, name: str, make: Callable[[Patch], Method]) -> None:
+    def __init__(self, owner: object, name: str, make: Callable[["Patch"], Method]) -> None:
         self._owner, self._name = owner, name
         self._found = getattr(owner, name)
         self.previous: Method = (lambda *args, **kwargs: None) if self._found is None else self._found

@@ -8,7 +8,7 @@ import time
 
 import triton
 
-from cachetune._triton import access, frontend, language, stages, toolchain
+from cachetune._triton import access, frontend, hooks, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core import Key, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
@@ -34,7 +34,7 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, triton.compi
     started = time.perf_counter()
     target = compiler_backend(variant.target).target
     try:
-        with language.lock(), frontend.aimed_at(target):
+        with hooks.language_lock(), frontend.aimed_at(target):
             compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
     except Exception as error:
         raise ConfigFailure(FailureKind.COMPILE, frontend.reason_for(error)) from error

@@ -1,7 +1,5 @@
 """The process-wide pool of compile workers, each driven by a thread of its own."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
@@ -35,7 +33,7 @@ class Task:
     finish: Callable[[Outcome, float], None]
     """Called once, from a thread of the pool, with the outcome and its milliseconds."""
     priority: Priority = Priority.NORMAL
-    twins: list[Task] = dataclasses.field(default_factory=list)
+    twins: list["Task"] = dataclasses.field(default_factory=list)
     outcome: Outcome | None = None
     cancelled: bool = False
     retried: bool = False

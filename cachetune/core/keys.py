@@ -1,7 +1,5 @@
 """Keys: named parts, kept by name so that a miss can be explained, and their digest."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import hashlib
@@ -49,12 +47,12 @@ class Key:
         names = [name for name in self.parts if name.startswith(VALUE_PREFIX)]
         return {name.removeprefix(VALUE_PREFIX): self.parts[name] for name in names}
 
-    def differences(self, other: Key) -> list[str]:
+    def differences(self, other: "Key") -> list[str]:
         """Names of the parts in which two keys differ."""
         names = self.parts.keys() | other.parts.keys()
         return sorted(name for name in names if self.parts.get(name) != other.parts.get(name))
 
-    def distance(self, other: Key) -> float:
+    def distance(self, other: "Key") -> float:
         """How far apart two keys' values are: summed doublings, or infinity if a non-size differs."""
         total = 0.0
         for name in self.differences(other):

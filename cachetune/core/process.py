@@ -1,7 +1,5 @@
 """The one owner of what a process holds: its pool, builds, stores, backends, counters and locks."""
 
-from __future__ import annotations
-
 import atexit
 import os
 from collections.abc import Callable, Hashable
@@ -9,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_held: dict[tuple[Part[Any], tuple[Hashable, ...]], Any] = {}
+_held: dict[tuple["Part[Any]", tuple[Hashable, ...]], Any] = {}
 
 
 class Part(Generic[T]):

@@ -1,7 +1,5 @@
 """`cached_autotune`: one winner for a kernel, whatever the sizes. Code generators use it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools
@@ -60,9 +58,9 @@ def _best_config_path(filename: object) -> Path:
 
 
 class _CachedPolicy(Policy):
-    owner: CachingAutotuner
+    owner: "CachingAutotuner"
 
-    def __init__(self, owner: CachingAutotuner, mutated: Collection[str], filename: object) -> None:
+    def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], filename: object) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self.check_configs()
         self.checked_names = owner._row_limits

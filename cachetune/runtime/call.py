@@ -1,7 +1,5 @@
 """One call of a kernel, and what a config makes of it."""
 
-from __future__ import annotations
-
 import dataclasses
 import numbers
 import operator
@@ -26,6 +24,15 @@ def is_option(name: str) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
+class Resolved:
+    """A call with a config's values, the heuristics' and the defaults filled in."""
+
+    values: dict[str, Any]
+    """Every parameter, in order."""
+    options: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
 class Call:
     given: dict[str, Any]
     """The caller's arguments and launch options by name, in the order of the call."""
@@ -35,7 +42,7 @@ class Call:
     stream: Stream = None
     warmup: bool = False
 
-    def with_values(self, given: dict[str, Any]) -> Call:
+    def with_values(self, given: dict[str, Any]) -> "Call":
         return Call(given, self.positional, self.grid, self.stream, self.warmup)
 
     @property
@@ -61,15 +68,6 @@ class Call:
             positional = list(resolved.values.values())[: self.positional]
             named = dict(list(resolved.values.items())[self.positional :])
             hook(*positional, **named | resolved.options)
-
-
-@dataclasses.dataclass(frozen=True)
-class Resolved:
-    """A call with a config's values, the heuristics' and the defaults filled in."""
-
-    values: dict[str, Any]
-    """Every parameter, in order."""
-    options: dict[str, Any]
 
 
 def _checked_stream(stream: Any) -> Stream:

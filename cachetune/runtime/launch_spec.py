@@ -1,7 +1,5 @@
 """How a binary is launched, as a plain record that needs no jitted function."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 
@@ -30,7 +28,7 @@ class LaunchSpec:
     scratch: int  # bytes for each block, which a launch has to allocate
 
     @classmethod
-    def of(cls, binary: Binary, variant: Variant) -> LaunchSpec:
+    def of(cls, binary: Binary, variant: Variant) -> "LaunchSpec":
         metadata = binary.metadata
         return cls(
             name=metadata["name"],

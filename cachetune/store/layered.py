@@ -1,14 +1,12 @@
 """The store as the engine sees it: the local folder, then the mounts, then the remote."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cachetune.core import Key, log, process
 from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
@@ -17,9 +15,7 @@ from cachetune.store import entries, eviction, files, merging, misses
 from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
 from cachetune.store.locks import Lock
-
-if TYPE_CHECKING:
-    from cachetune.store.remote import Remote
+from cachetune.store.remote import Remote
 
 MAX_COMPARED = 512
 """The most keys that one layer offers to a search for the nearest."""
@@ -81,21 +77,12 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.local = Folder(settings.dir, settings.group_shared)
         self.max_size = settings.max_size
-        self.mounts = [_mount(path) for path in settings.mounts]
+        self.layers: list[Layer] = [self.local, *map(_mount, settings.mounts)]
         self._expected: set[str] = set()
         self.remote: Remote | None = None
         if settings.remote:
-            from cachetune.store import remote
-
-            self.remote = remote.Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
-
-    @property
-    def layers(self) -> list[Layer]:
-        return [self.local, *self.mounts]
-
-    @property
-    def _sources(self) -> list[Readable]:
-        return [*self.layers] if self.remote is None else [*self.layers, self.remote]
+            self.remote = Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
+        self._sources: list[Readable] = [*self.layers, *filter(None, [self.remote])]
 
     def get_tuning(self, key: Key, answers: Callable[[Tuning], object] = lambda _: True) -> Tuning | None:
         """The first tuning that `answers`, or else all that is known about the key.

@@ -3,8 +3,6 @@
 They save repeated work and keep timings apart. No entry's integrity depends on them.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import threading
@@ -24,7 +22,7 @@ _FILE_POLL_SECONDS = 0.05
 _LEASE_POLL_SECONDS = 1.0
 
 
-def _disown(claims: dict[str, Lock]) -> None:
+def _disown(claims: dict[str, "Lock"]) -> None:
     """Close a forked child's copies of lock files, which would keep them locked after the parent's death."""
     for lock in claims.values():
         lock._close()

@@ -1,7 +1,5 @@
 """Entries and leases in Redis or Valkey."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -45,7 +43,7 @@ class RedisClient:
     def put(self, name: str, data: bytes) -> None:
         self._server.set(PREFIX + name, data)
 
-    def lease(self, name: str) -> _Lease:
+    def lease(self, name: str) -> "_Lease":
         return _Lease(self._server, PREFIX + name)
 
 

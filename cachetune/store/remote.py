@@ -72,10 +72,8 @@ def _make_client(url: str, timeout: float) -> Client:
 
         return FsspecClient(url, scheme)
     except ImportError:
-        needed = (
-            "cachetune[redis]" if scheme in REDIS_SCHEMES else f"cachetune[fsspec] and its {scheme} driver"
-        )
-        raise _Trouble(f"it needs {needed}") from None
+        extra = "[redis]" if scheme in REDIS_SCHEMES else f"[fsspec] and its {scheme} driver"
+        raise _Trouble(f"it needs cachetune{extra}") from None
     except ValueError:
         raise _Trouble("its scheme is unknown or its URL is malformed") from None
 

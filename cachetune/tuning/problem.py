@@ -1,7 +1,5 @@
 """What a decorator tells a tuner about its kernel, the problem that a call poses, and the answer to it."""
 
-from __future__ import annotations
-
 import abc
 import dataclasses
 import enum
@@ -127,7 +125,7 @@ class Policy(abc.ABC):
         """While these hold, `pinned` gives the same answer for calls like this one."""
         return ()
 
-    def shipped(self, problem: Problem) -> Config | None:
+    def shipped(self, problem: "Problem") -> Config | None:
         """The winner in a `.best_config` file."""
         return None
 

@@ -1,7 +1,5 @@
 """Chooses a config for each call, hands it to the launcher, and keeps the choice until a guard fails."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections.abc import Hashable, Mapping
@@ -29,7 +27,7 @@ events.subscribe(progress.listen)
 class TunedPick(Pick):
     """What a recording needs to know of a call."""
 
-    tuner: Tuner
+    tuner: "Tuner"
     candidates: Mapping[str, Config]
 
 

@@ -1,7 +1,5 @@
 """What the engine needs from the thing that runs kernels."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import dataclasses
@@ -28,7 +26,7 @@ class Program(abc.ABC):
 
     variant: Variant
     """Set by `Backend.load`. An isolated child has none."""
-    function: Function | None = None
+    function: "Function | None" = None
     """The C extension's handle, if it can launch this."""
     compiled: CompiledKernel | None = None
     """What a launch returns. The interpreter has none."""

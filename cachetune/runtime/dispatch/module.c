@@ -39,8 +39,7 @@ static PyMethodDef methods[] = {
     {"connect", connect_runtime, METH_VARARGS,
      "connect($module, driver_functions, stream_function, tensor_functions, tensor_offset, tensor_types, "
      "stream_of, grid_limits, /)\n--\n\nTake the addresses of the driver's and torch's functions."},
-    {"disconnect", disconnect_runtime, METH_NOARGS,
-     "disconnect($module, /)\n--\n\nSend every call to Python until the next connect()."},
+    {"disconnect", disconnect_runtime, METH_NOARGS, "disconnect($module, /)\n--\n\nSend every call to Python."},
     {"direct_launches", direct_launches, METH_NOARGS,
      "direct_launches($module, /)\n--\n\nHow many launches went straight to the driver."},
     {NULL},

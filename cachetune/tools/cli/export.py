@@ -20,9 +20,8 @@ def run(args: argparse.Namespace) -> int:
     store = open_store()
     targets = [devices.parse_target(target).name for target in args.target]
     manage.check_filters(store, args.kernel, targets)
-    done = transfer.export_bundle(
-        store, args.bundle, kernels=args.kernel, targets=targets, winners_only=args.winners_only
-    )
+    filters = {"kernels": args.kernel, "targets": targets}
+    done = transfer.export_bundle(store, args.bundle, winners_only=args.winners_only, **filters)
     if not (done.tunings or done.binaries):
         raise ValueError(f"{args.bundle} is not written: {store.local.label} is empty")
     if args.json:

@@ -1,6 +1,5 @@
 """Loads the definitions of a file that was recorded as `__main__`, without running its program."""
 
-from __future__ import annotations
 import __future__
 
 import ast

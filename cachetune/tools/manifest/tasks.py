@@ -1,7 +1,5 @@
 """What a cluster's nodes do. Each task works in a store of its own, and sends back what that gained."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import tempfile
@@ -35,7 +33,7 @@ class Gains:
     incidents: list[Incidents]
 
     @classmethod
-    def of(cls, store: Store) -> Gains:
+    def of(cls, store: Store) -> "Gains":
         records = [e.record for e in manage.list_entries(store) if e.location == store.local.label]
         binaries = [record for record in records if isinstance(record, Binary)]
         return cls(
@@ -73,10 +71,8 @@ def build(
         try:
             if hooks.needs_own_compiler():
                 raise Unusable("a switch or a hook of Triton's keeps binaries from being stored")
-            for name, variant in Replay(folders).variants(line, target):
-                outcomes[name] = (
-                    variant if isinstance(variant, Failure) else builds.submit(variant, name, now)
-                )
+            for name, each in Replay(folders).variants(line, target):
+                outcomes[name] = each if isinstance(each, Failure) else builds.submit(each, name, now)
         except Unusable as error:
             lost = Failure(FailureKind.LOST, f"on a node: {error}")
             outcomes = {config["name"]: lost for config in line.fields["configs"]}

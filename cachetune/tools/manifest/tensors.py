@@ -1,7 +1,5 @@
 """What a manifest says of a tensor, and the placeholder that is enough to compile for one."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 import zlib
@@ -31,15 +29,12 @@ def extent(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 def outline(tensor: Any) -> dict[str, Any]:
     """What tells two calls apart. A tensor without data counts as a view of an aligned allocation."""
+    dtype = str(tensor.dtype).removeprefix("torch.")
     if not isinstance(tensor, torch.Tensor):
-        return {"dtype": str(tensor.dtype).removeprefix("torch."), "align": tensor.data_ptr() % ALIGNMENT}
+        return {"dtype": dtype, "align": tensor.data_ptr() % ALIGNMENT}
     address = tensor.storage_offset() * tensor.element_size() if tensor.is_meta else tensor.data_ptr()
-    return {
-        "dtype": str(tensor.dtype).removeprefix("torch."),
-        "align": address % ALIGNMENT,
-        "shape": list(tensor.shape),
-        "strides": list(tensor.stride()),
-    }
+    shape, strides = list(tensor.shape), list(tensor.stride())
+    return {"dtype": dtype, "align": address % ALIGNMENT, "shape": shape, "strides": strides}
 
 
 def _contents(tensor: Any) -> str | None:
@@ -84,7 +79,7 @@ class Placeholder:
     storage_bytes: int
 
     @classmethod
-    def of(cls, fields: Mapping[str, Any]) -> Placeholder:
+    def of(cls, fields: Mapping[str, Any]) -> "Placeholder":
         return cls(torch_dtype(fields["dtype"]), int(fields["align"]), int(fields.get("storage_bytes", 0)))
 
     def data_ptr(self) -> int:

@@ -15,10 +15,8 @@ from cachetune.core import CachetuneError, ConfigFailure, events, log, settings
 from cachetune.runtime.backends.base import Launched
 from cachetune.runtime.backends.interpreter import InterpretedProgram
 from cachetune.tools.observe import compile_log, dump_layout
-from cachetune.tools.observe.labels import label_for, shape_label
+from cachetune.tools.observe.labels import label_for
 from cachetune.tools.observe.usage import DumpJournal, VariantFacts, keep_stages
-
-__all__ = ["dump_ir", "recording", "shape_label"]
 
 _recording: set[Path] = set()
 
