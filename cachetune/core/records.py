@@ -1,4 +1,7 @@
-"""The plain, frozen records that cross between compiler, race and store."""
+"""The plain, frozen records that cross between compiler, race and store.
+
+The store reads them by their fields' types, so annotations here must not be postponed or quoted.
+"""
 
 import dataclasses
 import enum

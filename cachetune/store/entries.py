@@ -155,7 +155,7 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
 @functools.cache
 def _readers(cls: type) -> dict[str, Callable[[Any], Any]]:
     """A key and a payload have lines of their own."""
-    kinds = typing.get_type_hints(cls)
+    kinds: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(cls)}
     return {name: _reader(kind) for name, kind in kinds.items() if kind not in (Key, bytes)}
 
 
