@@ -11,6 +11,7 @@ from cachetune._triton.kernel import Kernel, memory_key
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
 from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
+from cachetune.core.settings import Settings
 from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
@@ -59,7 +60,7 @@ class Loaded:
     """What a launcher keeps for as long as `guards` hold."""
 
     guards: tuple[Guard, ...]
-    backend_setting: str
+    settings: Settings
     programs: dict[Hashable, Program | Failure] = dataclasses.field(default_factory=dict)
     inner_dispatchers: dict[Hashable, Dispatcher] = dataclasses.field(default_factory=dict)
 
@@ -102,7 +103,7 @@ class Launcher:
             guards.watch_length(events.launch_listeners),
             *self.kernel.launch_guards(),
         )
-        loaded = Loaded(watched, settings.current().backend)
+        loaded = Loaded(watched, settings.current())
         self._loaded = loaded
         self.dispatcher.reset(watched)
         return loaded
@@ -113,7 +114,7 @@ class Launcher:
 
     def backend_for(self, call: Call) -> tuple[Backend, bool]:
         """The backend, and whether later calls with tensors of the same devices need no check."""
-        backend = selection.select(self.kernel, self.loaded().backend_setting)
+        backend = selection.select(self.kernel, self.loaded().settings.backend)
         routable = True
         for name, value in call.given.items():
             for tensor in arguments.tensors_in(value):

@@ -16,9 +16,11 @@ PROVISIONAL_SECONDS = 3600.0
 
 def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
     """The trials, without the verdicts of any check other than the problem's reference."""
+    if problem.reference is None:
+        return list(tuning.trials)
     trials = []
     for trial in tuning.trials:
-        if problem.reference in (None, trial.reference):
+        if trial.reference == problem.reference:
             trials.append(trial)
         elif not trial.rejected:
             trials.append(dataclasses.replace(trial, verified=False))

@@ -156,7 +156,7 @@ class Tuner:
         if old and self.launcher.is_current(old.loaded) and guards.hold((*old.guards, *old.places.values())):
             return old
         loaded, watched = self.launcher.start_afresh(), self._guards()
-        now, listed = settings.current(), self.policy.owner.configs
+        now, listed = loaded.settings, self.policy.owner.configs
         only = configs.identity(listed[0]) if len(listed) == 1 else None
         basis = (now.dir, now.verify, self.kernel.fingerprint.digest, tuple(map(id, listed)), only)
         memory = _Memory(loaded, watched, basis)

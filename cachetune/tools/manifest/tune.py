@@ -133,7 +133,7 @@ class Searcher:
 
     def _search(self, line: Line) -> str:
         tuner = self._tuner(line)
-        inputs = Inputs(selection.select(tuner.kernel, tuner.launcher.loaded().backend_setting).device)
+        inputs = Inputs(selection.select(tuner.kernel, tuner.launcher.loaded().settings.backend).device)
         given = dataclasses.replace(self._replay.decoder, tensor=inputs.make).named(line.fields["arguments"])
         supplied = (self._factory and self._factory(tuner.kernel.name, dict(given))) or {}
         for name in supplied:
