@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """One process. Every method is a step that `RanksInStep` has to take in another way."""
+    """One process by itself. `RanksInStep` overrides the steps that several have to take in another way."""
 
     alone = True
 
