@@ -61,6 +61,13 @@ def describe(value: Any) -> str:
     return repr(value) if type(value) in _PLAIN else _Describer().text(value)
 
 
+def guards_of(value: Any) -> list[Guard]:
+    """While these hold, `describe(value)` gives the same text."""
+    describer = _Describer()
+    describer.text(value)
+    return list(describer.guards.values())
+
+
 def fingerprint(function: Any) -> Fingerprint:
     """Covers the source, callees, globals, module attributes, closure values and defaults."""
     describer = _Describer()

@@ -3,12 +3,17 @@
 The C dispatcher reads the same tuples.
 """
 
+import itertools
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
 class Guard(NamedTuple):
-    """A dict's item or an object's attribute is `expected`, or, with no name, a list's length equals it."""
+    """A list's or a dict's item, or an object's attribute, is `expected`.
+
+    With no name, `expected` is a list's length, or a tuple of the very objects that a container holds.
+    """
 
     owner: Any
     name: Any
@@ -37,8 +42,25 @@ def watch_length(items: list[Any]) -> Guard:
     return Guard(items, None, len(items))
 
 
+def _contents(container: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(container, dict):
+        return tuple(itertools.chain.from_iterable(dict.items(container)))
+    return tuple(container)
+
+
+def watch_contents(container: list[Any] | dict[Any, Any] | set[Any]) -> Guard:
+    """Holds while it has the same objects in the same order."""
+    return Guard(container, None, _contents(container))
+
+
+def _holds(owner: Any, name: Any, expected: Any) -> bool:
+    if name is not None:
+        return _read(owner, name) is expected
+    if isinstance(expected, int):
+        return len(owner) == expected
+    found = _contents(owner)
+    return len(found) == len(expected) and all(map(operator.is_, found, expected))
+
+
 def hold(guards: Iterable[Guard]) -> bool:
-    return all(
-        len(owner) == expected if name is None else _read(owner, name) is expected
-        for owner, name, expected in guards
-    )
+    return all(itertools.starmap(_holds, guards))

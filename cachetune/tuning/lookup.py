@@ -20,7 +20,7 @@ def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
         return list(tuning.trials)
     trials = []
     for trial in tuning.trials:
-        if trial.reference == problem.reference:
+        if problem.checked(trial):
             trials.append(trial)
         elif not trial.rejected:
             trials.append(dataclasses.replace(trial, verified=False))
@@ -66,7 +66,7 @@ def winner(tuning: Tuning | None, problem: Problem) -> str | None:
     expired = abs(time.time() - tuning.created) > PROVISIONAL_SECONDS
     if tuning.provisional and expired and problem.may_search:
         return None
-    decided = tuning.decisions.get(problem.list_digest)
+    decided = problem.decision(tuning)
     if _usable(tuning, decided, problem):
         return decided
     # A list with no newcomers keeps the winner, unless that was the one removed.
@@ -87,7 +87,7 @@ def nearby_winners(problem: Problem) -> list[str]:
     """Candidates that won for this key or for other sizes, nearest first."""
     names = []
     for tuning in _neighbours(problem):
-        winners = (tuning.decisions.get(problem.list_digest), tuning.winner)
+        winners = (problem.decision(tuning), tuning.winner)
         names += [name for name in winners if name is not None and _usable(tuning, name, problem)]
     return list(dict.fromkeys(names))
 

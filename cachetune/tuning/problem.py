@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Guard, Settings, Tuning
+from cachetune.core import Guard, Settings, Trial, Tuning
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.runner.isolated.runner import IsolatedRunner
 from cachetune.runner.ranks import Ranks, declared
@@ -144,7 +144,9 @@ class Policy(abc.ABC):
                 values[name] = bucket(values[name])
         return values
 
-    def winner_key(self, gpu: str, given: Mapping[str, Any]) -> Key:
+    def winner_key(self, backend: Backend | None, given: Mapping[str, Any]) -> Key:
+        """Without a backend it tells calls apart, but names no stored winner."""
+        gpu = "" if backend is None else backend.name
         option_names = sorted(given.keys() - self.kernel.parameters.keys())
         options = [f"{name}={describe(given[name])}" for name in option_names]
         values = self.key_values(given, bucketed=True)
@@ -193,6 +195,14 @@ class Problem:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
         strategy = self.policy.strategy
         return digest_of([sorted(self.candidates), None if strategy is None else describe(strategy)])
+
+    def decision(self, tuning: Tuning) -> str | None:
+        """The config that `tuning` chose for these candidates."""
+        return tuning.decisions.get(self.list_digest)
+
+    def checked(self, trial: Trial) -> bool:
+        """Whether the trial's verdict is that of this problem's `verify` function."""
+        return trial.reference == self.reference
 
     def batch(self) -> Batch:
         return Batch(self.launcher.binder, self.call, self.backend.target, self.settings, self.backend.submit)

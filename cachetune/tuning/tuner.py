@@ -127,7 +127,7 @@ class Tuner:
         candidates = {name: config for name, config in memory.candidates[slot].items() if name not in failed}
         if not candidates:
             raise no_viable_config(self.kernel.name, failed)
-        key = self.policy.winner_key(backend.name, call.given)
+        key = self.policy.winner_key(backend, call.given)
         now = settings.current()
         return Problem(self.policy, self.launcher, call, backend, now, key, candidates, memory.tunings)
 

@@ -78,6 +78,8 @@ class Backend(abc.ABC):
 
     name: str
     """The model. Winners are keyed by it."""
+    sm_count: int | None = None
+    """Set for a GPU."""
     target: Target
     device: torch.device
     steady: bool = True

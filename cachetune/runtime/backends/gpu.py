@@ -57,6 +57,7 @@ class Gpu(Backend):
     def __init__(self, index: int) -> None:
         self._facts = devices.current_facts(index)
         self.index, self.name, self.target = index, self._facts.name, self._facts.target
+        self.sm_count = self._facts.sm_count
         self.device = torch.device("cuda", index)
 
     def _can_reach(self, tensor: torch.Tensor) -> bool:

@@ -35,10 +35,33 @@ typedef struct {
     PyObject *given[MAX_PARAMETERS];
 } Call;
 
+static int same_contents(PyObject *container, PyObject *expected) {
+    PyObject **items = ((PyTupleObject *)expected)->ob_item, *key, *value;
+    Py_ssize_t size = PyTuple_GET_SIZE(expected), position = 0, i = 0;
+    if (PyList_Check(container))
+        return PyList_GET_SIZE(container) == size &&
+               (!size || memcmp(((PyListObject *)container)->ob_item, items, (size_t)size * sizeof *items) == 0);
+    if (PyDict_Check(container)) {
+        if (2 * PyDict_GET_SIZE(container) != size) return 0;
+        for (; PyDict_Next(container, &position, &key, &value); i += 2)
+            if (key != items[i] || value != items[i + 1]) return 0;
+        return 1;
+    }
+    PyObject *listed = PySequence_List(container);
+    int same = listed && same_contents(listed, expected);
+    if (!listed) PyErr_Clear();
+    Py_XDECREF(listed);
+    return same;
+}
+
 static int guards_hold(PyObject *guards) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
         PyObject *guard = PyTuple_GET_ITEM(guards, i);
         PyObject *owner = PyTuple_GET_ITEM(guard, 0), *name = PyTuple_GET_ITEM(guard, 1), *found;
+        if (name == Py_None && PyTuple_Check(PyTuple_GET_ITEM(guard, 2))) {
+            if (!same_contents(owner, PyTuple_GET_ITEM(guard, 2))) return 0;
+            continue;
+        }
         if (PyList_Check(owner) && name == Py_None) {
             if (PyList_GET_SIZE(owner) != PyLong_AsSsize_t(PyTuple_GET_ITEM(guard, 2))) return 0;
             continue;
@@ -63,6 +86,7 @@ static int are_guards(PyObject *guards) {
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
         PyObject *guard = PyTuple_GET_ITEM(guards, i);
         if (!PyTuple_Check(guard) || PyTuple_GET_SIZE(guard) != 3) return 0;
+        if (PyTuple_GET_ITEM(guard, 1) == Py_None && PyTuple_Check(PyTuple_GET_ITEM(guard, 2))) continue;
         PyObject *number = PyTuple_GET_ITEM(guard, PyTuple_GET_ITEM(guard, 1) == Py_None ? 2 : 1);
         if (PyList_Check(PyTuple_GET_ITEM(guard, 0)) && !PyLong_Check(number)) return 0;
     }

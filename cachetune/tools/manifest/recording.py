@@ -113,7 +113,7 @@ class Manifest:
                 return
             named, describer = configs.by_identity(candidates), tensors.Describer()
             layouts = _encoded(call.given, describer.layout)
-            key = tuner.policy.winner_key("", call.given)
+            key = tuner.policy.winner_key(None, call.given)
             kept = describer.with_contents if self._contents else describer.layout
             fields = {
                 "name": tuner.kernel.name,
