@@ -11,6 +11,7 @@ NAMES = [
     "launch",
     "first_call",
     "timing_cost",
+    "state_pool",
     "fla_step",
     "inductor_kernels",
     "conv",

@@ -140,31 +140,64 @@ def _pointer_owners(signature: Mapping[str, Kind]) -> list[str]:
     return [name for name, leaf in flat if leaf.startswith(("*", "tensordesc"))]
 
 
-def _label(graph: _Graph, seeds: Mapping[int, str]) -> dict[int, set[str]]:
-    edges: dict[int, list[int]] = collections.defaultdict(list)
-    labels: dict[int, set[str]] = collections.defaultdict(set)
+def _reach(edges: Mapping[int, list[int]], starts: Iterable[int]) -> set[int]:
+    reached: set[int] = set()
+    pending = list(starts)
+    while pending:
+        value = pending.pop()
+        if value not in reached:
+            reached.add(value)
+            pending += edges.get(value, ())
+    return reached
 
-    def spread(start: int, label: str) -> None:
-        pending = [start]
-        while pending:
-            value = pending.pop()
-            if label not in labels[value]:
-                labels[value].add(label)
-                pending += edges[value]
 
-    for op in graph.operations:
-        for source, target in graph.flows(op):
-            edges[source].append(target)
-    for value, name in seeds.items():
-        spread(value, name)
-    for op in graph.operations:
-        if _fetches(op) or op.name == "ttg.local_load":
-            for result in op.results:
-                spread(result, _FOREIGN if graph.is_pointer(result) else _LOADED)
-    for op in graph.operations:
-        if op.name == "tt.int_to_ptr" and (not labels[op.operands[0]] or _LOADED in labels[op.operands[0]]):
-            spread(op.results[0], _FOREIGN)
-    return labels
+def _loads(op: _Operation) -> bool:
+    return _fetches(op) or op.name == "ttg.local_load"
+
+
+def _addresses(op: _Operation) -> list[int]:
+    """The operands through which it may reach memory."""
+    if _HARMLESS.match(op.name):
+        return []
+    return op.operands[:1] if _STORES.match(op.name) or _ATOMICS.match(op.name) else op.operands
+
+
+class _Labelled:
+    """A kernel's values with their labels. Raises `ValueError` or `KeyError` for IR that it cannot follow."""
+
+    def __init__(self, graph: _Graph, entry: str, signature: Mapping[str, Kind]) -> None:
+        self._labels: dict[int, set[str]] = collections.defaultdict(set)
+        self._forward: dict[int, list[int]] = collections.defaultdict(list)
+        self.backward: dict[int, list[int]] = collections.defaultdict(list)
+        for op in graph.operations:
+            for source, target in graph.flows(op):
+                self._forward[source].append(target)
+                self.backward[target].append(source)
+        parameters = graph.arguments(graph.functions[entry])
+        for value, name in zip(filter(graph.is_pointer, parameters), _pointer_owners(signature), strict=True):
+            self._spread([value], name)
+        # A 64-bit argument can hold an address, as a loaded value can.
+        self.wide = {value for value in parameters if str(graph.values[value].get_type()) == "i64"}
+        loaded = {result for op in graph.operations if _loads(op) for result in op.results}
+        self.made = set(filter(graph.is_pointer, loaded))
+        """The pointers that are no argument's, where they first appear."""
+        self._spread(self.wide | (loaded - self.made), _LOADED)
+        for op in graph.operations:
+            if op.name == "tt.int_to_ptr" and (not self.of(op.operands) or _LOADED in self.of(op.operands)):
+                self.made.add(op.results[0])
+        self._spread(self.made, _FOREIGN)
+
+    def _spread(self, starts: Iterable[int], label: str) -> None:
+        for value in _reach(self._forward, starts):
+            self._labels[value].add(label)
+
+    def of(self, values: Iterable[int]) -> set[str]:
+        return {label for value in values for label in self._labels[value]}
+
+    def writes_blindly(self, op: _Operation) -> bool:
+        """Whether it is assembly that writes, and is given no pointer."""
+        writes = op.name in _OPAQUE and _ASM_WRITES.search(op.symbol or "")
+        return bool(writes) and self.of(op.operands) <= {_LOADED}
 
 
 def everything(signature: Mapping[str, Kind], indirect: bool) -> Access:
@@ -182,23 +215,14 @@ def from_source(signature: Mapping[str, Kind], sources: Iterable[str]) -> Access
 def analyse(module: Any, signature: Mapping[str, Kind]) -> Access:
     """`module` is the front end's output for a kernel of this signature."""
     graph = _Graph(module)
-    entry = graph.arguments(graph.functions[module.get_entry_func_name()])
     try:
-        seeds = dict(zip(filter(graph.is_pointer, entry), _pointer_owners(signature), strict=True))
-        # A 64-bit argument can hold an address, as a loaded value can.
-        seeds |= {value: _LOADED for value in entry if str(graph.values[value].get_type()) == "i64"}
-        labels = _label(graph, seeds)
+        labelled = _Labelled(graph, module.get_entry_func_name(), signature)
     except (ValueError, KeyError):
         return everything(signature, any(op.name == "tt.int_to_ptr" for op in graph.operations))
     reads: set[str] = set()
     writes: set[str] = set()
     for op in graph.operations:
-        if _HARMLESS.match(op.name) or not op.operands:
-            continue
-        addresses = op.operands[:1] if _STORES.match(op.name) or _ATOMICS.match(op.name) else op.operands
-        reached = {label for value in addresses for label in labels[value]} - {_LOADED}
-        if op.name in _OPAQUE and not reached and _ASM_WRITES.search(op.symbol or ""):
-            reached = {_FOREIGN}
+        reached = {_FOREIGN} if op.operands and labelled.writes_blindly(op) else labelled.of(_addresses(op))
         if not _STORES.match(op.name):
             reads |= reached
         if not _READS.match(op.name):
@@ -206,3 +230,25 @@ def analyse(module: Any, signature: Mapping[str, Kind]) -> Access:
     read_names = tuple(name for name in signature if name in reads)
     written_names = tuple(name for name in signature if name in writes)
     return Access(read_names, written_names, indirect=_FOREIGN in writes)
+
+
+def tables(module: Any, signature: Mapping[str, Kind]) -> list[set[str]]:
+    """For each address that it makes and writes through, the parameters whose numbers may go into it."""
+    graph = _Graph(module)
+    try:
+        labelled = _Labelled(graph, module.get_entry_func_name(), signature)
+    except (ValueError, KeyError):
+        return [set(signature)]
+    writers = [op for op in graph.operations if not _READS.match(op.name)]
+    written_through = _reach(labelled.backward, [value for op in writers for value in _addresses(op)])
+    origins = [[pointer] for pointer in labelled.made & written_through]
+    origins += [op.operands for op in writers if op.operands and labelled.writes_blindly(op)]
+    wide = {name for name, kind in signature.items() if {"i64", "u64"}.intersection(leaves(kind))}
+    found = []
+    for origin in origins:
+        inputs = _reach(labelled.backward, origin)
+        loads = [op for op in graph.operations if _loads(op) and not inputs.isdisjoint(op.results)]
+        names = labelled.of(op.operands[0] for op in loads) | (wide if inputs & labelled.wide else set())
+        # A table that is itself found through a table could be any argument.
+        found.append(set(signature) if _FOREIGN in names else names - {_LOADED})
+    return found

@@ -5,14 +5,16 @@ Where they have to run in place, the originals are backed up.
 """
 
 import contextlib
-from collections.abc import Collection, Sequence
+import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from cachetune.core import CannotTime
-from cachetune.runner import storages
+from cachetune.runner import addresses, storages
 from cachetune.runner.candidate import Candidate
+from cachetune.runner.footprint import Footprint
 from cachetune.runner.rules import Rules
 from cachetune.runner.storages import Allocate, Span
 from cachetune.runtime import arguments
@@ -20,11 +22,41 @@ from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.call import Call
 
 
-class _Reset(NamedTuple):
-    """Bytes that trials write, and where their first contents are."""
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What to protect."""
 
-    written: torch.Tensor
-    pristine: torch.Tensor
+    values: dict[str, Any]
+    """The call's arguments, and the written ones that configs or heuristics supply."""
+    written: set[str]
+    read: set[str]
+    in_place: bool
+
+    def covers(self, other: "Plan") -> bool:
+        return self.written >= other.written and self.read >= other.read and self.in_place >= other.in_place
+
+
+def plan(call: Call, rules: Rules, candidates: Sequence[Candidate], *, hooked: bool) -> Plan:
+    """For these loaded candidates. Raises `CannotTime` if they plainly write what cannot be put back."""
+    accesses = [candidate.loaded.binary.access for candidate in candidates]
+    written = {name for access in accesses for name in access.writes}
+    read = {name for access in accesses for name in access.reads}
+    supplied: dict[str, object] = {}
+    for candidate in candidates:
+        supplied |= {f"#{id(value)}": value for name, value in candidate.supplied.items() if name in written}
+    values = {**call.given, **supplied}
+    strays = any(addresses.strays(each.loaded, {**call.given, **each.supplied}) for each in candidates)
+    if strays and not (rules.repeatable or rules.written or rules.zeroed or rules.post_hook):
+        raise CannotTime(addresses.ADVICE)
+    # What a heuristic or a config supplies cannot be swapped for a copy.
+    in_place = rules.in_place or strays or bool(supplied)
+    if in_place or hooked:  # a hook, or a loaded pointer, can lead to any argument
+        return Plan(values, set(values), set(values), in_place)
+    return Plan(values, written | {*rules.written, *rules.zeroed}, read, in_place)
+
+
+class _Storage(NamedTuple):
+    footprint: Footprint
     read: bool
     in_place: bool
 
@@ -51,89 +83,51 @@ class Protection:
     Raises `MemoryError` if neither the device nor the host has room.
     """
 
-    def __init__(
-        self,
-        values: dict[str, Any],
-        backend: Backend,
-        *,
-        written: Collection[str],
-        read: Collection[str],
-        in_place: bool,
-    ) -> None:
-        self._resets: list[_Reset] = []
+    def __init__(self, planned: Plan, call: Call, backend: Backend) -> None:
+        self.plan = planned
+        self.used = False
+        """Set by whoever launches on `values`, or lets a hook have them."""
+        self._storages: list[_Storage] = []
         copies: dict[Span, torch.Tensor] = {}
-        found = [(name, tensor) for name, value in values.items() for tensor in arguments.tensors_in(value)]
+        found = [(name, t) for name, value in planned.values.items() for t in arguments.tensors_in(value)]
         for span, originals in storages.spans_of(tensor for _, tensor in found).items():
             held = [(name, tensor) for name, tensor in found if span.holds(tensor.device, tensor.data_ptr())]
-            if not any(name in written for name, _ in held):
+            if not any(name in planned.written for name, _ in held):
                 continue
-            is_read = any(name in read for name, _ in held)
+            is_read = any(name in planned.read for name, _ in held)
             movable = span.device == backend.device and all(_can_be_copied(tensor) for _, tensor in held)
-            if movable and not in_place:
+            if movable and not planned.in_place:
                 with contextlib.suppress(MemoryError):
-                    copies[span] = span.make_room(backend.allocate)
+                    copies[span] = span.copy(originals, backend.allocate)
             for original in originals:
                 if span in copies:
-                    part = span.part(copies[span], original).copy_(original)
-                    self._resets.append(_Reset(part, original, is_read, in_place=False))
+                    footprint = Footprint(span.part(copies[span], original), original, backend.allocate)
                 else:
-                    backup = _backup(original, backend.allocate)
-                    self._resets.append(_Reset(original, backup, is_read, in_place=True))
-        self.values = storages.redirected(values, copies)
+                    footprint = Footprint(original, _backup(original, backend.allocate), backend.allocate)
+                self._storages.append(_Storage(footprint, is_read, in_place=span not in copies))
+        self.values = storages.redirected(call.given, copies)
 
-    def reset(self, *, everything: bool = False) -> None:
-        """Put the original data back wherever a trial could read what another wrote."""
-        for reset in self._resets:
-            if everything or reset.read:
-                reset.written.copy_(reset.pristine)
+    def survey(self) -> None:
+        """Learn what the trials so far have changed."""
+        for storage in self._storages:
+            if storage.read:
+                storage.footprint.survey()
+
+    def reset(self) -> None:
+        """Put the first data back where a trial could read what another wrote."""
+        for storage in self._storages:
+            if self.used and storage.read:
+                storage.footprint.undo()
+
+    def reset_all(self) -> None:
+        for storage in self._storages:
+            if self.used:
+                storage.footprint.undo_all()
+        self.used = False
 
     def close(self, *, restore: bool = True) -> None:
-        resets, self._resets, self.values = self._resets, [], {}
-        for reset in resets:
-            if restore and reset.in_place:
-                reset.written.copy_(reset.pristine)
-
-
-def _is_made_of_tensors(value: object) -> bool:
-    pointers = list(arguments.pointers_in(value)) or [value]
-    return all(pointer is None or isinstance(pointer, torch.Tensor) for pointer in pointers)
-
-
-def _user_restores_the_rest(call: Call, rules: Rules, written: set[str]) -> bool:
-    """Whether the user has seen to what a kernel writes through pointers that it loads.
-
-    A tensor that the kernel itself writes, or that could be the table of pointers, is no sign of that.
-    """
-    named = {*rules.written, *rules.zeroed} - written
-    tensors = [tensor for name in named for tensor in arguments.tensors_in(call.given.get(name))]
-    return rules.post_hook is not None or any(t.dtype not in (torch.int64, torch.uint64) for t in tensors)
-
-
-def protect(
-    call: Call, backend: Backend, rules: Rules, candidates: Sequence[Candidate], *, hooked: bool
-) -> Protection:
-    """Protects what these loaded candidates write. Raises `CannotTime` if some write could not be undone."""
-    accesses = [candidate.loaded.binary.access for candidate in candidates]
-    written = {name for access in accesses for name in access.writes}
-    read = {name for access in accesses for name in access.reads}
-    supplied: dict[str, object] = {}
-    for number, candidate in enumerate(candidates):
-        supplied |= {f"{name} #{number}": v for name, v in candidate.supplied.items() if name in written}
-    values = {**call.given, **supplied}
-    written |= supplied.keys()
-    tensors_only = all(_is_made_of_tensors(values[name]) for name in written & values.keys())
-    foreign = not tensors_only or any(access.indirect for access in accesses)
-    if foreign and not (rules.repeatable or _user_restores_the_rest(call, rules, written)):
-        raise CannotTime(
-            "it writes to memory that is no tensor argument's, so trials could not be undone. Name those "
-            "tensors in restore_value, or call cachetune.declare(kernel, repeatable=True) if repeats "
-            "do no harm"
-        )
-    # What a heuristic or a config supplies cannot be swapped for a copy.
-    in_place = rules.in_place or foreign or bool(supplied)
-    written |= {*rules.written, *rules.zeroed}
-    if in_place or hooked:
-        written = read = set(values)  # a hook, or a loaded pointer, can lead to any of them
-    protection = Protection(values, backend, written=written, read=read, in_place=in_place)
-    protection.values = {name: protection.values[name] for name in call.given}
-    return protection
+        """The whole of each storage goes back, since a trial may have written where no survey looked."""
+        held, self._storages, self.values = self._storages, [], {}
+        for storage in held:
+            if restore and self.used and storage.in_place:
+                storage.footprint.undo_all()

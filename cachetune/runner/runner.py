@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import statistics
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ import torch
 from cachetune._triton.failures import no_viable_config
 from cachetune.core import Failure, FailureKind, counters, log
 from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
-from cachetune.runner import verification
+from cachetune.runner import addresses, verification
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
-from cachetune.runner.protection import protect
+from cachetune.runner.protection import Protection, plan
 from cachetune.runner.race import Timing, race
 from cachetune.runner.ranks import ALONE, Ranks
 from cachetune.runner.rules import Rules
@@ -27,6 +28,7 @@ from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 
 TIMER_FINALISTS = 3
+_BENCH_MS, _BENCH_SAMPLES = 100.0, 100
 
 
 class Verdict(NamedTuple):
@@ -42,7 +44,10 @@ def _as_timing(result: Any) -> Timing:
 
 
 class Runner:
-    """Times candidates on one call's arguments, and leaves those as they were."""
+    """Times candidates on one call's arguments, and leaves those as they were.
+
+    Inside `with runner:` all batches share one protection, and the arguments are restored at the end.
+    """
 
     def __init__(
         self, launcher: Launcher, call: Call, backend: Backend, rules: Rules, ranks: Ranks = ALONE
@@ -50,6 +55,21 @@ class Runner:
         self._launcher, self._call, self._backend = launcher, call, backend
         self._rules, self._ranks = ranks.adapt(rules), ranks
         self._name = launcher.kernel.name
+        self._protection: Protection | None = None
+        self._entered = 0
+
+    def __enter__(self) -> "Runner":
+        self._entered += 1
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._entered -= 1
+        if self._entered or self._protection is None:
+            return
+        with self._backend.beside_captures(), self._backend.on_stream(self._call.stream):
+            self._restore()
+        if kind is None:
+            self._ranks.barrier()  # no rank may launch for real while another is still restoring
 
     def load(self, name: str, config: Config) -> Candidate:
         """Compile and load one config by itself. Raises `ConfigFailure`."""
@@ -60,10 +80,14 @@ class Runner:
 
     def bench(self, candidate: Candidate) -> float:
         """Milliseconds, measured at length."""
-        with self._backend.on_stream(self._call.stream):
-            self._protect([candidate])
-            with contextlib.closing(self._protection):
-                return self._backend.bench(self._sample(candidate))
+        with self._set_up([candidate]):
+            sample = self._prepared(candidate)
+            sample.launch()
+            sample.after()
+            self._protected.survey()
+            [estimate] = self._measure([candidate])
+            count = min(_BENCH_SAMPLES, _BENCH_MS / max(estimate, 1e-6))
+            return statistics.median(self._measure([candidate] * max(3, int(count))))
 
     def run(
         self, batch: Sequence[Candidate], crash_log: CrashLog, leader: Candidate | None = None
@@ -80,8 +104,9 @@ class Runner:
         if not distinct:
             return verdict
         with self._set_up(distinct):
-            self._show_failures_to_hooks(batch)
+            unloaded = [candidate for candidate in batch if candidate.failure is not None]
             self._qualify(distinct, crash_log)
+            self._show_failures_to_hooks(unloaded)
             qualified = survivors(distinct)
             if qualified:
                 verdict = self._race(qualified)
@@ -98,21 +123,32 @@ class Runner:
         hooks = [self._rules.pre_hook, self._rules.post_hook, *self._launcher.kernel.pre_run_hooks]
         return any(hooks) or any(candidate.config.pre_hook for candidate in candidates)
 
+    @property
+    def _protected(self) -> Protection:
+        assert self._protection is not None
+        return self._protection
+
     def _protect(self, candidates: Sequence[Candidate]) -> None:
-        hooked = self._has_hooks(candidates)
-        self._protection = protect(self._call, self._backend, self._rules, candidates, hooked=hooked)
+        planned = plan(self._call, self._rules, candidates, hooked=self._has_hooks(candidates))
+        if self._protection is None or not self._protection.plan.covers(planned):
+            self._restore()
+            self._protection = Protection(planned, self._call, self._backend)
 
     def _restore(self) -> None:
+        protection, self._protection = self._protection, None
+        if protection is None:
+            return
         try:
-            self._protection.close(restore=not self._backend.stuck)
+            protection.close(restore=not self._backend.stuck)
         finally:
             if not self._backend.stuck:
                 self._backend.drain()
 
     @contextlib.contextmanager
     def _set_up(self, candidates: Sequence[Candidate]) -> Iterator[None]:
-        """Take the clock and protect the arguments. Afterwards all memory is given back."""
-        with contextlib.ExitStack() as stack:
+        """Take the clock and protect the arguments."""
+        with self, contextlib.ExitStack() as stack:
+            stack.enter_context(self._backend.beside_captures())
             stack.enter_context(self._backend.on_stream(self._call.stream))
             try:
                 self._clock = stack.enter_context(self._ranks.clock(self._backend))
@@ -120,14 +156,23 @@ class Runner:
             except MemoryError:
                 self._ranks.any(True)  # tells the others, who ask below
                 raise
-            stack.callback(self._restore)
             if self._ranks.any(False):
                 raise MemoryError("another rank has no room")
             yield
-        self._ranks.barrier()  # no rank may launch for real while another is still restoring
 
     def _sample(self, candidate: Candidate) -> ProtectedSample:
-        return ProtectedSample(self._launcher.binder, self._call, self._rules, self._protection, candidate)
+        return ProtectedSample(self._launcher.binder, self._call, self._rules, self._protected, candidate)
+
+    def _prepared(self, candidate: Candidate) -> ProtectedSample:
+        """Ready for its first launch. Raises `CannotTime` if that would write what cannot be put back."""
+        sample = self._sample(candidate)
+        if self._rules.verify or not self._ranks.alone:  # a stray byte would fail a check, or stall a peer
+            self._protected.reset_all()
+        sample.before()
+        if not self._rules.repeatable:
+            protected = self._protected.plan.values
+            addresses.check(candidate.loaded, sample.values, protected, self._rules, self._backend.device)
+        return sample
 
     def _error(self, candidate: Candidate) -> Exception | None:
         return None if candidate.failure is None else no_viable_config(self._name, failures_of([candidate]))
@@ -135,7 +180,7 @@ class Runner:
     def _show_failures_to_hooks(self, candidates: Sequence[Candidate]) -> None:
         """Let the user's hooks see a config that could not be launched, as they would under Triton."""
         for candidate in candidates:
-            if self._rules.post_hook is not None and candidate.failure is not None:
+            if self._rules.post_hook is not None:
                 sample = self._sample(candidate)
                 if self._rules.pre_hook is not None:
                     self._rules.pre_hook(sample.hook_values())
@@ -167,9 +212,7 @@ class Runner:
         )
 
     def _launch_first(self, candidate: Candidate, crash_log: CrashLog) -> ProtectedSample:
-        sample = self._sample(candidate)
-        self._protection.reset(everything=bool(self._rules.verify))
-        sample.before()
+        sample = self._prepared(candidate)
         self._ranks.meet(self._backend)
         crash_log.begin(candidate.name)
         try:
@@ -200,15 +243,21 @@ class Runner:
         written = {name for candidate in candidates for name in candidate.loaded.binary.access.writes}
         written |= set(self._rules.written)
         check = self._output_check(written)
+        launched = 0
         for candidate in candidates:
             if candidate.has_run and check is None:
                 continue
             sample = self._launch_first(candidate, crash_log)
             if candidate.failure is None and check is not None:
-                outputs = verification.outputs_of(self._protection.values, written)
+                outputs = verification.outputs_of(self._protected.values, written)
                 check.add(candidate.name, outputs, trusted=candidate.verified)
             sample.after(self._error(candidate))
+            launched += candidate.failure is None
+            if launched == 1 and candidate.failure is None:
+                self._protected.survey()
         crash_log.end_first_launches()
+        if launched > 1:  # the other configs may write to other places
+            self._protected.survey()
         rejected = {} if check is None else check.rejected()
         tied_somewhere = self._ranks.any(rejected is None)
         if rejected is None or tied_somewhere:

@@ -28,6 +28,7 @@ class ProtectedSample(Sample):
         """One dict from `before` to `after`, so that a hook can leave something in it for the next."""
         if self._for_hooks is None:
             self._for_hooks = self.call.with_values(self.protection.values).hook_values(self.candidate.config)
+        self.protection.used = True
         return self._for_hooks
 
     def before(self) -> None:
@@ -36,6 +37,7 @@ class ProtectedSample(Sample):
         for hook in (config.pre_hook, self.rules.pre_hook):
             if hook is not None:
                 hook(self.hook_values())
+        self.protection.used |= bool(self.rules.zeroed or self.binder.kernel.pre_run_hooks)
         for name in self.rules.zeroed:
             for tensor in arguments.tensors_in(call.given.get(name)):
                 tensor.detach().zero_()
@@ -46,6 +48,7 @@ class ProtectedSample(Sample):
     def launch(self) -> None:
         program = self.candidate.loaded
         values, self.values = self.values, {}
+        self.protection.used = True
         program.announce(values, trial=True)
         program.launch(self.grid, None, values)
 

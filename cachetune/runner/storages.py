@@ -54,6 +54,12 @@ class Span:
         """The bytes of a copy that stand for one of the storages."""
         return copy[storage.data_ptr() - self.start :][: len(storage)]
 
+    def copy(self, storages: Iterable[torch.Tensor], allocate: Allocate) -> torch.Tensor:
+        copy = self.make_room(allocate)
+        for storage in storages:
+            self.part(copy, storage).copy_(storage)
+        return copy
+
 
 def spans_of(tensors: Iterable[torch.Tensor]) -> dict[Span, list[torch.Tensor]]:
     """Each with its storages, as tensors of bytes."""
@@ -99,7 +105,6 @@ def copied(values: dict[str, Any]) -> dict[str, Any]:
     """The arguments, on copies of all their tensors."""
     copies = {}
     for span, storages in spans_of(arguments.tensors_in(tuple(values.values()))).items():
-        copies[span] = span.make_room(functools.partial(torch.empty, dtype=torch.uint8, device=span.device))
-        for storage in storages:
-            span.part(copies[span], storage).copy_(storage)
+        allocate = functools.partial(torch.empty, dtype=torch.uint8, device=span.device)
+        copies[span] = span.copy(storages, allocate)
     return redirected(values, copies)

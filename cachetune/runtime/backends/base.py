@@ -105,10 +105,6 @@ class Backend(abc.ABC):
     def clock(self, *, take_turn: bool) -> contextlib.AbstractContextManager[Clock]:
         """Holds whatever timing needs. With `take_turn`, other searches on the device wait meanwhile."""
 
-    @abc.abstractmethod
-    def bench(self, sample: Sample) -> float:
-        """Milliseconds for one sample, measured at length."""
-
     def allocate(self, size: int) -> torch.Tensor:
         """A tensor of this many bytes on the device. Raises `MemoryError`."""
         try:
@@ -125,8 +121,12 @@ class Backend(abc.ABC):
     def capturing(self, stream: Stream) -> bool:
         return False
 
+    def beside_captures(self) -> contextlib.AbstractContextManager[object]:
+        """Let this thread allocate, free and wait without breaking a graph capture that is under way."""
+        return contextlib.nullcontext()
+
     def drain(self) -> None:  # noqa: B027
-        """Wait for all work on the device."""
+        """Wait for the work on the device."""
 
     def settle(self, timeout: float) -> bool:
         """Wait for the current stream, for at most `timeout` seconds. Raises if a kernel crashed."""

@@ -4,10 +4,11 @@ Going to it directly keeps Triton's driver module, which needs a C compiler and 
 library, out of a warm start.
 """
 
+import contextlib
 import ctypes
 import dataclasses
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -21,6 +22,7 @@ _DEVICE_MAX_SHARED_OPT_IN = 97
 _PREFER_SHARED = 1
 _LIMIT_STACK_SIZE = 0
 _POINTER_ON_DEVICE = 3
+_CAPTURE_RELAXED = 2
 _SHARED_WITHOUT_OPT_IN = 48 * 1024
 
 
@@ -103,8 +105,21 @@ class Driver:
     def allocate(self, size: int) -> int:
         return self._get("cuMemAlloc_v2", c_uint64, c_size_t(size))
 
-    def free(self, address: int) -> None:
-        self.library.cuMemFree_v2(c_uint64(address))
+    def free(self, address: int, context: int) -> None:
+        """Waits for the kernels under way. This thread may have another context, or none."""
+        if self.library.cuCtxPushCurrent_v2(c_void_p(context)) == 0:
+            self.library.cuMemFree_v2(c_uint64(address))
+            self.library.cuCtxPopCurrent_v2(ctypes.byref(c_void_p()))
+
+    @contextlib.contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Outside this, an allocation, a free or a wait ends another thread's capture in `global` mode."""
+        mode = c_int(_CAPTURE_RELAXED)
+        self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+        try:
+            yield
+        finally:
+            self.library.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
     def can_reach(self, address: int) -> bool:
         """Whether kernels in the current context can use this very address."""

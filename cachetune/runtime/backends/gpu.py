@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from cachetune._torch import raw_stream
-from cachetune._triton import autotuner, hooks, loaded, stages
+from cachetune._triton import hooks, loaded, stages
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
 from cachetune.core import Binary, CachetuneError, ConfigFailure, FailureKind, devices
-from cachetune.runtime.backends.base import Backend, Clock, Program, Sample
+from cachetune.runtime.backends.base import Backend, Clock, Program
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
 from cachetune.runtime.call import Grid, Stream
@@ -103,9 +103,6 @@ class Gpu(Backend):
         with turn, contextlib.closing(EventClock(self.allocate(2 * self._facts.l2_bytes))) as clock:
             yield clock
 
-    def bench(self, sample: Sample) -> float:
-        return autotuner.median_ms(sample)
-
     def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         if isinstance(stream, int):
             stream = torch.cuda.ExternalStream(stream, self.device) if stream else torch.cuda.default_stream()
@@ -117,9 +114,10 @@ class Gpu(Backend):
         return bool(capturing or torch.cuda.is_current_stream_capturing())
 
     def drain(self) -> None:
+        """Only for the current stream, as synchronising the device would break any thread's capture."""
         if self.stuck:
             raise CachetuneError(f"an earlier config took {self.device} down; the process has to restart")
-        torch.cuda.synchronize(self.index)
+        torch.cuda.current_stream(self.index).synchronize()
 
     def settle(self, timeout: float) -> bool:
         done, started = torch.cuda.Event(), time.monotonic()
@@ -138,7 +136,7 @@ class NvidiaGpu(Gpu):
 
     def __init__(self, index: int, driver: Driver) -> None:
         super().__init__(index)
-        self._driver = driver
+        self._driver, self._context = driver, driver.enter(index)
         self._max_shared = driver.max_shared(index)
         self._modules: dict[bytes, Module] = {}
 
@@ -153,7 +151,7 @@ class NvidiaGpu(Gpu):
             raise ConfigFailure(FailureKind.RESOURCES, reason)
         module = self._driver.load(code, spec.name, spec.shared, self._max_shared)
         if spec.threads > module.max_threads:
-            self._driver.unload(module)
+            self._unload(module)
             reason = f"out of resource: threads (needs {spec.threads} of {module.max_threads})"
             raise ConfigFailure(FailureKind.RESOURCES, reason)
         return module
@@ -177,14 +175,26 @@ class NvidiaGpu(Gpu):
             program.function = native.extension.Function(*fields)
         return program
 
+    def beside_captures(self) -> contextlib.AbstractContextManager[object]:
+        return self._driver.relaxed()
+
+    def drain(self) -> None:
+        """Freeing memory waits for every stream, and unlike a synchronise it leaves captures alone."""
+        with self.beside_captures():
+            super().drain()
+            with contextlib.suppress(MemoryError):
+                self._driver.free(self._driver.allocate(1), self._context)
+
     def _unload(self, module: Module) -> None:
         if not self.stuck:  # unloading waits for the device
-            self._driver.unload(module)
+            with self.beside_captures():
+                self._driver.unload(module)
 
     def _free(self, address: int) -> None:
+        """A finalizer, which can run in any thread and at any time."""
         if not self.stuck:
-            self.drain()
-            self._driver.free(address)
+            with self.beside_captures():
+                self._driver.free(address, self._context)
 
     def allocate(self, size: int) -> torch.Tensor:
         """Straight from the driver if it has room, because torch's allocator would keep the memory."""

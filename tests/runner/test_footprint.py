@@ -1,0 +1,130 @@
+"""Protection costs what the kernel writes."""
+
+import random
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import cachetune
+from cachetune.runner import footprint
+from cachetune.runner.footprint import Footprint
+from cachetune.runtime.backends import selection
+
+ROW = 1024
+POOL_BYTES = 64 * 2**20
+
+
+@triton.jit
+def update_row(pool, row, BLOCK: tl.constexpr, SPILL: tl.constexpr = 0):
+    for start in range(0, 1024, BLOCK):
+        at = pool + row * 1024 + start + tl.arange(0, BLOCK)
+        tl.store(at, tl.load(at) + 1)
+    if SPILL:
+        tl.store(pool + SPILL * 1024, tl.load(pool + SPILL * 1024) + 1)
+
+
+class Traffic(TorchDispatchMode):
+    """Counts the bytes that torch copies. The interpreter copies each tensor onto itself."""
+
+    copied = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        copies = operation.overloadpacket.__name__ in ("copy_", "_to_copy", "clone")
+        if copies and args[:2][-1].data_ptr() != result.data_ptr():
+            self.copied += result.nbytes
+        return result
+
+
+def configs(count, **options):
+    shapes = [(block, warps) for warps in (4, 2, 1) for block in (1024, 512, 256)]
+    return [triton.Config({"BLOCK": block}, num_warps=warps, **options) for block, warps in shapes[:count]]
+
+
+def leave_no_room_for_a_copy(backend, monkeypatch):
+    allocate = backend.allocate
+
+    def limited(size):
+        if POOL_BYTES <= size <= POOL_BYTES + 4096:
+            raise MemoryError("it does not fit")
+        return allocate(size)
+
+    monkeypatch.setattr(backend, "allocate", limited)
+
+
+@pytest.mark.parametrize("room", [True, False])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"configs": configs(2)},
+        {"configs": configs(9), "restore_value": ["pool"]},
+        {"configs": configs(9), "search": "coordinate_descent"},
+        {"configs": configs(3, pre_hook=lambda values: None), "post_hook": lambda values, exception: None},
+    ],
+    ids=["two", "nine", "batches", "hooks"],
+)
+def test_a_search_makes_at_most_four_passes_over_a_pool(device, counted, monkeypatch, options, room):
+    pool = torch.rand(POOL_BYTES // 4 // ROW, ROW, device=device)
+    expected = pool.clone()
+    expected[77] += 1
+    tuner = cachetune.autotune(key=[], **options)(update_row)
+    if not room:
+        backend = selection.current_gpu() if device == "cuda" else selection._interpreter()
+        leave_no_room_for_a_copy(backend, monkeypatch)
+    with Traffic() as traffic:
+        tuner[(1,)](pool, 77)
+    assert counted.searches == 1 and torch.equal(pool, expected)
+    assert POOL_BYTES <= traffic.copied < 4.1 * POOL_BYTES
+
+
+@pytest.mark.parametrize("room", [True, False])
+def test_samples_start_from_the_first_data_wherever_each_config_writes(simulated, monkeypatch, room):
+    pool, seen = torch.zeros(POOL_BYTES // 4 // ROW, ROW), []
+    if not room:
+        leave_no_room_for_a_copy(simulated, monkeypatch)
+    simulated.on_launch = lambda program, values: seen.append(float(values["pool"][::7, 0].sum()))
+    simulated.cost = lambda settings: 1 + settings["SPILL"]
+    listed = [triton.Config({"BLOCK": 1024, "SPILL": row}) for row in (700, 0, 7000)]
+    cachetune.autotune(listed, [])(update_row)[(1,)](pool, 77)
+    assert len(seen) > 6 and set(seen) == {0}
+    assert pool.sum() == pool[77].sum() == ROW
+
+
+def test_a_write_that_no_survey_saw_is_undone_at_the_end(simulated, monkeypatch):
+    pool = torch.zeros(POOL_BYTES // 4 // ROW, ROW)
+    leave_no_room_for_a_copy(simulated, monkeypatch)
+
+    def stray_in_the_race(program, values):
+        if len(simulated.launched) == 4:
+            values["pool"][9000] = 5
+
+    simulated.on_launch = stray_in_the_race
+    cachetune.autotune(configs(2), [])(update_row)[(1,)](pool, 77)
+    assert len(simulated.launched) > 4 and pool.sum() == ROW
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
+    monkeypatch.setattr(footprint, "SMALL_BYTES", 10_000)
+    monkeypatch.setattr(footprint, "_CHUNK", 8 * 4096)
+    choose = random.Random(seed)
+    pristine = torch.randint(256, (choose.randrange(5_000, 200_000),), dtype=torch.uint8)
+    written = pristine.to(device, copy=True)
+    tracked = Footprint(
+        written,
+        pristine.to(choose.choice(["cpu", device])),
+        lambda size: torch.empty(size, dtype=torch.uint8, device=device),
+    )
+    places = []
+    for _ in range(footprint.SURVEYS):
+        places += [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 500]))]
+        written[places] += 1
+        tracked.survey()
+        for _ in range(2):
+            tracked.undo()
+            assert torch.equal(written.cpu(), pristine)
+            written[places] += 1
+        tracked.undo()
