@@ -66,7 +66,6 @@ def table_of(*items):
         {"restore_value": ["table"]},
         {"reset_to_zero": ["other"]},
     ],
-    ids=str,
 )
 def test_a_target_that_is_no_argument_is_written_once(zeros, warned, options):
     x, tuner = zeros(), tuned(unrelated, **options)
@@ -76,9 +75,7 @@ def test_a_target_that_is_no_argument_is_written_once(zeros, warned, options):
     assert not stored() and ["cachetune.declare" in message for message in warned()] == [True]
 
 
-@pytest.mark.parametrize(
-    "options", [{"restore_value": ["target"]}, {"post_hook": lambda *a, **k: None}], ids=str
-)
+@pytest.mark.parametrize("options", [{"restore_value": ["target"]}, {"post_hook": lambda *a, **k: None}])
 def test_a_target_among_the_arguments_is_put_back(zeros, counted, options):
     x = zeros()
     tuned(increment_through_table, **options)[grid](table_of(x), x, 100)

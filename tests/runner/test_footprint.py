@@ -106,12 +106,12 @@ def test_a_write_that_no_survey_saw_is_undone_at_the_end(simulated, monkeypatch)
     assert len(simulated.launched) > 4 and pool.sum() == ROW
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
     monkeypatch.setattr(footprint, "SMALL_BYTES", 10_000)
-    monkeypatch.setattr(footprint, "_CHUNK", 8 * 4096)
+    monkeypatch.setattr(footprint, "_BLOCKS_AT_ONCE", 8)
     choose = random.Random(seed)
-    pristine = torch.randint(256, (choose.randrange(5_000, 200_000),), dtype=torch.uint8)
+    pristine = torch.randint(256, (choose.randrange(5_000, 400_000),), dtype=torch.uint8)
     written = pristine.to(device, copy=True)
     tracked = Footprint(
         written,
@@ -120,7 +120,7 @@ def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
     )
     places = []
     for _ in range(footprint.SURVEYS):
-        places += [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 500]))]
+        places += [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 12, 500]))]
         written[places] += 1
         tracked.survey()
         for _ in range(2):
