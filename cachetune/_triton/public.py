@@ -10,7 +10,7 @@ import triton
 
 from cachetune._triton import access, frontend, hooks, stages, toolchain
 from cachetune._triton.kernel import Variant, compiler_backend
-from cachetune.core import Key, log
+from cachetune.core import Key, faults, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
 
 
@@ -37,7 +37,7 @@ def compile_variant(variant: Variant, config: str) -> tuple[Binary, triton.compi
         with hooks.language_lock(), frontend.aimed_at(target):
             compiled = triton.compile(variant.source(), target=target, options=dict(vars(variant.options)))
     except Exception as error:
-        raise ConfigFailure(FailureKind.COMPILE, frontend.reason_for(error)) from error
+        raise ConfigFailure(faults.kind_of(error, FailureKind.COMPILE), frontend.reason_for(error)) from error
     milliseconds = (time.perf_counter() - started) * 1000
     metadata = stages.plain_metadata(compiled.metadata._asdict())
     key = Key({**variant.key_parts, "triton": compiled.hash})

@@ -17,6 +17,7 @@ from triton.compiler import make_backend
 from triton.compiler.compiler import parse
 
 from cachetune._triton import toolchain
+from cachetune.core import faults
 from cachetune.core.records import Failure, FailureKind, Target, pack_stages
 
 _KNOB_GROUPS = ("compilation", "language", "nvidia", "amd")
@@ -141,7 +142,7 @@ def run(job: Job, has_twin: Callable[[str], bool] = lambda _: False) -> tuple[Ou
     try:
         outcome = _compile(job, has_twin)
     except Exception as error:
-        outcome = Failure(FailureKind.COMPILE, _reason(error))
+        outcome = Failure(faults.kind_of(error, FailureKind.COMPILE), _reason(error))
     return outcome, (time.perf_counter() - started) * 1000
 
 

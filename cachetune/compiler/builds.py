@@ -14,7 +14,7 @@ from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler import capacity
 from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
-from cachetune.core import Key, Settings, counters, devices, events, process
+from cachetune.core import Key, Settings, counters, devices, events, faults, process
 from cachetune.core.errors import CacheMissError
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.store import open_store
@@ -50,9 +50,16 @@ class _Compile:
         )
         self.task: Task | None = Task(job, settings.compile_timeout, self._finish)
 
+    def _timed_out(self) -> bool:
+        return isinstance(self.outcome, Failure) and self.outcome.kind is FailureKind.COMPILER_TIMEOUT
+
     def timed_out_before(self, timeout: float) -> bool:
-        timed_out = isinstance(self.outcome, Failure) and self.outcome.kind is FailureKind.COMPILER_TIMEOUT
-        return timed_out and self._settings.compile_timeout < timeout
+        return self._timed_out() and self._settings.compile_timeout < timeout
+
+    def _worth_remembering(self) -> bool:
+        """Of accidents only a timeout is, as each new key would wait for it again."""
+        accident = isinstance(self.outcome, Failure) and self.outcome.kind.accidental
+        return self._timed_out() or not accident
 
     def _store(self, output: stages.Output, milliseconds: float) -> bool:
         # The output may be a twin's, which differs in these two.
@@ -75,10 +82,10 @@ class _Compile:
             failure = outcome if isinstance(outcome, Failure) else outcome.failure
             events.emit(events.CompileFinished(self._started, milliseconds, failure))
         except Exception as error:  # the pool's thread has other tasks to serve
-            self.outcome = self.outcome or Failure(FailureKind.COMPILE, repr(error))
+            self.outcome = self.outcome or Failure(FailureKind.MACHINE, repr(error))
         finally:
             with _compiles().lock:
-                _compiles().retire(self, remember=not stored and outcome is not CANCELLED)
+                _compiles().retire(self, remember=not stored and self._worth_remembering())
                 self.task = None
                 self.done.set()
 
@@ -251,8 +258,9 @@ def submit(variant: Variant, config: str, settings: Settings, priority: Priority
     try:
         return Build(variant, settings, _find_or_start(variant, config, settings, priority))
     except ConfigFailure as error:
-        events.emit(events.CompileFinished(_announce(variant), 0.0, error.failure))
-        return Build(variant, settings, error.failure)
+        failure = Failure(faults.kind_of(error, error.failure.kind), error.failure.reason)
+        events.emit(events.CompileFinished(_announce(variant), 0.0, failure))
+        return Build(variant, settings, failure)
 
 
 def abandon(builds: Iterable[Build | Failure]) -> None:

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from cachetune._triton import stages
 from cachetune._triton.stages import Outcome
 from cachetune.compiler.processes import Template, Worker
-from cachetune.core import Failure, FailureKind, Target, log, process
+from cachetune.core import ConfigFailure, Failure, FailureKind, Target, log, process
 
 IDLE_SECONDS = 20.0
 """A worker with nothing to do ends after this. The template ends with the last one."""
 
-CANCELLED = Failure(FailureKind.COMPILE, "cancelled")
+CANCELLED = Failure(FailureKind.MACHINE, "cancelled")
 _TWINS_REMEMBERED = 128
 
 
@@ -51,11 +51,15 @@ class Pool:
         self._template: Template | None = None
 
     def submit(self, task: Task, priority: Priority, limit: int) -> None:
+        """Raises `ConfigFailure` if there is no thread to serve it."""
         with self._changed:
             task.priority = priority
             self._limit = limit
             self._queue.append(task)
             self._staff()
+            if not self._threads:
+                self._queue.remove(task)
+                raise ConfigFailure(FailureKind.MACHINE, "no thread could be started for the compile")
 
     def start(self, target: Target) -> None:
         """Let the template import Triton while the caller is still running the front end."""
@@ -86,9 +90,13 @@ class Pool:
         for task in dropped:
             task.finish(CANCELLED, 0.0)
 
-    def _add_thread(self) -> None:
-        threading.Thread(target=self._serve, name="cachetune-compile", daemon=True).start()
+    def _add_thread(self) -> bool:
+        try:
+            threading.Thread(target=self._serve, name="cachetune-compile", daemon=True).start()
+        except RuntimeError:  # the process may have no more
+            return False
         self._threads += 1
+        return True
 
     def _staff(self) -> None:
         urgent = sum(task.priority is Priority.URGENT for task in self._queue)
@@ -96,7 +104,8 @@ class Pool:
         for_all = min(busy + len(self._queue), self._limit)
         for_urgent = min(busy + urgent, self._limit + 1)
         while self._threads < max(for_all, for_urgent):
-            self._add_thread()
+            if not self._add_thread():
+                break
         self._changed.notify_all()
 
     def _next(self) -> Task | None:
@@ -124,7 +133,7 @@ class Pool:
                     worker = self._hire(task.job.target)
                 outcome, milliseconds = self._run(task, worker)
             except Exception as error:  # whatever went wrong, somebody is waiting for this task
-                outcome = Failure(FailureKind.COMPILE, f"it could not be sent to a worker: {error!r}")
+                outcome = Failure(FailureKind.MACHINE, f"it could not be sent to a worker: {error!r}")
                 milliseconds = 0.0
                 if worker is not None:
                     worker.kill()

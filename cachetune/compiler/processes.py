@@ -1,16 +1,14 @@
 """The parent's handles on the template process and on one worker."""
 
-import contextlib
 import dataclasses
 import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 
 from cachetune._triton.stages import Job, Outcome
-from cachetune.core import Failure, FailureKind, Target, children
+from cachetune.core import Failure, FailureKind, Target, children, log
 
 START_SECONDS = 120
 
@@ -19,6 +17,7 @@ class Template:
     """Forks workers on request. It ends, and takes them along, when this is closed or the process dies."""
 
     def __init__(self, target: Target) -> None:
+        children.fill_standard_descriptors()
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = children.start(
@@ -92,9 +91,8 @@ class Worker(children.Channel):
             if "ptxas" not in outcome.reason:  # which has said it all
                 outcome = dataclasses.replace(outcome, reason=outcome.reason + details)
         printed = self.take_output()
-        if printed and sys.stderr is not None:
-            with contextlib.suppress(OSError, ValueError):
-                sys.stderr.write(printed)
+        if printed:
+            log.to_stderr(printed)
         return outcome, milliseconds
 
     def kill(self) -> None:

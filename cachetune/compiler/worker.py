@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from cachetune._triton import stages
-from cachetune.core import Target, children
+from cachetune.core import Failure, Target, children
 
 RETIRE_BYTES = 1536 * 2**20
 """A worker whose memory has peaked above this is replaced after its job."""
@@ -36,6 +36,8 @@ def _serve(connection: Connection, scratch: str) -> None:
         stages.adopt_environment(job)
         outcome, milliseconds = stages.run(job, has_twin)
         retiring = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 > RETIRE_BYTES
+        if isinstance(outcome, Failure) and outcome.kind.accidental:
+            retiring = True  # what the accident left in this process must not meet the next job
         connection.send((outcome, milliseconds, retiring))
 
 
@@ -56,9 +58,11 @@ def _become_worker(channel: int, output: int, scratch: str) -> None:
 
 
 def _fork_on_request(control: socket.socket, parent: int, workers: set[int], scratch: str) -> None:
+    requests = select.poll()
+    requests.register(control, select.POLLIN)
     while os.getppid() == parent:
         workers -= {pid for pid in workers if os.waitpid(pid, os.WNOHANG)[0]}
-        if not select.select([control], [], [], 0.25)[0]:
+        if not requests.poll(250):
             continue
         message, descriptors, _, _ = socket.recv_fds(control, 1, 2)
         if not message:

@@ -16,6 +16,8 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Any
 
+from cachetune.core import origin
+
 EXIT_SECONDS = 30.0
 _LONGEST_POLL = 3600.0
 _OUTPUT_BYTES = 2**20
@@ -30,6 +32,18 @@ def _search_path() -> list[str]:
     return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)] + roots
 
 
+def fill_standard_descriptors() -> None:
+    """Open the null device in place of a closed stdin, stdout or stderr.
+
+    A socket would otherwise take that number, and be replaced in the child or have text printed into it.
+    """
+    descriptor = os.open(os.devnull, os.O_RDWR)
+    while descriptor <= 2:
+        os.set_inheritable(descriptor, True)
+        descriptor = os.open(os.devnull, os.O_RDWR)
+    os.close(descriptor)
+
+
 def start(
     module: str, arguments: Sequence[object], *, tied: bool, flags: Sequence[str] = (), **options: Any
 ) -> subprocess.Popen[bytes]:
@@ -38,6 +52,7 @@ def start(
     A `tied` child is killed when the thread that started it ends. `options` go to `Popen`.
     """
     order = json.dumps([module, arguments, os.getpid() if tied else None])
+    options["env"] = {**options.get("env", os.environ), **origin.path_variables()}
     return subprocess.Popen(
         [sys.executable, *flags, "-c", _BOOTSTRAP, order, *_search_path()],
         stdin=subprocess.DEVNULL,
@@ -55,6 +70,9 @@ def run_main() -> None:
     """The child's half of `start`."""
     module, arguments, parent = json.loads(sys.argv[1])
     del sys.argv[1:]
+    fill_standard_descriptors()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, every exit status reads as 0
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if parent is not None:
         die_with_parent()
@@ -73,6 +91,7 @@ class Channel:
     """The parent's socket to one child, and a file for what the child prints."""
 
     def __init__(self) -> None:
+        fill_standard_descriptors()
         self.connection, self._theirs = Pipe()
         self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
 

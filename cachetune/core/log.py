@@ -4,6 +4,7 @@ Warnings are log records and not `warnings.warn`, so that `-W error` cannot turn
 into a failed call.
 """
 
+import contextlib
 import logging
 import sys
 from collections.abc import Hashable, Sequence
@@ -19,15 +20,22 @@ def enabled(level: int) -> bool:
     return bool(level >= getattr(logging, settings.current().log.upper()))
 
 
+def to_stderr(text: str) -> None:
+    """A stderr that is closed, full or no longer read is no reason to fail."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+
 def say(level: int, message: str) -> None:
     """Hand a message to the program's logging handlers, or to stderr where it has none."""
     if not enabled(level) or (logger.level and level < logger.level):
         return
     if logger.hasHandlers():
         logger.handle(logger.makeRecord(logger.name, level, "", 0, "cachetune: %s", (message,), None))
-    elif sys.stderr is not None:
-        sys.stderr.write(f"cachetune: {message}\n")
-        sys.stderr.flush()
+    else:
+        to_stderr(f"cachetune: {message}\n")
 
 
 def once(topic: Hashable, message: str, level: int = logging.WARNING) -> None:

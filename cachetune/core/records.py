@@ -37,6 +37,7 @@ class FailureKind(str, enum.Enum):
     COMPILER_CRASH = "compiler_crash"
     COMPILER_TIMEOUT = "compiler_timeout"
     LOST = "lost"  # a cluster's node did not deliver the binary
+    MACHINE = "machine"  # it ran short of files, room or processes, or the compile was cancelled
     RESOURCES = "resources"
     GRID = "grid"
     LAUNCH = "launch"
@@ -56,12 +57,23 @@ class FailureKind(str, enum.Enum):
     @property
     def accidental(self) -> bool:
         """The compile did not get to its end, so nothing is known about the config."""
-        return self in (FailureKind.COMPILER_CRASH, FailureKind.COMPILER_TIMEOUT, FailureKind.LOST)
+        unfinished = (FailureKind.COMPILER_CRASH, FailureKind.COMPILER_TIMEOUT)
+        return self in (*unfinished, FailureKind.LOST, FailureKind.MACHINE)
+
+    @property
+    def fatal(self) -> bool:
+        """A launch cost some process its device or its life."""
+        return self in (FailureKind.CRASH, FailureKind.HANG, FailureKind.SUSPECT)
+
+    @property
+    def doubtful(self) -> bool:
+        """The machine or the caller's data may have been the cause."""
+        return self.accidental or self.fatal or self is FailureKind.LAUNCH
 
     @property
     def dangerous(self) -> bool:
         """The config may give a wrong result or take the GPU down, so it must not stand in."""
-        return self in (FailureKind.MISMATCH, FailureKind.CRASH, FailureKind.HANG, FailureKind.SUSPECT)
+        return self.fatal or self is FailureKind.MISMATCH
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,9 +175,21 @@ class Tuning:
     created: float
     """Seconds since the epoch."""
     provisional: bool = False
-    """The timings were noisy or a suspect was left out, so a later start searches again."""
+    """The timings were noisy or a failure is in doubt, so a later start searches again."""
     compile_seconds: float = 0.0
     timing_seconds: float = 0.0
+    times_hold: bool = False
+    """If it is provisional, that is for its failures alone."""
+    strikes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """For each config with a doubtful failure, how many starts have seen that failure."""
+    limits: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """Where a failure is doubtful: the search's time limits, by the kind of failure that passing one is."""
+    extents: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """Where a failure is doubtful: the sizes, integers and ranges of indices in the search's call."""
+
+    @property
+    def noisy(self) -> bool:
+        return self.provisional and not self.times_hold
 
     @property
     def winner_ms(self) -> float | None:
@@ -179,6 +203,10 @@ class Incidents:
     key: Key
     failures: Mapping[str, Failure]
     running: str | None = None
+    convicted: tuple[str, ...] = ()
+    """Those that have ended two processes."""
+    extents: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    """As in `Tuning`, for the latest call."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,9 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cachetune.core import origin
+
 
 def _default_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cachetune"
+    return Path(origin.variable("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cachetune"
 
 
 def _choice(*allowed: str) -> Callable[[Any], str]:
@@ -114,7 +116,8 @@ def current() -> Settings:
     values = dict(state["configured"])
     for name in _PARSERS.keys() - values.keys():
         variable = f"CACHETUNE_{name.upper()}"
-        if text := os.environ.get(variable):
+        text = origin.variable(variable)
+        if text:
             values[name] = _parse(name, text, variable)
     return Settings(**values)
 

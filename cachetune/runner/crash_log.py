@@ -1,9 +1,9 @@
 """Remembers configs that crash or hang the GPU, across the restart that they force."""
 
-from collections.abc import Collection
-
-from cachetune.core import Key, log
+from cachetune.core import Key
 from cachetune.core.records import Failure, FailureKind, Incidents
+from cachetune.runner import extents
+from cachetune.runner.extents import Extents
 from cachetune.store import Store
 
 _WHILE_RUNNING = "ended while this config was running for the first time"
@@ -14,43 +14,43 @@ _CONVICTED = Failure(FailureKind.HANG, f"two earlier processes {_WHILE_RUNNING}"
 class CrashLog:
     """Notes each config before its first launch. Use it only while holding the key's lock.
 
-    A process that dies with a note open may just have been killed. That config is left out of the
-    next search, whose result is provisional, and gets one more chance in the search after that.
+    A crash may have been the data's doing, and a process that dies with a note open may just have been
+    killed. So the log only accuses a config, until that has ended a second process.
     """
 
-    def __init__(self, store: Store | None, key: Key) -> None:
-        """Without a store it remembers nothing."""
-        self._store, self._key = store, key
+    def __init__(self, store: Store | None, key: Key, now: Extents | None = None) -> None:
+        """`now` describes this call's data. Without a store it remembers nothing."""
+        self._store, self._key, self._now = store, key, now or {}
         self._open = False
-        found = None if store is None else store.get_incidents(key)
-        self._failures = dict(found.failures) if found else {}
-        self._fresh = found.running if found else None
-        if self._fresh is not None:
-            self._failures[self._fresh] = _CONVICTED if self._fresh in self._failures else _SUSPECT
+        found = (None if store is None else store.get_incidents(key)) or Incidents(key, {})
+        self.accused = dict(found.failures)
+        self.convicted = set(found.convicted)
+        self.fresh = found.running
+        """The config that was running when the last process ended."""
+        if self.fresh is not None:
+            self._note_death(self.fresh, _CONVICTED if self.fresh in self.accused else _SUSPECT)
+        self.data_mended = extents.mended(found.extents, self._now)
+        if self.data_mended:
+            self.convicted.clear()
 
-    def barred(self, candidates: Collection[str], *, retrying: bool) -> dict[str, Failure]:
-        """The candidates to leave out. `retrying` gives older suspects their second chance."""
-        barred = {name: failure for name, failure in self._failures.items() if name in candidates}
-        for name, failure in list(barred.items()):
-            if retrying and failure.kind is FailureKind.SUSPECT and name != self._fresh:
-                del barred[name]
-        if len(barred) == len(candidates):  # then the arguments were at fault, not the configs
-            self._failures.clear()
-            return {}
-        for name, failure in barred.items():
-            log.once((self._key, name), f"{self._key.kernel}: skipping the config [{name}]: {failure.reason}")
-        return barred
+    def _note_death(self, name: str, failure: Failure) -> None:
+        if name in self.accused:
+            self.convicted.add(name)
+        self.accused[name] = failure
 
     def _write(self, running: str | None) -> None:
         self._open = running is not None
         if self._store is not None:
-            self._store.put_incidents(Incidents(self._key, self._failures, running))
+            convicted = tuple(sorted(self.convicted))
+            self._store.put_incidents(Incidents(self._key, self.accused, running, convicted, self._now))
 
     def begin(self, name: str) -> None:
         self._write(name)
 
-    def acquit(self, name: str) -> None:
-        self._failures.pop(name, None)
+    def acquit(self, *names: str) -> None:
+        for name in names:
+            self.accused.pop(name, None)
+            self.convicted.discard(name)
 
     def end_first_launches(self) -> None:
         """A death from here on is no config's doing."""
@@ -58,12 +58,18 @@ class CrashLog:
             self._write(None)
 
     def condemn(self, name: str, failure: Failure) -> None:
-        self._failures[name] = failure
+        """The config's launch has cost this process its device."""
+        self._note_death(name, failure)
+        self._write(None)
+
+    def accuse(self, name: str, failure: Failure) -> None:
+        """The config's launch has ended an isolated process."""
+        self.accused[name] = failure
         self._write(None)
 
     def close(self) -> None:
         """The process outlived its trials."""
-        if self._failures:
+        if self.accused:
             self._write(None)
         elif self._store is not None:
             self._store.drop_incidents(self._key)

@@ -7,16 +7,23 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+import torch
+
 from cachetune._triton.kernel import Kernel
-from cachetune.core import ConfigFailure, Failure, FailureKind, Key
+from cachetune.core import CachetuneError, CannotTime, ConfigFailure, Failure, FailureKind
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.rules import Rules
 from cachetune.runtime.backends.base import Backend, Clock, Sample
 from cachetune.runtime.call import Grid
-from cachetune.store import Store
 
 Gather = Callable[[list[float]], Sequence[Sequence[float]]]
 T = TypeVar("T")
+
+_KINDS = sorted(FailureKind, key=lambda kind: not kind.doubtful)
+"""Of two ranks' failures the later one here is shared, so a sure one goes before a doubtful one."""
+_PACKET = 4
+"""How many numbers a gather carries beside the rank's status."""
+_RUNNING, _NO_MEMORY, _CANNOT_TIME, _FAILED = range(4)
 
 
 class Ranks:
@@ -39,14 +46,14 @@ class Ranks:
         return highest == -negated_lowest
 
     def share_failures(self, candidates: Sequence[Candidate]) -> None:
-        failed_somewhere = self.highest([candidate.failure is not None for candidate in candidates])
-        for candidate, failed in zip(candidates, failed_somewhere, strict=True):
-            if failed and candidate.failure is None:
-                candidate.failure = Failure(FailureKind.LAUNCH, "it failed on another rank")
+        own = [-1 if each.failure is None else _KINDS.index(each.failure.kind) for each in candidates]
+        for candidate, position in zip(candidates, self.highest(own), strict=True):
+            if position >= 0 and candidate.failure is None:
+                candidate.failure = Failure(_KINDS[int(position)], "it failed on another rank")
 
-    def lock(self, store: Store, key: Key, wait: float) -> contextlib.AbstractContextManager[bool]:
-        """Gives whether this process may search the key."""
-        return store.lock(key, wait)
+    def together(self, work: Callable[[], T]) -> T:
+        """Do work that gathers. If it raises on one rank, it raises on all."""
+        return work()
 
     def local(self, knowledge: T) -> T | None:
         """What only this process knows, if that may steer the search."""
@@ -76,20 +83,61 @@ class Ranks:
         return clock.measure(samples)
 
 
+def _status_of(error: Exception) -> int:
+    if isinstance(error, (MemoryError, torch.OutOfMemoryError)):
+        return _NO_MEMORY
+    return _CANNOT_TIME if isinstance(error, CannotTime) else _FAILED
+
+
 class RanksInStep(Ranks):
-    """The ranks of a kernel that talks to its peers. All must make the same launches in the same order."""
+    """The ranks of a kernel that talks to its peers. All must make the same launches in the same order.
+
+    Every exchange begins with a gather of one length, so a rank that has to give up can tell the others
+    without knowing what they are about to ask.
+    """
 
     alone = False
 
     def __init__(self, gather: Gather) -> None:
         self._gather = gather
+        self._heard: int | None = _RUNNING
+        """The worst status in the last exchange, or `None` if that did not end."""
 
-    def highest(self, numbers: Sequence[float]) -> list[float]:
+    def _highest(self, numbers: Sequence[float]) -> list[float]:
         rows = self._gather([float(number) for number in numbers])
         return [max(column) for column in zip(*rows, strict=True)]
 
-    def lock(self, store: Store, key: Key, wait: float) -> contextlib.AbstractContextManager[bool]:
-        return contextlib.nullcontext(True)
+    def _exchange(self, status: int, numbers: Sequence[float] = ()) -> list[float]:
+        fits = len(numbers) <= _PACKET
+        packet = [*numbers, *[0.0] * _PACKET][:_PACKET]
+        self._heard = None
+        worst, *highest = self._highest([status, *packet])
+        if worst == _RUNNING and not fits:
+            highest = self._highest(numbers)
+        self._heard = int(worst)
+        return highest[: len(numbers)]
+
+    def highest(self, numbers: Sequence[float]) -> list[float]:
+        highest = self._exchange(_RUNNING, numbers)
+        if self._heard == _NO_MEMORY:
+            raise MemoryError("another rank has no room")
+        if self._heard == _CANNOT_TIME:
+            raise CannotTime("another rank cannot time it")
+        if self._heard == _FAILED:
+            raise CachetuneError("the search stopped, because it raised an error on another rank")
+        return highest
+
+    def together(self, work: Callable[[], T]) -> T:
+        try:
+            result = work()
+            self.barrier()
+            return result
+        except Exception as error:
+            if self._heard == _RUNNING:
+                self._exchange(_status_of(error))
+            if self._heard is not None:
+                self._exchange(_RUNNING)  # no rank may launch for real while another is still restoring
+            raise
 
     def local(self, knowledge: T) -> None:
         """The ranks' stores may differ."""

@@ -8,10 +8,20 @@ from typing import NamedTuple
 
 from cachetune.core import Failure, Trial, Tuning, counters
 from cachetune.runtime import configs
+from cachetune.tuning import doubts
 from cachetune.tuning.problem import Choice, Problem, Source
 
 PROVISIONAL_SECONDS = 3600.0
-"""How long a provisional winner serves before a process that may search does so again."""
+"""How long a provisional winner serves at most before a process that may search does so again."""
+
+
+def expired(tuning: Tuning) -> bool:
+    return abs(time.time() - tuning.created) > PROVISIONAL_SECONDS
+
+
+def due(tuning: Tuning | None, problem: Problem) -> set[str]:
+    """The candidates whose stored failures this process should try again."""
+    return set() if tuning is None else doubts.due(tuning, problem, expired=expired(tuning))
 
 
 def _trials(tuning: Tuning, problem: Problem) -> list[Trial]:
@@ -35,13 +45,17 @@ def rejected(tuning: Tuning | None, problem: Problem) -> dict[str, Failure]:
 
 def settled_trials(tuning: Tuning | None, problem: Problem) -> dict[str, Trial]:
     """The trials that need not be repeated."""
-    if tuning is None or tuning.provisional:
+    if tuning is None:
         return {}
-    settled = {}
-    for trial in _trials(tuning, problem):
+    trials = _trials(tuning, problem)
+    if tuning.noisy:
+        doubted = doubts.kinds(tuning.trials)
+        trials = [trial for trial in trials if trial.config in doubted]
+    settled, again = {}, due(tuning, problem)
+    for trial in trials:
         failed_for_good = trial.failure is not None and not trial.failure.kind.transient
         passed = trial.samples and (trial.verified or not problem.verify)
-        if failed_for_good or passed:
+        if (failed_for_good or passed) and trial.config not in again:
             settled[trial.config] = trial
     return settled
 
@@ -59,13 +73,38 @@ def _usable(tuning: Tuning, name: str | None, problem: Problem) -> bool:
     return trial.verified or not problem.verify
 
 
+def _fastest_usable(tuning: Tuning, problem: Problem) -> str | None:
+    return next(
+        (name for name in fastest_first(tuning.trials, problem) if _usable(tuning, name, problem)), None
+    )
+
+
+def with_failed_configs(problem: Problem) -> Problem | None:
+    """The call's first problem, if this one was posed without configs that cannot run the call."""
+    if len(problem.candidates) == len(problem.policy.owner.configs):
+        return None
+    whole = configs.by_identity(problem.policy.candidates(problem.call))
+    return (
+        dataclasses.replace(problem, candidates=whole) if whole.keys() > problem.candidates.keys() else None
+    )
+
+
 def winner(tuning: Tuning | None, problem: Problem) -> str | None:
-    """The candidate that `tuning` has already chosen, if it answers for this list."""
+    """The candidate that `tuning` has already chosen, or the next best if that cannot run this call."""
     if tuning is None:
         return None
-    expired = abs(time.time() - tuning.created) > PROVISIONAL_SECONDS
-    if tuning.provisional and expired and problem.may_search:
+    if (tuning.noisy and expired(tuning) and problem.may_search) or due(tuning, problem):
         return None
+    chosen = _chosen(tuning, problem)
+    if chosen is not None or problem.candidates.keys() >= set(tuning.decisions.values()):
+        return chosen
+    whole = with_failed_configs(problem)
+    if whole is None or _chosen(tuning, whole) is None:
+        return None
+    return _fastest_usable(tuning, problem)
+
+
+def _chosen(tuning: Tuning, problem: Problem) -> str | None:
     decided = problem.decision(tuning)
     if _usable(tuning, decided, problem):
         return decided
@@ -84,18 +123,29 @@ def _neighbours(problem: Problem) -> list[Tuning]:
 
 
 def nearby_winners(problem: Problem) -> list[str]:
-    """Candidates that won for this key or for other sizes, nearest first."""
-    names = []
+    """The best candidate for this key and for other sizes, nearest first."""
+    names: list[str] = []
     for tuning in _neighbours(problem):
         winners = (problem.decision(tuning), tuning.winner)
-        names += [name for name in winners if name is not None and _usable(tuning, name, problem)]
+        usable = [name for name in winners if name is not None and _usable(tuning, name, problem)]
+        names += usable or filter(None, [_fastest_usable(tuning, problem)])
     return list(dict.fromkeys(names))
 
 
 def distrusted(problem: Problem) -> set[str]:
-    """Configs that gave wrong results, crashed or hung, for this key or a nearby one."""
-    trials = [trial for tuning in _neighbours(problem) for trial in _trials(tuning, problem)]
-    names = {trial.config for trial in trials if trial.failure and trial.failure.kind.dangerous}
+    """Configs that gave wrong results, crashed or hung, for this key or a nearby one.
+
+    A crash with another key's data does not count against a config that has run with this key's.
+    """
+    neighbours = _neighbours(problem)
+    own = [trial for tuning in neighbours if tuning.key == problem.key for trial in tuning.trials]
+    has_run = {trial.config for trial in own if trial.samples}
+    names = set()
+    for tuning in neighbours:
+        for trial in _trials(tuning, problem):
+            dangerous = trial.failure is not None and trial.failure.kind.dangerous
+            if dangerous and (trial.rejected or trial.config not in has_run):
+                names.add(trial.config)
     incidents = problem.store.get_incidents(problem.key)
     return names | set(incidents.failures if incidents else ())
 

@@ -1,6 +1,7 @@
 """What users hear of searches: a bar or two lines for a slow one, and a warning when they keep coming."""
 
 import collections
+import contextlib
 import logging
 import sys
 import threading
@@ -65,7 +66,8 @@ class _Display:
                 return
             self._timers[search] = timer = threading.Timer(QUIET_SECONDS, self._show, [search])
             timer.daemon = True
-            timer.start()
+            with contextlib.suppress(RuntimeError):  # the process may have no more threads
+                timer.start()
 
     def _announce(self, search: events.SearchStarted) -> None:
         self._shown[search] = None
@@ -75,7 +77,7 @@ class _Display:
         with self._lock:
             if search not in self._timers:
                 return
-            if sys.stderr is None or not sys.stderr.isatty():
+            if sys.stderr is None or getattr(sys.stderr, "closed", False) or not sys.stderr.isatty():
                 self._announce(search)
                 return
             self._bar = self._bar or _new_bar()

@@ -5,28 +5,38 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
+from cachetune import _torch
+from cachetune._triton import hooks
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
-from cachetune.core import ConfigFailure, Failure, FailureKind, Tuning, counters, events
+from cachetune.core import ConfigFailure, Failure, Trial, Tuning, counters, events
 from cachetune.core.errors import first_line
+from cachetune.runner import extents
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
+from cachetune.runner.extents import Extents
 from cachetune.runner.runner import Verdict
 from cachetune.runtime import configs
 from cachetune.runtime.call import Resolved
-from cachetune.tuning import lookup
+from cachetune.tuning import doubts, lookup
 from cachetune.tuning.problem import Problem
 from cachetune.tuning.strategies.strategy import SearchState, Strategy
+from cachetune.tuning.suspects import Suspects
 
 LEADERS = 3
 """How many of the best known configs race again when the list of configs has changed."""
 _LAST_RESORT_BATCH = 64
 
 
+def under_profiler() -> bool:
+    return hooks.profiling() or _torch.profiling()
+
+
 class Search:
     def __init__(self, problem: Problem, previous: Tuning | None) -> None:
         self._problem, self._previous, self._ranks = problem, previous, problem.ranks
         self._settled = lookup.settled_trials(self._ranks.local(previous), problem)
+        self._due = lookup.due(self._ranks.local(previous), problem)
         rejected = lookup.rejected(self._ranks.local(previous), problem)
         self._candidates: dict[str, Candidate] = {}
         for name, config in problem.candidates.items():
@@ -76,8 +86,9 @@ class Search:
             newcomers = [each for name, each in self._candidates.items() if name not in self._settled]
             yield newcomers + leaders
         else:
-            if leaders:
-                yield leaders
+            again = [each for name, each in self._candidates.items() if name in self._due]
+            if again or leaders:
+                yield again + leaders
             yield from self._proposals(strategy)
         # What worked for other arguments, or what a strategy favoured, may all have failed.
         while self._verdict.winner is None and self._untried():
@@ -127,53 +138,74 @@ class Search:
         self._seconds[counter] += seconds
         counters.add(counter, seconds)
 
-    def _find_winner(self, crash_log: CrashLog, started: events.SearchStarted) -> Candidate:
+    def _find_winner(
+        self, crash_log: CrashLog, suspects: Suspects, started: events.SearchStarted
+    ) -> Candidate:
         for batch in self._batches():
             with self._spending("compile_seconds"):
                 self._compile(batch)
                 self._load(batch, started)
             events.emit(events.SearchAdvanced(started, "timing", 0, len(batch)))
             with self._spending("timing_seconds"):
+                suspects.clear(batch)
                 self._verdict = self._problem.runner().run(batch, crash_log, leader=self._verdict.winner)
+            crash_log.acquit(*(candidate.name for candidate in survivors(batch)))
             self._tried += batch
         if self._verdict.winner is None:
-            raise no_viable_config(self._problem.key.kernel, failures_of(self._candidates.values()))
+            failures = failures_of(self._candidates.values())
+            crashed = [name for name, failure in failures.items() if failure.kind.fatal]
+            if len(crashed) > 1:  # then the data was at fault
+                crash_log.acquit(*crashed)
+            raise no_viable_config(self._problem.key.kernel, failures)
         return self._verdict.winner
 
-    def _record(self, winner: str) -> Tuning:
-        problem, tried = self._problem, set(self._tried)
-        previous = self._previous or Tuning(problem.key, winner, (), {}, 0.0)
-        trials = {trial.config: trial for trial in previous.trials}
+    def _new_trials(self) -> dict[str, Trial]:
+        trials, tried = {}, set(self._tried)
         for name, candidate in self._candidates.items():
-            earlier = self._settled.get(name)
-            if candidate in tried or (candidate.failure is not None and earlier is None):
-                trials[name] = candidate.trial(problem.reference or (earlier.reference if earlier else None))
-        failures = failures_of(self._candidates.values()).values()
-        decisions = {} if previous.provisional else previous.decisions
+            earlier, failure = self._settled.get(name), candidate.failure
+            if earlier is not None and failure is not None and failure.kind.transient:
+                continue  # the earlier trial holds for the calls that the config fits
+            if candidate in tried or (failure is not None and earlier is None):
+                reference = self._problem.reference or (earlier.reference if earlier else None)
+                trials[name] = candidate.trial(reference)
+        return trials
+
+    def _record(self, winner: str, new: dict[str, Trial], strikes: dict[str, int], data: Extents) -> Tuning:
+        problem = self._problem
+        previous = self._previous or Tuning(problem.key, winner, (), {}, 0.0)
+        trials = {trial.config: trial for trial in previous.trials} | new
+        doubted = doubts.kinds(tuple(trials.values()))
+        listed = {name: kind for name, kind in doubted.items() if name in problem.candidates}
+        # A list that was decided without a config which now runs has to be decided again.
+        recovered = doubts.kinds(previous.trials).keys() - doubted.keys()
+        decisions = {} if previous.noisy or recovered else previous.decisions
         return Tuning(
             key=problem.key,
             winner=winner,
             trials=tuple(trials.values()),
             decisions={**decisions, problem.list_digest: winner},
             created=time.time(),
-            provisional=self._verdict.noisy
-            or any(failure.kind is FailureKind.SUSPECT for failure in failures),
+            provisional=self._verdict.noisy or doubts.any_open(listed, strikes, data),
             compile_seconds=previous.compile_seconds + self._seconds["compile_seconds"],
             timing_seconds=previous.timing_seconds + self._seconds["timing_seconds"],
+            times_hold=bool(listed) and not self._verdict.noisy,
+            strikes={name: strikes.get(name, 0) for name in doubted},
+            limits=doubts.limits(problem.settings) if doubted else {},
+            extents=data if doubted else {},
         )
 
     def run(self) -> Tuning:
         """Raises `NoViableConfigError`, `CannotTime` or `MemoryError`."""
-        key, clock = self._problem.key, time.perf_counter()
-        crash_log = CrashLog(self._ranks.local(self._problem.store), key)
+        problem, key, clock = self._problem, self._problem.key, time.perf_counter()
+        data = extents.measure(problem.call, problem.backend)
+        # `previous` may be a mount's settled tuning, which hides the strikes in the local one.
+        latest = None if self._previous is None else problem.store.get_tuning(key) or self._previous
+        crash_log = CrashLog(self._ranks.local(problem.store), key, data)
+        suspects = Suspects(problem, self._ranks.local(self._previous), crash_log, data)
         started = events.SearchStarted(key.kernel, key.values, len(self._candidates))
         events.emit(started)
         try:
-            retrying = self._previous is not None and self._previous.provisional
-            barred = crash_log.barred(self._candidates, retrying=retrying)
-            for name, failure in barred.items():
-                self._candidates[name].failure = failure
-            winner = self._find_winner(crash_log, started)
+            winner = self._find_winner(crash_log, suspects, started)
         except BaseException as error:
             if not isinstance(error, Exception):
                 builds.abandon(self._builds())
@@ -187,7 +219,12 @@ class Search:
                     candidate.program.close()
         counters.add("searches")
         ms = winner.timing.ms if winner.timing else None
-        failures = failures_of(each for each in self._candidates.values() if each.name not in barred)
+        failures = failures_of(
+            each for each in self._candidates.values() if each.name not in suspects.skipped
+        )
         seconds = time.perf_counter() - clock
         events.emit(events.SearchFinished(started, seconds, winner.name, ms, failures=failures))
-        return self._record(winner.name)
+        trials = self._new_trials()
+        seen = tuple(trial for name, trial in trials.items() if name not in suspects.skipped)
+        strikes = doubts.count_strikes(latest, seen) | dict.fromkeys(crash_log.convicted, doubts.STRIKES)
+        return self._record(winner.name, trials, strikes, data)

@@ -23,6 +23,8 @@ class FaultyGpu(DriverGpu):
         programs = self.last.grid[0]
         _counts[programs] += 1
         fault = FAULTS.get(str(programs))
+        if fault == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
         if fault == "crash" or (fault == "crash later" and _counts[programs] > 2):
             raise RuntimeError("CUDA error: an illegal memory access was encountered\nand some advice")
         if fault == "hang":

@@ -26,6 +26,8 @@ _MADE_POINTERS = ("tt.int_to_ptr", "!tt.ptr<!tt.ptr")
 
 
 class IsolatedRunner(Runner):
+    _survived: set[Candidate]
+
     @contextlib.contextmanager
     def _set_up(self, candidates: Sequence[Candidate]) -> Iterator[None]:
         self._sandbox = Sandbox(self._backend, self._rules.timeout)
@@ -54,7 +56,7 @@ class IsolatedRunner(Runner):
     def _condemn(self, candidate: Candidate, lost: Lost) -> None:
         """The crash log keeps stand-ins away from the config, even if this search stores nothing."""
         candidate.failure = lost.failure
-        self._crash_log.condemn(candidate.name, lost.failure)
+        self._crash_log.accuse(candidate.name, lost.failure)
 
     def _screen(self, candidates: Sequence[Candidate], *, hooked: bool) -> None:
         if not hooked:
@@ -64,12 +66,21 @@ class IsolatedRunner(Runner):
                 self._show([candidate])[0].after()
             try:
                 candidate.failure = self._sandbox.run(candidate.name)
-                self._crash_log.acquit(candidate.name)
+                self._survived.add(candidate)
             except Lost as lost:
                 self._condemn(candidate, lost)
 
+    def screen(self, candidates: Sequence[Candidate], crash_log: CrashLog) -> list[Candidate]:
+        """Launch each once in the child, and set their failures. Gives those that could not go there."""
+        self._crash_log, self._survived = crash_log, set()
+        with contextlib.suppress(CannotIsolate, MemoryError):
+            self._check(candidates)
+            with self._set_up(candidates):
+                self._screen(candidates, hooked=self._has_hooks(candidates))
+        return [candidate for candidate in survivors(candidates) if candidate not in self._survived]
+
     def _qualify(self, candidates: Sequence[Candidate], crash_log: CrashLog) -> None:
-        self._crash_log = crash_log
+        self._crash_log, self._survived = crash_log, set()
         hooked = self._has_hooks(candidates)
         try:
             self._check(candidates)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from cachetune.core import Failure, FailureKind
-from cachetune.core.children import Child
+from cachetune.core.children import Child, fill_standard_descriptors
 from cachetune.runner.isolated.snapshot import CannotIsolate, PortableLaunch, Snapshot, capture
 from cachetune.runtime.backends.base import Backend
 
@@ -19,13 +19,11 @@ _SAMPLE_MARGIN = 6
 
 
 class Lost(Exception):
-    """The child crashed or hung, and is gone."""
+    """The child is gone. `SUSPECT` says that it ended without a word, as if something else had killed it."""
 
-    def __init__(self, kind: FailureKind, reason: str, *, silent: bool = False) -> None:
+    def __init__(self, kind: FailureKind, reason: str) -> None:
         super().__init__(reason)
         self.failure = Failure(kind, f"{reason} (in the isolated process)")
-        self.silent = silent
-        """It ended without a word, as it would if something else had killed it."""
 
 
 def _exchange(child: Child, method: str, argument: object, timeout: float) -> Any:
@@ -37,7 +35,7 @@ def _exchange(child: Child, method: str, argument: object, timeout: float) -> An
     except (OSError, EOFError):
         last_line = child.take_output(last=300).strip().rpartition("\n")[2]
         reason = f"the process died: {last_line}" if last_line else "the process died"
-        raise Lost(FailureKind.CRASH, reason, silent=True) from None
+        raise Lost(FailureKind.SUSPECT, reason) from None
     if status == "full":
         raise MemoryError(f"in the isolated process: {result}")
     if status == "failed":
@@ -60,6 +58,7 @@ class Sandbox:
     def show(self, launches: Mapping[str, PortableLaunch]) -> None:
         """Take a copy of these launches' memory as it is now. They replace any earlier ones."""
         try:
+            fill_standard_descriptors()
             self._image = self._image or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         except OSError as error:
             raise CannotIsolate(f"there is no temporary folder: {error}") from None
@@ -103,7 +102,7 @@ class Sandbox:
         try:
             return self._run(name)
         except Lost as lost:
-            if not lost.silent:
+            if lost.failure.kind is not FailureKind.SUSPECT:
                 raise
         return self._run(name)
 

@@ -39,7 +39,7 @@ def total(args: argparse.Namespace, steps: Callable[[manifest.Line], int]) -> in
 
 
 def _warn(message: str) -> None:
-    print(f"cachetune: {log.printable(message)}", file=sys.stderr, flush=True)
+    log.to_stderr(f"cachetune: {log.printable(message)}\n")
 
 
 @contextlib.contextmanager

@@ -12,8 +12,7 @@ import sys
 from collections.abc import Collection, Sequence
 
 from cachetune import __version__
-from cachetune.core import CachetuneError, settings
-from cachetune.core.log import printable
+from cachetune.core import CachetuneError, log, settings
 
 COMMANDS = {
     "run": "run a program with its triton.autotune kernels routed through cachetune",
@@ -30,6 +29,8 @@ COMMANDS = {
     "inspect": "show a stored config's resources, options and IR, or compare two",
     "report": "write a web page with plots of every stored search",
 }
+_WITHOUT_STORE = ("run", "doctor")
+"""A program runs whatever is wrong with its store, and `doctor` says what is."""
 
 
 def _parser(commands: Collection[str]) -> argparse.ArgumentParser:
@@ -45,27 +46,56 @@ def _parser(commands: Collection[str]) -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         subparser.add_argument("--dir", default=argparse.SUPPRESS, help=store)
         module.add_arguments(subparser)
-        subparser.set_defaults(handler=module.run)
+        subparser.set_defaults(handler=module.run, needs_store=name not in _WITHOUT_STORE)
     return parser
+
+
+def _check_store(args: argparse.Namespace) -> None:
+    if args.dir is None and not args.needs_store:
+        return
+    folder = settings.current().dir
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if os.path.isdir(nearest):
+        return
+    named = f"the store {folder}" if args.dir is None else f"--dir {args.dir}"
+    if nearest != folder:
+        raise ValueError(f"{named} cannot be a folder, because {nearest} is a file")
+    raise ValueError(f"{named} is a file; to read a bundle, name it in CACHETUNE_MOUNTS")
+
+
+def _run(words: list[str]) -> int:
+    try:
+        args = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS).parse_args(words)
+        with settings.configure(**({} if args.dir is None else {"dir": args.dir})):
+            _check_store(args)
+            return int(args.handler(args))
+    finally:
+        sys.stdout.flush()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try to write it again at exit, and complain."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives 0 for success, 1 for a failure and 130 after Ctrl-C. Bad usage exits with 2."""
-    words = list(sys.argv[1:] if argv is None else argv)
-    args = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS).parse_args(words)
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed before the process began
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     try:
-        if args.dir is not None and os.path.isfile(args.dir):
-            raise ValueError(f"--dir {args.dir} is a file; to read a bundle, name it in CACHETUNE_MOUNTS")
-        with settings.configure(**({} if args.dir is None else {"dir": args.dir})):
-            code = int(args.handler(args))
-        sys.stdout.flush()
-        return code
+        return _run(list(sys.argv[1:] if argv is None else argv))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (CachetuneError, ValueError, OSError) as error:
-        print(f"cachetune: error: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        log.to_stderr(f"cachetune: error: {log.printable(' '.join(str(error).splitlines()))}\n")
         return 1
     except KeyboardInterrupt:
-        print("cachetune: interrupted", file=sys.stderr)
+        log.to_stderr("cachetune: interrupted\n")
         return 128 + signal.SIGINT
+    finally:
+        _drop_unwritable_output()

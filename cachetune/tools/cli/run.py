@@ -9,7 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from cachetune.core import log, settings
+from cachetune.core import log, origin, settings
 from cachetune.tools.cli import attach
 from cachetune.tools.manifest.manifest import Appender
 
@@ -65,7 +65,8 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         "CACHETUNE_MODE": args.mode and now.mode,
         "CACHETUNE_VERIFY": args.verify and "1",
     }
-    return {**os.environ, **{name: value for name, value in variables.items() if value}}
+    given = {name: value for name, value in variables.items() if value}
+    return {**os.environ, **origin.path_variables(), **given}
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,0 +1,64 @@
+"""What a call launches while its key has no winner."""
+
+from cachetune._triton import frontend
+from cachetune.compiler import builds
+from cachetune.core import ConfigFailure, counters, log
+from cachetune.core.errors import CannotTime, first_line
+from cachetune.tuning import lookup
+from cachetune.tuning.problem import Choice, Problem, Retry, Source
+
+_MOST_PROBED = 64
+
+
+def has_work(problem: Problem) -> bool:
+    """Whether any candidate's grid is not empty."""
+    binder, call = problem.launcher.binder, problem.call
+    for config in problem.candidates.values():
+        resolved = binder.preview(call, config)
+        try:
+            if all(binder.grid(call, resolved)):
+                return True
+        except ConfigFailure:  # too many programs
+            return True
+    return False
+
+
+def _is_built(problem: Problem, name: str) -> bool:
+    try:
+        key, _ = frontend.binary_key(problem.batch().variant(problem.candidates[name]))
+    except ConfigFailure:
+        return False
+    return problem.store.has_binary(key)
+
+
+def name_for(problem: Problem, *, quickest: bool) -> str:
+    """The nearest winner, else the first config. `quickest` prefers one that starts soon to the first."""
+    distrusted = lookup.distrusted(problem)
+    names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
+    for name in lookup.nearby_winners(problem):
+        if name in names:
+            return name
+    if not quickest:
+        return names[0]
+    names.sort(key=lambda name: builds.expected_cost(problem.candidates[name].all_kwargs()))
+    return next((name for name in names[:_MOST_PROBED] if _is_built(problem, name)), names[0])
+
+
+def choice(problem: Problem, name: str, retry: Retry = None, attempts: int = 0) -> Choice:
+    counters.add("stand_ins")
+    return Choice(name, problem.candidates, Source.STAND_IN, retry=retry, attempts=attempts)
+
+
+def warn_untuned(problem: Problem, reason: str) -> None:
+    kernel = problem.key.kernel
+    cause = reason.partition(" (")[0]  # without its details
+    log.once((kernel, cause), f"{kernel} runs untuned for now: {reason}")
+
+
+def warn_no_memory(problem: Problem, error: Exception) -> None:
+    warn_untuned(problem, f"there is no memory for trials ({first_line(error)})")
+
+
+def warn_cannot_time(problem: Problem, obstacle: CannotTime) -> None:
+    key = problem.key
+    log.once((key.kernel, key.parts["source"]), f"{key.kernel} is not tuned: {obstacle}")
