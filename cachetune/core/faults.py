@@ -1,6 +1,8 @@
 """Tells the errors that a machine causes during a compile from those that the config does."""
 
+import contextlib
 import errno
+import os
 import re
 import subprocess
 from collections.abc import Iterator
@@ -9,6 +11,7 @@ from cachetune.core.records import Failure, FailureKind
 
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN)
 _STORAGE_FAULTS = (errno.EIO, errno.ESTALE, errno.EROFS)
+_FILES_NEEDED = 8
 _REFUSED = (1, 255)
 """The exit statuses of a tool that has read its input and found it wrong."""
 
@@ -32,9 +35,20 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
+def _short_of_files() -> bool:
+    """LLVM and MLIR do not say why they could not read a file."""
+    try:
+        with contextlib.ExitStack() as stack:
+            for _ in range(_FILES_NEEDED):
+                stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return True
+    return False
+
+
 def kind_of(error: BaseException, otherwise: FailureKind) -> FailureKind:
     """The kind of failure that a compile's error is. `otherwise` if the config alone explains it."""
-    if _MACHINE_WORDS.search(str(error)):
+    if _MACHINE_WORDS.search(str(error)) or _short_of_files():
         return FailureKind.MACHINE
     for link in _chain(error):
         if isinstance(link, OSError) and link.errno in (*_SHORTAGES, *_STORAGE_FAULTS):

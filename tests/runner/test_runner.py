@@ -39,7 +39,7 @@ def test_its_rules_can_reject_the_fastest(simulated):
 
 def test_ranks_agree_only_on_one_number():
     def beside(other):
-        return RanksInStep(lambda numbers: [numbers, [other, -other]])
+        return RanksInStep(lambda numbers: [numbers, [0, other, -other, 0, 0]])
 
     assert [beside(other).all_equal(3) for other in (-1, 2, 3, 4)] == [False, False, True, False]
 

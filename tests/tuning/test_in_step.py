@@ -32,4 +32,4 @@ def test_two_ranks_stay_in_step(script, tmp_path, where):
     if where == "cpu":
         assert scenes["profiler"]["ran"] == [2] * 6 and scenes["lost compile"]["ran"] == [3] * 6
         assert scenes["capture"]["ran"] == [1, 1, 2, 2, 2, 2]
-        assert scenes["no memory to load"]["ran"] == [1, 1, 1, 1, 2, 2]
+        assert scenes["no memory to load"]["ran"] == [1, 1, 1, 2, 2, 2]

@@ -261,3 +261,28 @@ def test_a_process_finds_the_config_whose_ptxas_was_killed_in_the_one_before(scr
     ill.unlink()
     assert script(START, TRITON_PTXAS_PATH=str(wrapper)).stdout.split() == ["1", "1"]
     assert list(failures()) == [0] and not stored()[0].provisional
+
+
+def test_however_few_files_are_left_no_compile_is_blamed(script):
+    text = """
+        import contextlib, os, resource, cachetune
+        from cachetune._triton import stages
+        from cachetune.compiler.pool import Pool
+        from tests import kernels
+
+        jobs = []
+        Pool._hire = lambda *args: None
+        Pool._run = lambda pool, task, worker: jobs.append(task.job) or stages.run(task.job)
+        meta = {"signature": {0: "*i32", 1: "i32"}}
+        cachetune.cached_autotune(kernels.blocks(1), meta)(kernels.mark).precompile(90)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        held = []
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(10):
+            outcome, _ = stages.run(jobs[0])
+            print("compiled" if isinstance(outcome, stages.Output) else outcome.kind)
+            os.close(held.pop())
+    """
+    assert set(script(text).stdout.split()) == {"machine", "compiled"}
