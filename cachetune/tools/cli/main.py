@@ -59,7 +59,7 @@ def _check_store(args: argparse.Namespace) -> None:
         return
     named = f"the store {folder}" if args.dir is None else f"--dir {args.dir}"
     if nearest != folder:
-        raise ValueError(f"{named} cannot be a folder, because {nearest} is a file")
+        raise ValueError(f"{named} is not writable, because {nearest} is a file")
     raise ValueError(f"{named} is a file; to read a bundle, name it in CACHETUNE_MOUNTS")
 
 
