@@ -15,7 +15,7 @@ Extents = Mapping[str, int]
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
 _INDEX_TYPES = (torch.int16, torch.int32, torch.int64)
-_MOST_READ = 2**22
+_MOST_READ = 2**20
 _FAR_SMALLER = 16
 
 
@@ -33,7 +33,7 @@ def _of_tensor(label: str, tensor: torch.Tensor) -> dict[str, int]:
 def measure(call: Call, backend: Backend) -> Extents:
     """Waits for the call's stream, so a crash in the caller's earlier work is raised here."""
     found: dict[str, int] = {}
-    with backend.on_stream(call.stream):
+    with backend.beside_captures(), backend.on_stream(call.stream):
         backend.drain()
         for name, value in call.given.items():
             if type(value) is int:

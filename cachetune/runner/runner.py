@@ -112,6 +112,7 @@ class Runner:
                 verdict = self._race(qualified)
             if verdict.winner is not None and self._rules.pre_hook is not None:
                 self._rules.pre_hook(self._sample(verdict.winner).hook_values(), reset_only=True)
+            self._protected.reset()  # grids and heuristics see the caller's tensors before the next batch
         counters.add("configs_timed", sum(candidate is not leader for candidate in qualified))
         for timed, *alike in groups.values():
             for candidate in alike:
@@ -150,14 +151,8 @@ class Runner:
         with self, contextlib.ExitStack() as stack:
             stack.enter_context(self._backend.beside_captures())
             stack.enter_context(self._backend.on_stream(self._call.stream))
-            try:
-                self._clock = stack.enter_context(self._ranks.clock(self._backend))
-                self._protect(candidates)
-            except MemoryError:
-                self._ranks.any(True)  # tells the others, who ask below
-                raise
-            if self._ranks.any(False):
-                raise MemoryError("another rank has no room")
+            self._clock = stack.enter_context(self._ranks.clock(self._backend))
+            self._protect(candidates)
             yield
 
     def _sample(self, candidate: Candidate) -> ProtectedSample:
@@ -208,7 +203,8 @@ class Runner:
         crash_log.condemn(candidate.name, failure)
         raise CachetuneError(
             f"{self._name}: the config [{candidate.name}] took the GPU down: {failure.reason}. "
-            "The next start skips it. With the isolate setting a process survives such a config."
+            "If this call's data was at fault, mend it: the next start tries the config in a process of its "
+            "own, and skips it only if it fails there. With the isolate setting a process survives this."
         )
 
     def _launch_first(self, candidate: Candidate, crash_log: CrashLog) -> ProtectedSample:

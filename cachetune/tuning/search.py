@@ -141,16 +141,20 @@ class Search:
     def _find_winner(
         self, crash_log: CrashLog, suspects: Suspects, started: events.SearchStarted
     ) -> Candidate:
-        for batch in self._batches():
-            with self._spending("compile_seconds"):
-                self._compile(batch)
-                self._load(batch, started)
-            events.emit(events.SearchAdvanced(started, "timing", 0, len(batch)))
+        with contextlib.ExitStack() as protected:
+            runner = protected.enter_context(self._problem.runner())
+            for batch in self._batches():
+                with self._spending("compile_seconds"):
+                    self._compile(batch)
+                    self._load(batch, started)
+                events.emit(events.SearchAdvanced(started, "timing", 0, len(batch)))
+                with self._spending("timing_seconds"):
+                    suspects.clear(batch)
+                    self._verdict = runner.run(batch, crash_log, leader=self._verdict.winner)
+                crash_log.acquit(*(candidate.name for candidate in survivors(batch)))
+                self._tried += batch
             with self._spending("timing_seconds"):
-                suspects.clear(batch)
-                self._verdict = self._problem.runner().run(batch, crash_log, leader=self._verdict.winner)
-            crash_log.acquit(*(candidate.name for candidate in survivors(batch)))
-            self._tried += batch
+                protected.close()
         if self._verdict.winner is None:
             failures = failures_of(self._candidates.values())
             crashed = [name for name, failure in failures.items() if failure.kind.fatal]

@@ -16,6 +16,7 @@ from cachetune.core import ConfigFailure, FailureKind
 
 # From cuda.h.
 _OUT_OF_MEMORY = 2
+_BAD_IMAGE = (1, 200, 209, 218, 222, 300, 500)
 _FUNCTION_MAX_THREADS, _FUNCTION_STATIC_SHARED, _FUNCTION_LOCAL_BYTES, _FUNCTION_REGISTERS = 0, 1, 3, 4
 _FUNCTION_MAX_DYNAMIC_SHARED = 8
 _DEVICE_MAX_SHARED_OPT_IN = 97
@@ -27,7 +28,9 @@ _SHARED_WITHOUT_OPT_IN = 48 * 1024
 
 
 class DriverError(RuntimeError):
-    pass
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +64,8 @@ class Driver:
         if status:
             text = c_char_p()
             self.library.cuGetErrorString(status, ctypes.byref(text))
-            kind = MemoryError if status == _OUT_OF_MEMORY else DriverError
-            raise kind(f"CUDA error {status} in {name}: {(text.value or b'unknown error').decode()}")
+            message = f"CUDA error {status} in {name}: {(text.value or b'unknown error').decode()}"
+            raise MemoryError(message) if status == _OUT_OF_MEMORY else DriverError(message, status)
 
     def _get(self, name: str, kind: Any, *arguments: Any) -> int:
         result = kind()
@@ -97,7 +100,8 @@ class Driver:
             max_threads = self._attribute(function, _FUNCTION_MAX_THREADS)
             return Module(handle, function, registers, spills, max_threads)
         except DriverError as error:
-            raise ConfigFailure(FailureKind.LAUNCH, f"the driver cannot load it: {error}") from error
+            kind = FailureKind.LAUNCH if error.status in _BAD_IMAGE else FailureKind.MACHINE
+            raise ConfigFailure(kind, f"the driver cannot load it: {error}") from error
 
     def unload(self, module: Module) -> None:
         self.library.cuModuleUnload(c_void_p(module.handle))
