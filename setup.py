@@ -8,7 +8,7 @@ setup(
             "cachetune.runtime.dispatch._dispatch",
             sources=[
                 f"cachetune/runtime/dispatch/{name}.c"
-                for name in ("module", "arguments", "function", "dispatcher")
+                for name in ("module", "arguments", "function", "guards", "dispatcher")
             ],
             depends=["cachetune/runtime/dispatch/dispatch.h"],
             extra_compile_args=["-O2", "-fvisibility=hidden"],

@@ -4,13 +4,17 @@ import contextlib
 import ctypes
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-_TENSOR_FIELDS = ("data_ptr", "dtype", "device_type", "device_index")
+_TENSOR_FIELDS = ("data_ptr", "dtype", "device_type", "device_index", "sizes", "strides")
+_TENSOR_FUNCTIONS = (*(f"get_{field}" for field in _TENSOR_FIELDS), "dtype_element_size")
+_WORD = 8
+_MOST_WORDS = 24
+"""How far into one of torch's objects a field is looked for."""
 
 
 def hide_from_dynamo(function: FunctionT) -> FunctionT:
@@ -51,21 +55,92 @@ def stream_access() -> int:
     return address_in(_library("libtorch_cuda.so"), "aoti_torch_get_current_cuda_stream")
 
 
-def tensor_access() -> tuple[tuple[int, ...], int]:
-    """torch's C functions for a tensor's fields, and where in the Python object their handle is.
+class TensorLayout(NamedTuple):
+    """Where torch keeps what, in bytes from the start of each object. Mirrored in dispatch.h."""
 
-    The place differs between releases, so it is found on a sample and then proved on it.
+    handle: int = 0
+    """In the Python object."""
+    storage: int = 0
+    """This and the next four are in the tensor that the handle points to."""
+    rank: int = 0
+    sizes: int = 0
+    strides: int = 0
+    start: int = 0
+    data: int = 0
+    """This and the next are in the storage."""
+    capacity: int = 0
+
+
+def _place(address: int, *words: int) -> int:
+    """Where the object at `address` has these words in a row. Raises `LookupError`."""
+    for place in range(0, _MOST_WORDS * _WORD, _WORD):
+        found = (ctypes.c_uint64.from_address(address + place + i * _WORD).value for i in range(len(words)))
+        if all(map(int.__eq__, found, words)):
+            return place
+    raise LookupError(words)
+
+
+def _layout_of(sample: torch.Tensor) -> TensorLayout:
+    tensor, storage = sample._cdata, sample.untyped_storage()
+    rank = _place(tensor, sample.dim(), *sample.shape)
+    return TensorLayout(
+        handle=_place(id(sample), tensor),
+        storage=_place(tensor, storage._cdata),
+        rank=rank,
+        sizes=rank + _WORD,
+        strides=_place(tensor, *sample.stride()),
+        start=_place(tensor, int(sample.storage_offset()), sample.numel()),
+        data=_place(storage._cdata, storage.data_ptr()),
+        capacity=_place(storage._cdata, storage.nbytes()),
+    )
+
+
+def tensor_access() -> tuple[tuple[int, ...], TensorLayout]:
+    """torch's C functions for a tensor's fields, and the layout of tensors. Zeros if either is unknown.
+
+    The layout differs between releases, so it is found on one sample and then proved on another.
     """
     library = _library("libtorch_cpu.so")
-    functions = tuple(address_in(library, f"aoti_torch_get_{field}") for field in _TENSOR_FIELDS)
-    sample = torch.empty(4, dtype=torch.int32, device="cpu")
-    if all(functions) and type(sample) is torch.Tensor:
+    functions = tuple(address_in(library, f"aoti_torch_{name}") for name in _TENSOR_FUNCTIONS)
+    first = torch.empty(1031, dtype=torch.int16, device="cpu").as_strided((3, 5, 7), (101, 17, 2), 11)
+    second = torch.empty(2063, dtype=torch.int32, device="cpu").as_strided((13, 19), (59, 3), 23)
+    if all(functions) and type(first) is torch.Tensor and missing_data(first) is None:
         read_address = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(functions[0])
-        for offset in (object.__basicsize__, object.__basicsize__ + 8):
-            handle, address = id(sample) + offset, ctypes.c_void_p()
-            if ctypes.c_void_p.from_address(handle).value != sample._cdata:
-                continue
-            status = read_address(handle, ctypes.byref(address))
-            if status == 0 and address.value == sample.data_ptr():
-                return functions, offset
-    return (0, 0, 0, 0), 0
+        with contextlib.suppress(LookupError):
+            layout, address = _layout_of(first), ctypes.c_void_p()
+            status = read_address(id(second) + layout.handle, ctypes.byref(address))
+            if status == 0 and address.value == second.data_ptr() and layout == _layout_of(second):
+                return functions, layout
+    return (0,) * len(functions), TensorLayout()
+
+
+def _bytes_spanned(tensor: torch.Tensor) -> int:
+    """From the start of its storage to the end of its last element."""
+    if tensor.is_nested:
+        return tensor.numel() * tensor.element_size()
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int(tensor.storage_offset() + last + 1) * tensor.element_size()
+
+
+def missing_data(tensor: torch.Tensor) -> str | None:
+    """Why a kernel would not find the tensor's elements at its `data_ptr()`, or `None` if it would."""
+    kind = type(tensor)
+    if kind.data_ptr is not torch.Tensor.data_ptr and tensor.data_ptr():  # a wrapper that names its memory
+        return None
+    if not torch._C._has_storage(tensor):
+        strided = tensor.layout is torch.strided
+        return "it is a wrapper made by torch.func" if strided else f"its layout is {tensor.layout}"
+    if tensor.numel() == 0:
+        return None
+    storage = tensor.untyped_storage()
+    if storage.device.type == "meta":
+        return "it is on the meta device" if tensor.is_meta else f"it is a {kind.__name__}"
+    needed, capacity = _bytes_spanned(tensor), storage.nbytes()
+    if capacity == 0:
+        return "its storage has been freed"
+    if capacity < needed:
+        return f"it spans {needed} bytes, but its storage has been resized to {capacity}"
+    with contextlib.suppress(RuntimeError):  # torch refuses to give a null address
+        if storage.data_ptr():
+            return None
+    return f"it is a {kind.__name__} that only stands for values kept elsewhere"

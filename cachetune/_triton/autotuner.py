@@ -1,6 +1,10 @@
 """Reads Triton's `Autotuner` objects, and those of its subclasses."""
 
 import copy
+import gc
+import inspect
+import sys
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,10 +12,17 @@ import triton.testing
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import MockTensor
 
+from cachetune.core.guards import Guard, watch, watch_contents
+
 __all__ = ["Autotuner", "Config", "Heuristics"]
 
 Layer = Mapping[str, Callable[[dict[str, Any]], Any]]
 """What one `triton.heuristics` was given."""
+
+PRUNING = ("early_config_prune", "perf_model", "configs_top_k")
+"""The attributes of an `Autotuner` that `prune_configs_by` sets."""
+
+_CONFIG_FIELDS = ("kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override", "pre_hook")
 
 
 def run_heuristics(layer: Layer, known: dict[str, Any], derived: dict[str, Any]) -> None:
@@ -22,7 +33,64 @@ def run_heuristics(layer: Layer, known: dict[str, Any], derived: dict[str, Any])
 
 def is_tritons_own(method: Callable[..., Any]) -> bool:
     """Whether no library has replaced this method of `Autotuner` or `Heuristics`."""
-    return method.__code__.co_filename == Heuristics.__init__.__code__.co_filename
+    return inspect.isfunction(method) and method.__globals__ is vars(sys.modules[Autotuner.__module__])
+
+
+def is_only_locked(method: Callable[..., Any]) -> bool:
+    """Whether this is Triton's own method inside fla's lock, which a tuner has no need of."""
+    return getattr(method, "serialized", False) is True and is_tritons_own(
+        getattr(method, "__wrapped__", len)
+    )
+
+
+def displaced_method(name: str) -> types.FunctionType | None:
+    """Triton's own function for a method of `Autotuner` that was replaced, if anyone has kept it."""
+    for holder in gc.get_referrers(vars(sys.modules[Autotuner.__module__])):
+        if type(holder) is types.FunctionType and holder.__qualname__ == f"Autotuner.{name}":
+            return holder
+    return None
+
+
+def watch_attribute(owner: object, name: str) -> list[Guard]:
+    """These hold while the attribute is the same object and, if it is a container, has the same items."""
+    value = getattr(owner, name, None)
+    changeable = isinstance(value, (list, dict, set))
+    return [watch(owner, name), watch_contents(value)] if changeable else [watch(owner, name)]
+
+
+def wrapping_guards(owner: Any) -> list[Guard]:
+    """These hold while `owner.fn` leads through the same heuristics to the same jitted function."""
+    watched = [watch(owner, "fn")]
+    layer = owner.fn
+    while type(layer) is Heuristics:
+        watched += [watch(layer, "fn"), *watch_attribute(layer, "values")]
+        layer = layer.fn
+    return watched
+
+
+def innermost(function: Any) -> Any:
+    """What lies under any `triton.heuristics`."""
+    while type(function) is Heuristics:
+        function = function.fn
+    return function
+
+
+def is_plain(config: Any) -> bool:
+    """Whether `config.all_kwargs()` and its hook follow from its own dict and its `kwargs` alone."""
+    if not is_tritons_own(getattr(config.all_kwargs, "__func__", len)) or type(config.kwargs) is not dict:
+        return False
+    return not any(hasattr(type(config), name) for name in _CONFIG_FIELDS)
+
+
+def config_guards(config: Any) -> list[Guard]:
+    """These hold until one of the config's fields is set, or its `kwargs` get another item."""
+    if is_plain(config):
+        return [
+            watch_contents(vars(config)),
+            watch_contents(config.kwargs),
+            watch(type(config), "all_kwargs"),
+        ]
+    return [guard for name in _CONFIG_FIELDS for guard in watch_attribute(config, name)]
 
 
 def prune(tuner: Autotuner, positional: dict[str, Any], keywords: dict[str, Any]) -> list[Config]:

@@ -27,14 +27,20 @@ def launch_hooks_active() -> bool:
     return any(is_set(getattr(knobs.runtime, name)) for name in _LAUNCH_HOOKS)
 
 
+def _watch_hooks(owner: Any, name: str) -> list[Guard]:
+    """Only their number counts: where there are any, Python launches and reads them each time."""
+    listed = getattr(owner, name)
+    return [watch(owner, name), watch_length(listed)] if isinstance(listed, list) else [watch(owner, name)]
+
+
 def launch_guards(jit: Any) -> list[Guard]:
     """These hold until someone adds or removes a hook, or flips a switch that `JITFunction.run` reads."""
-    guards = [watch(knobs.runtime, "debug"), watch_length(jit.pre_run_hooks)]
+    guards = [watch(knobs.runtime, "debug"), watch(jit, "debug"), *_watch_hooks(jit, "pre_run_hooks")]
     for name in _LAUNCH_HOOKS:
         guards.append(watch(knobs.runtime, name))
         hook = getattr(knobs.runtime, name)
         if hasattr(hook, "calls"):
-            guards.append(watch_length(hook.calls))
+            guards += _watch_hooks(hook, "calls")
     if hasattr(knobs.runtime, "add_stages_inspection_hook"):
         guards.append(watch(knobs.runtime, "add_stages_inspection_hook"))
     return guards + [watch(knobs.compilation, name) for name in _INJECTED if hasattr(knobs.compilation, name)]

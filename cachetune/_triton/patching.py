@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,29 @@ class Patch:
         self.active = False
         if getattr(self._owner, self._name) is self._ours:
             setattr(self._owner, self._name, self._found)
+
+
+def _forward(*args: Any, _cachetune_target: Method, **kwargs: Any) -> Any:
+    return _cachetune_target(*args, **kwargs)
+
+
+class InnerPatch:
+    """Makes `function` itself do what `make(patch)` gives, for wrappers that already hold it."""
+
+    def __init__(self, function: types.FunctionType, make: Callable[["InnerPatch"], Method]) -> None:
+        self._function = function
+        self._code, self._defaults = function.__code__, function.__kwdefaults__
+        previous = types.FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
+        previous.__kwdefaults__, previous.__qualname__ = self._defaults, function.__name__
+        self.previous: Method = previous
+        self.active = True
+        function.__kwdefaults__ = {"_cachetune_target": make(self)}
+        function.__code__ = _forward.__code__
+
+    def close(self) -> None:
+        self.active = False
+        self._function.__code__ = self._code
+        self._function.__kwdefaults__ = self._defaults
 
 
 def wrapped(owner: object, name: str, wrapper: Method) -> contextlib.closing[Patch]:

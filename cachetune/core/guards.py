@@ -20,6 +20,10 @@ class Guard(NamedTuple):
     expected: Any
 
 
+NEVER = Guard([], None, 1)
+"""For a fact that cannot be watched."""
+
+
 def _read(owner: Any, name: Any) -> Any:
     if isinstance(owner, list):
         return owner[name] if name < len(owner) else None
@@ -28,13 +32,15 @@ def _read(owner: Any, name: Any) -> Any:
 
 def watch(owner: Any, name: Any) -> Guard:
     """Holds while this item or attribute is the same object. A missing one counts as `None`."""
+    if isinstance(owner, (dict, list)):
+        return Guard(owner, name, _read(owner, name))
     inherited = getattr(type(owner), name, None) if isinstance(name, str) else None
-    state = getattr(owner, "__dict__", None)
-    if type(state) is dict and not hasattr(inherited, "__set__"):
-        found = state.get(name)
-        # An instance's own dict is quicker to read, and that is where an assignment shows.
-        if found is not None or (inherited is not None and not hasattr(inherited, "__get__")):
-            return Guard(state, name, found)
+    state: Any = getattr(owner, "__dict__", None)
+    has_own = type(state) is dict and not hasattr(inherited, "__set__")
+    plain_default = inherited is not None and not hasattr(inherited, "__get__")
+    # An instance's own dict is quicker to read, and that is where an assignment shows.
+    if has_own and (name in state or plain_default):
+        return Guard(state, name, state.get(name))
     return Guard(owner, name, _read(owner, name))
 
 

@@ -14,20 +14,23 @@ from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.core import ConfigFailure, Key, Settings, log
-from cachetune.core.guards import Guard, watch
+from cachetune.core.guards import NEVER, Guard, watch
 from cachetune.decorators import buckets as bucket_rules
+from cachetune.decorators.copies import deep_copy
 from cachetune.decorators.meta import names_in
+from cachetune.decorators.published import Published
 from cachetune.runner.rules import Rules
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.runtime.launcher import MAX_REMEMBERED
-from cachetune.tuning.problem import Choice, Policy, Source
+from cachetune.tuning.memory import WatchedPolicy, without_memory
+from cachetune.tuning.problem import Choice, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
 _ATTACHED = "_cachetune"
+_PUBLISHED = "_cachetune_published"
 
 
 def _hashable(value: Any) -> Hashable:
@@ -35,10 +38,10 @@ def _hashable(value: Any) -> Hashable:
         hash(value)
     except TypeError:
         return describe(value)
-    return describe(value) if hasattr(value, "data_ptr") else value
+    return without_memory(value)
 
 
-class KeyedPolicy(Policy):
+class KeyedPolicy(WatchedPolicy):
     """Serves any `Autotuner`, and keeps its attributes as Triton would."""
 
     owner: Autotuner
@@ -46,7 +49,6 @@ class KeyedPolicy(Policy):
     def __init__(self, owner: Autotuner) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self._own = isinstance(owner, KeyedAutotuner)
-        self._published: dict[tuple[Any, ...], Config] = {}
         self.key_names = list(owner.keys or ())
         if self._own:
             names_in(self.kernel, "key", owner.keys)
@@ -97,33 +99,61 @@ class KeyedPolicy(Policy):
         ours = autotuner.cache_key(self.owner, values, in_order)
         return [ours] if ours == theirs else [ours, theirs]
 
+    @property
+    def _published(self) -> Published:
+        """It is kept on the owner, so that the owner's copies and later tuners know it too."""
+        state = vars(self.owner)
+        published = state.get(_PUBLISHED)
+        if published is None or published.cache is not self.owner.cache:
+            published = state[_PUBLISHED] = Published(self.owner.cache, published)
+        return published
+
     def pinned(self, call: Call) -> Config | None:
         """An entry of `cache` that someone else put there."""
         for key in self._cache_keys(call):
             config = self.owner.cache.get(key)
-            if config is not None and config is not self._published.get(key):
+            if config is not None and self._published.stamp(key) is None:
                 return config
         return None
 
+    def stamp(self, call: Call) -> object:
+        keys = self._cache_keys(call)
+        return self._published.stamp(keys[0]) if keys else None
+
+    def built_on(self) -> Iterable[Guard]:
+        names = ("keys", "arg_names", *(("buckets", "search", "verify") if self._own else ()))
+        watched = [guard for name in names for guard in autotuner.watch_attribute(self.owner, name)]
+        return [*autotuner.wrapping_guards(self.owner), *watched]
+
+    def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tuner = tuner_of(self.owner)
+        if tuner is None:
+            return Autotuner.run(self.owner, *args, **{"warmup": False, **kwargs})
+        return tuner.launcher.dispatcher(*args, **kwargs)
+
+    def basis(self) -> object:
+        pruning = [getattr(self.owner, name) for name in autotuner.PRUNING]
+        steering = (dict(self.owner.buckets or {}), self.owner.search) if self._own else None
+        return pruning, list(map(type, pruning)), steering, self.verify  # a top_k of 1.0 is not one of 1
+
     def guards(self) -> Iterable[Guard]:
-        return [watch(self.owner, "cache")]
+        return [watch(self.owner, name) for name in ("cache", *autotuner.PRUNING)]
 
     def call_guards(self, call: Call) -> Iterable[Guard]:
-        return [watch(self.owner.cache, key) for key in self._cache_keys(call)]
-
-    def _publish(self, call: Call, config: Config, *, replace: bool) -> None:
         keys = self._cache_keys(call)
-        if keys and (replace or keys[0] not in self.owner.cache) and len(self._published) < MAX_REMEMBERED:
-            self._published[keys[0]] = self.owner.cache[keys[0]] = config
+        if not keys:
+            return ()
+        if not isinstance(self.owner.cache, dict):
+            return [NEVER]
+        return [self._published.guard(keys[0]), *(watch(self.owner.cache, key) for key in keys)]
 
     def skipped(self) -> None:
         self.owner.best_config = self.owner.configs[0]  # libraries read it after every call
 
-    def recalled(self, call: Call, choice: Choice) -> None:
-        self._publish(call, choice.config, replace=False)
-
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
-        self._publish(call, choice.config, replace=True)
+        keys = self._cache_keys(call)
+        if keys:
+            self._published.put(keys[0], choice.config)
         if choice.tuning is None:
             return
         timings = {}
@@ -154,16 +184,19 @@ def _compile_all(tuner: Tuner, call: Call) -> list[CompiledKernel | None]:
 def tuner_of(owner: Autotuner) -> Tuner | None:
     """The tuner behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
     tuner: Tuner | None = owner.__dict__.get(_ATTACHED)
-    if tuner is not None and tuner.kernel.wrapped is owner.fn and tuner.policy.owner is owner:
+    if tuner is not None and tuner.policy.owner is owner and tuner.fits():
         return tuner
     if not is_supported(owner.fn):
         name = owner.base_fn.__name__
         message = f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}"
         log.once(("wrapped", name), message)
         return None
-    made = Tuner(KeyedPolicy(owner))
-    if tuner is not None:  # `owner` is a copy of another, or has a new function
+    outdated = _ATTACHED in owner.__dict__  # `owner` is a copy of another, or has changed
+    previous = tuner if tuner is not None and tuner.policy.owner is owner else None
+    made = Tuner(KeyedPolicy(owner), previous=previous)
+    if outdated:
         owner.__dict__[_ATTACHED] = made
+        owner.__dict__.pop("_bind", None)
     return owner.__dict__.setdefault(_ATTACHED, made)
 
 
@@ -202,6 +235,8 @@ class KeyedAutotuner(Autotuner):
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a tuner of its own."""
         return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
+
+    __deepcopy__ = deep_copy
 
     def warmup(self, /, *args: Any, **kwargs: Any) -> list[CompiledKernel | None]:
         """Compile every pruned config in parallel, and return the kernels that can run."""

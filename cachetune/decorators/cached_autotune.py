@@ -10,9 +10,11 @@ from typing import Any
 
 import torch
 
+from cachetune._triton import autotuner
 from cachetune._triton.kernel import Kernel
-from cachetune.core import CachetuneError, ConfigFailure, Key, devices, settings
+from cachetune.core import CachetuneError, ConfigFailure, Guard, Key, devices, guards, settings
 from cachetune.decorators import best_config
+from cachetune.decorators.copies import deep_copy
 from cachetune.decorators.meta import GeneratedBinder, names_in
 from cachetune.runner.rules import Rules
 from cachetune.runner.verification import Reference
@@ -22,7 +24,8 @@ from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.store import best_config_file
 from cachetune.tuning import lookup, modes
-from cachetune.tuning.problem import Choice, Policy, Problem, Source
+from cachetune.tuning.memory import WatchedPolicy
+from cachetune.tuning.problem import Choice, Problem, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
@@ -40,10 +43,11 @@ class ConfigLauncher:
     """One config of a `CachingAutotuner`. Calling it launches that config, and tunes nothing."""
 
     config: Config
-    _tuner: Tuner = dataclasses.field(repr=False)
+    _owner: "CachingAutotuner" = dataclasses.field(repr=False)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        launcher, pick = self._tuner.launcher, self._tuner.pick(lookup.pinned(self.config))
+        tuner = self._owner._tuner
+        launcher, pick = tuner.launcher, tuner.pick(lookup.pinned(self.config))
         call = launcher.binder.bind(args, kwargs, None)
         with _naming_failures(launcher.kernel, pick.name):
             return launcher.launch(call, pick, launcher.backend_for(call)[0]).program.compiled
@@ -57,10 +61,10 @@ def _best_config_path(filename: object) -> Path:
     return best_config_file.path_for(os.path.abspath(filename))
 
 
-class _CachedPolicy(Policy):
+class _CachedPolicy(WatchedPolicy):
     owner: "CachingAutotuner"
 
-    def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], filename: object) -> None:
+    def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], path: Path | None) -> None:
         super().__init__(Kernel(owner.fn), owner)
         self.check_configs()
         self.checked_names = owner._row_limits
@@ -68,7 +72,17 @@ class _CachedPolicy(Policy):
         self._mutated = names_in(self.kernel, "mutated_arg_names", mutated)
         if self.binder.meta is not None:
             self._mutated += self.binder.meta.mutated
-        self._path = None if filename is None else _best_config_path(filename)
+        self._path = path
+
+    def built_on(self) -> Iterable[Guard]:
+        return [*autotuner.wrapping_guards(self.owner), guards.watch(self.owner, "meta")]
+
+    def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.owner._tuner.launcher.dispatcher(*args, **kwargs)
+
+    def basis(self) -> object:
+        """There is no `cache` to clear, so any change of the list brings a new choice."""
+        return [id(config) for config in self.owner.configs]
 
     def rules(self, settings: settings.Settings, *, on_gpu: bool) -> Rules:
         return Rules(written=self._mutated)
@@ -82,7 +96,7 @@ class _CachedPolicy(Policy):
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
         owner, tuning = self.owner, choice.tuning
         owner.best_config = choice.config
-        owner.launchers = [ConfigLauncher(choice.config, owner._tuner)]
+        owner.launchers = [ConfigLauncher(choice.config, owner)]
         if self._path is not None and tuning is not None and not tuning.provisional:
             trial = next(trial for trial in tuning.trials if trial.config == choice.name)
             best_config.write(self._path, key, owner.configs, choice.config, trial)
@@ -124,17 +138,48 @@ class CachingAutotuner:
         self.save_cache_hook = save_cache_hook
         self.launchers: list[ConfigLauncher] = []
         self.best_config: Config | None = None
-        policy = _CachedPolicy(self, mutated_arg_names, filename)
-        policy.steer(search, verify, scope)
+        self._mutated = mutated_arg_names
+        self._path = None if filename is None else _best_config_path(filename)
+        self._steering = (search, verify, scope)
+        self._attach(None)
+
+    def _attach(self, previous: Tuner | None) -> None:
+        policy = _CachedPolicy(self, self._mutated, self._path)
+        policy.steer(*self._steering)
+        state = vars(self)
+        wrapped = "run" in state and state["run"] is not state.get("_dispatcher")
         self._binder = policy.binder
-        self._tuner = Tuner(policy, self._binder)
-        self._dispatcher = self._tuner.launcher.dispatcher
+        self._attached = Tuner(policy, self._binder, previous)
+        self._dispatcher = self._attached.launcher.dispatcher
         self.arg_names = list(self._binder.positional())  # triton.heuristics needs this of what it wraps
-        if type(self).run is CachingAutotuner.run:
-            vars(self)["run"] = self._dispatcher  # no Python frame on a warm launch
+        if type(self).run is CachingAutotuner.run and not wrapped:
+            state["run"] = self._dispatcher  # no Python frame on a warm launch
+
+    def _refresh(self) -> None:
+        if not self._attached.fits():
+            self._attach(self._attached)
+
+    @property
+    def _tuner(self) -> Tuner:
+        self._refresh()
+        return self._attached
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets a tuner of its own."""
+        state = {name: value for name, value in vars(self).items() if value is not self._dispatcher}
+        del state["_attached"], state["_binder"]
+        state["launchers"] = [launcher.config for launcher in self.launchers]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.launchers = [ConfigLauncher(config, self) for config in state["launchers"]]
+        self._attach(None)
+
+    __deepcopy__ = deep_copy
 
     def __repr__(self) -> str:
-        return f"<CachingAutotuner of {self._tuner.kernel.name} with {len(self.configs)} configs>"
+        return f"<CachingAutotuner of {self._attached.kernel.name} with {len(self.configs)} configs>"
 
     def run(self, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
         """Launch, after tuning if need be. `stream=` takes a raw handle or a `torch.cuda.Stream`."""
@@ -152,7 +197,7 @@ class CachingAutotuner:
         if choice is not None:
             self._tuner.adopt(problem, choice)
         elif len(self.launchers) != 1:  # another thread may have tuned meanwhile
-            self.launchers = [ConfigLauncher(candidates[name], self._tuner) for name in built]
+            self.launchers = [ConfigLauncher(candidates[name], self) for name in built]
 
     def precompile(self, warm_cache_only_with_cc: int | str | None = None) -> None:
         """Compile every config now, or only the winner if one is stored for this GPU.
@@ -160,6 +205,7 @@ class CachingAutotuner:
         With a capability such as `90` this only fills the cache: it needs no GPU and loads nothing.
         """
         target = None if warm_cache_only_with_cc is None else devices.parse_target(warm_cache_only_with_cc)
+        self._refresh()
         meta = self._binder.meta
         if meta is None:
             raise ValueError("precompile needs the signature: give meta, or let the first call compile")

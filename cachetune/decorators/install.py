@@ -1,18 +1,21 @@
 """The process-wide switch that routes every `triton.autotune` kernel through cachetune."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
+from cachetune._triton import autotuner
 from cachetune._triton.autotuner import Autotuner, Heuristics, is_tritons_own, run_heuristics
-from cachetune._triton.patching import Method, Patch
+from cachetune._triton.patching import InnerPatch, Method, Patch
+from cachetune.core import log
 from cachetune.decorators.autotune import tuner_of, warm_up
 
 _lock = threading.Lock()
-_patches: list[Patch] = []
+_patches: list[Patch | InnerPatch] = []
 
 
-def _run(patch: Patch) -> Method:
+def _run(patch: Patch | InnerPatch) -> Method:
     @hide_from_dynamo
     def run(owner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
         tuner = tuner_of(owner) if patch.active else None
@@ -23,7 +26,7 @@ def _run(patch: Patch) -> Method:
     return run
 
 
-def _warmup(patch: Patch) -> Method:
+def _warmup(patch: Patch | InnerPatch) -> Method:
     @hide_from_dynamo
     def warmup(owner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
         tuner = tuner_of(owner) if patch.active else None
@@ -46,12 +49,27 @@ def _heuristics(patch: Patch) -> Method:
     return run
 
 
+def _take_over(name: str, make: Callable[[Patch | InnerPatch], Method]) -> None:
+    """Take the place of Triton's own method. Whatever a library has put around it or instead of it stays."""
+    found = getattr(Autotuner, name)
+    if is_tritons_own(found) or autotuner.is_only_locked(found):
+        _patches.append(Patch(Autotuner, name, make))
+        return
+    own = autotuner.displaced_method(name)
+    if own is not None:
+        _patches.append(InnerPatch(own, make))
+    elif name == "run":
+        by = getattr(found, "__module__", None) or repr(found)
+        message = f"{by} has replaced Triton's Autotuner.run, so install() leaves Triton's tuners to it"
+        log.once("replaced run", message)
+
+
 def install() -> None:
     """Route every `triton.autotune` kernel through cachetune, whether it was defined before or is later."""
     with _lock:
         if not _patches:
-            _patches.append(Patch(Autotuner, "run", _run))
-            _patches.append(Patch(Autotuner, "warmup", _warmup))
+            _take_over("run", _run)
+            _take_over("warmup", _warmup)
             _patches.append(Patch(Heuristics, "run", _heuristics))
 
 

@@ -64,9 +64,12 @@ class Binder:
         """Raises `ConfigFailure`."""
         return launch_grid(call.grid, self.grid_values(resolved))
 
-    def variant(self, target: Target, resolved: Resolved) -> Variant:
+    def variant(
+        self, target: Target, resolved: Resolved, specialization: Specialization | None = None
+    ) -> Variant:
         """Raises `ConfigFailure`."""
-        specialization = self.specialize(target, resolved.values)
+        if specialization is None:
+            specialization = self.specialize(target, resolved.values)
         return self.kernel.variant(target, specialization, resolved.values, resolved.options)
 
 

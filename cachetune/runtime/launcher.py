@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
@@ -12,7 +12,7 @@ from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
 from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.core.settings import Settings
-from cachetune.runtime import arguments
+from cachetune.runtime import arguments, tensor_data
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.binder import Binder
@@ -60,6 +60,7 @@ class Loaded:
     """What a launcher keeps for as long as `guards` hold."""
 
     guards: tuple[Guard, ...]
+    hold: Callable[[], bool]
     settings: Settings
     programs: dict[Hashable, Program | Failure] = dataclasses.field(default_factory=dict)
     inner_dispatchers: dict[Hashable, Dispatcher] = dataclasses.field(default_factory=dict)
@@ -70,7 +71,7 @@ class Launcher:
 
     Alone, a launcher takes constexprs and options from the call. A tuner gives its own `on_miss`, which
     picks a config and passes it to `launch`. Calls that differ in an argument named in `by_value` get
-    separate routes, and each launch from C writes its config to `published["best_config"]`.
+    separate routes, and each launch from C sets `owner.best_config`.
     """
 
     def __init__(
@@ -80,30 +81,30 @@ class Launcher:
         *,
         on_miss: OnMiss | None = None,
         by_value: Collection[str] = (),
-        published: dict[str, Any] | None = None,
+        owner: object = None,
     ) -> None:
         self.kernel = kernel
         self.binder = binder or Binder(kernel)
         self._on_miss = on_miss or self._launch_as_called
-        self._published = {} if published is None else published
         self._loaded: Loaded | None = None
-        self.dispatcher = make_dispatcher(self.binder, self._on_miss, by_value, self._published)
+        self.dispatcher = make_dispatcher(self.binder, self._on_miss, by_value, owner)
 
     def is_current(self, loaded: Loaded) -> bool:
-        return loaded is self._loaded and guards.hold(loaded.guards)
+        return loaded is self._loaded and loaded.hold()
 
     def loaded(self) -> Loaded:
         loaded = self._loaded
         return loaded if loaded is not None and self.is_current(loaded) else self.start_afresh()
 
-    def start_afresh(self) -> Loaded:
-        """Drop every program and route."""
+    def start_afresh(self, also_watched: Iterable[Guard] = ()) -> Loaded:
+        """Drop every program and route. The next ones last only while `also_watched` hold."""
         watched = (
             guards.watch(settings.state, "configured"),
             guards.watch_length(events.launch_listeners),
             *self.kernel.launch_guards(),
+            *also_watched,
         )
-        loaded = Loaded(watched, settings.current())
+        loaded = Loaded(watched, native.checker(watched), settings.current())
         self._loaded = loaded
         self.dispatcher.reset(watched)
         return loaded
@@ -114,6 +115,8 @@ class Launcher:
 
     def backend_for(self, call: Call) -> tuple[Backend, bool]:
         """The backend, and whether later calls with tensors of the same devices need no check."""
+        if not call.warmup:
+            tensor_data.require(self.kernel.name, call.given)
         backend = selection.select(self.kernel, self.loaded().settings.backend)
         routable = True
         for name, value in call.given.items():
@@ -129,9 +132,11 @@ class Launcher:
         program = programs.get(slot)
         if program is None:
             try:
-                variant = self.binder.variant(backend.target, resolved)
+                variant = self.binder.variant(backend.target, resolved, specialization)
                 program = backend.load(backend.submit(variant, name, settings.current(), Priority.URGENT))
             except ConfigFailure as error:
+                if error.failure.kind.accidental:
+                    raise
                 program = error.failure
             if len(programs) >= MAX_REMEMBERED:
                 programs.clear()
@@ -158,6 +163,7 @@ class Launcher:
         return self.binder.resolve(call, pick.config)
 
     def _launch(self, call: Call, pick: Pick, backend: Backend, resolved: Resolved) -> Launch:
+        tensor_data.require(self.kernel.name, resolved.values)  # with what hooks and heuristics have done
         grid = self.binder.grid(call, resolved)
         program = self.program(pick.name, resolved, backend)
         call.run_pre_run_hooks(self.kernel, resolved)
@@ -183,20 +189,21 @@ class Launcher:
     def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
         """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
         unreplaced = Guard(vars(self), "_loaded", loaded)  # as another thread may do meanwhile
+        watched = (unreplaced, *watched)
         if not self._c_can_launch(launch):
-            target: object = functools.partial(self._repeat, launch.pick, launch.backend, None)
+            inner = None
         elif self._needs_python_first(launch):
             inner = self._inner_dispatcher(launch.pick, launch.backend)
-            target = functools.partial(self._repeat, launch.pick, launch.backend, inner)
         else:
-            target = launch.program.function
-        return self._route_to(target, launch, (unreplaced, *watched))
+            return self._direct_route(launch, watched)
+        repeat = functools.partial(self._repeat, launch.pick, launch.backend, inner)
+        return Route(repeat, None, launch.pick.config, {}, watched)
 
-    def _route_to(self, target: object, launch: Launch, watched: tuple[Guard, ...]) -> Route:
+    def _direct_route(self, launch: Launch, watched: tuple[Guard, ...]) -> Route:
         constants = self.binder.grid_values(launch.resolved)
         for name in launch.call.given.keys() & launch.resolved.values.keys():
             constants[name] = None  # each call brings its own, and a route must keep no tensor alive
-        return Route(target, launch.program.compiled, launch.pick.config, constants, watched)
+        return Route(launch.program.function, launch.program.compiled, launch.pick.config, constants, watched)
 
     def _c_can_launch(self, launch: Launch) -> bool:
         observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.pre_run_hooks
@@ -210,7 +217,7 @@ class Launcher:
         supplies_arguments = not config.all_kwargs().keys().isdisjoint(self.kernel.runtime_names)
         in_order = list(call.given)[: call.positional] == list(self.binder.positional()[: call.positional])
         runs_python = config.pre_hook is not None or bool(self.kernel.heuristics)
-        return runs_python or supplies_arguments or not in_order
+        return runs_python or supplies_arguments or not in_order or not autotuner.is_plain(config)
 
     @hide_from_dynamo
     def _repeat(
@@ -220,12 +227,15 @@ class Launcher:
         call = self.binder.bind(args, kwargs, grid)
         try:
             if inner is None:
+                if pick.config.pre_hook is not None or self.kernel.heuristics:  # they may touch the data
+                    tensor_data.require(self.kernel.name, call.given)
                 return self.launch(call, pick, backend).program.compiled
             resolved = self._prepare(call, pick, backend, built=not self.kernel.heuristics)
             stream = {} if call.stream is None else {"stream": call.stream}
             return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
         except ConfigFailure:
-            return self._on_miss(args, kwargs, grid)[0]
+            pass  # outside this block, so that no later error is chained to it
+        return self._on_miss(args, kwargs, grid)[0]
 
     def _inner_dispatcher(self, pick: Pick, backend: Backend) -> Dispatcher:
         """A dispatcher for one config, which is given every value after hooks and heuristics have run."""
@@ -236,10 +246,12 @@ class Launcher:
             launch = self._launch(call, pick, backend, split(self.kernel, call.given, {}))
             if not (routable and self._c_can_launch(launch)):
                 return launch.program.compiled, None
-            return launch.program.compiled, self._route_to(launch.program.function, launch, ())
+            return launch.program.compiled, self._direct_route(launch, ())
 
         dispatchers = self.loaded().inner_dispatchers
         slot = (backend, pick.name, id(pick.config))
         if slot not in dispatchers:
-            dispatchers[slot] = make_dispatcher(self.binder, on_miss, (), self._published)
+            if len(dispatchers) >= MAX_REMEMBERED:
+                dispatchers.clear()
+            dispatchers[slot] = make_dispatcher(self.binder, on_miss, (), None)
         return dispatchers[slot]

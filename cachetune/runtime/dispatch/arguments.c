@@ -33,8 +33,45 @@ typedef struct {
     int32_t dtype, device_type, device_index, alignment;
 } TensorKey;
 
+#define FIELD(type, object, name) (*(type *)((char *)(object) + runtime.layout.name))
+
+static inline void *handle_of(PyObject *tensor) { return (char *)tensor + runtime.layout.handle; }
+
+static inline uint64_t item_size(int32_t dtype) {
+    static uint8_t known[256];
+    uint8_t *size = &known[(uint8_t)dtype];
+    if (!*size) *size = (uint8_t)runtime.item_size(dtype);
+    return *size;
+}
+
+/* Reads the dtype, unless some of the tensor's elements lie outside its storage. Asking torch's
+ * functions for each of these fields would double the cost of a tensor. */
+static inline int read_dtype_if_backed(void *handle, int32_t *dtype) {
+    void *tensor = *(void **)handle, *storage = FIELD(void *, tensor, storage);
+    if (!storage || runtime.dtype(handle, dtype)) return DECLINED;
+    int64_t rank = FIELD(int64_t, tensor, rank);
+    int64_t *sizes = &FIELD(int64_t, tensor, sizes), *strides = &FIELD(int64_t, tensor, strides);
+    if (rank > strides - sizes && (runtime.sizes(handle, &sizes) || runtime.strides(handle, &strides)))
+        return DECLINED;
+    uint64_t end = FIELD(uint64_t, tensor, start) + 1;
+    for (int64_t axis = 0; axis < rank; axis++) {
+        if (!sizes[axis]) return DONE;
+        end += (uint64_t)(sizes[axis] - 1) * (uint64_t)strides[axis];
+    }
+    return FIELD(void *, storage, data) && end * item_size(*dtype) <= FIELD(uint64_t, storage, capacity);
+}
+
+/* Whether `tensor` is one, and is known to have its data. */
+int is_readable(PyObject *tensor) {
+    int32_t dtype;
+    return runtime.address && PyObject_TypeCheck(tensor, (PyTypeObject *)PyTuple_GET_ITEM(runtime.tensor_types, 0)) &&
+           read_dtype_if_backed(handle_of(tensor), &dtype);
+}
+
 static int read_tensor_by_attributes(Arguments *arguments, PyObject *tensor, TensorKey *key, void **address) {
-    PyObject *number = PyObject_CallMethod(tensor, "data_ptr", NULL);
+    PyObject *missing = PyObject_CallOneArg(runtime.missing_data, tensor);
+    PyObject *number = missing == Py_None ? PyObject_CallMethod(tensor, "data_ptr", NULL) : NULL;
+    Py_XDECREF(missing);
     PyObject *dtype = number ? PyObject_GetAttrString(tensor, "dtype") : NULL;
     PyObject *device = dtype ? PyObject_CallMethod(tensor, "get_device", NULL) : NULL;
     int status = DECLINED;
@@ -55,8 +92,8 @@ static int read_tensor(Arguments *arguments, PyObject *tensor, int role) {
     TensorKey key = {0};
     void *address = NULL;
     if (runtime.address) {
-        void *handle = (char *)tensor + runtime.tensor_offset;
-        if (runtime.address(handle, &address) || runtime.dtype(handle, &key.dtype) ||
+        void *handle = handle_of(tensor);
+        if (!read_dtype_if_backed(handle, &key.dtype) || runtime.address(handle, &address) ||
             runtime.device_type(handle, &key.device_type) || runtime.device_index(handle, &key.device_index))
             return DECLINED;
     } else if (!read_tensor_by_attributes(arguments, tensor, &key, &address)) {

@@ -18,6 +18,13 @@ enum { FAILED = -1, DECLINED = 0, DONE = 1 };
 
 typedef int32_t (*TensorField)(void *tensor, void *out);
 
+/* Where torch keeps what, in bytes from the start of each object. Mirrored in _torch.py. */
+typedef struct {
+    Py_ssize_t handle;                                 /* in the Python object */
+    Py_ssize_t storage, rank, sizes, strides, start;   /* in the tensor that this points to */
+    Py_ssize_t data, capacity;                         /* in its storage */
+} TensorLayout;
+
 typedef struct {
     int (*launch)(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
                   unsigned bz, unsigned shared, void *stream, void **parameters, void **extra);
@@ -25,9 +32,11 @@ typedef struct {
     int (*error_string)(int status, const char **text);
     /* torch's stable C interface. Where these are missing, Python's attributes are read. */
     int32_t (*current_stream)(int32_t device, void **stream);
-    TensorField address, dtype, device_type, device_index;
-    Py_ssize_t tensor_offset;
+    TensorField address, dtype, device_type, device_index, sizes, strides;
+    size_t (*item_size)(int32_t dtype);
+    TensorLayout layout;
     PyObject *tensor_types;
+    PyObject *missing_data;
     PyObject *stream_of;
     long long grid_limits[3];
     unsigned long long direct_launches;
@@ -58,8 +67,11 @@ typedef struct {
     PyObject *layout; /* bytes: how each leaf is passed */
 } Function;
 
-extern PyTypeObject FunctionType, DispatcherType, BoundType;
+extern PyTypeObject FunctionType, DispatcherType, BoundType, GuardsType;
 
+PyObject *make_guards(PyObject *source);
+int guards_hold(PyObject *guards);
+int is_readable(PyObject *tensor);
 int append_key(Arguments *arguments, const void *bytes, Py_ssize_t size);
 int read_argument(Arguments *arguments, PyObject *value, int role, PyObject *describe, int depth);
 int read_grid(PyObject *grid, unsigned sizes[3]);

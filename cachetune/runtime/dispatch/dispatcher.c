@@ -6,13 +6,13 @@
 /* Past this the table starts again, so that ever-changing key values cannot grow it without bound. */
 #define MAX_ROUTES 16384
 
-/* The fields of dispatcher.py's Route. */
+/* The fields of dispatcher.py's Route. In the table, its guards are a Guards object. */
 enum { TARGET, RESULT, CONFIG, CONSTANTS, GUARDS, ROUTE_SIZE };
 
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *on_miss, *describe, *published;
+    PyObject *on_miss, *describe, *owner;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
     PyObject *best_config;           /* the interned name */
@@ -34,64 +34,6 @@ typedef struct {
     PyObject *grid, *stream;
     PyObject *given[MAX_PARAMETERS];
 } Call;
-
-static int same_contents(PyObject *container, PyObject *expected) {
-    PyObject **items = ((PyTupleObject *)expected)->ob_item, *key, *value;
-    Py_ssize_t size = PyTuple_GET_SIZE(expected), position = 0, i = 0;
-    if (PyList_Check(container))
-        return PyList_GET_SIZE(container) == size &&
-               (!size || memcmp(((PyListObject *)container)->ob_item, items, (size_t)size * sizeof *items) == 0);
-    if (PyDict_Check(container)) {
-        if (2 * PyDict_GET_SIZE(container) != size) return 0;
-        for (; PyDict_Next(container, &position, &key, &value); i += 2)
-            if (key != items[i] || value != items[i + 1]) return 0;
-        return 1;
-    }
-    PyObject *listed = PySequence_List(container);
-    int same = listed && same_contents(listed, expected);
-    if (!listed) PyErr_Clear();
-    Py_XDECREF(listed);
-    return same;
-}
-
-static int guards_hold(PyObject *guards) {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
-        PyObject *guard = PyTuple_GET_ITEM(guards, i);
-        PyObject *owner = PyTuple_GET_ITEM(guard, 0), *name = PyTuple_GET_ITEM(guard, 1), *found;
-        if (name == Py_None && PyTuple_Check(PyTuple_GET_ITEM(guard, 2))) {
-            if (!same_contents(owner, PyTuple_GET_ITEM(guard, 2))) return 0;
-            continue;
-        }
-        if (PyList_Check(owner) && name == Py_None) {
-            if (PyList_GET_SIZE(owner) != PyLong_AsSsize_t(PyTuple_GET_ITEM(guard, 2))) return 0;
-            continue;
-        }
-        if (PyList_Check(owner)) {
-            size_t index = PyLong_AsSize_t(name);
-            found = index < (size_t)PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, index) : NULL;
-        } else if (PyDict_Check(owner)) {
-            found = PyDict_GetItemWithError(owner, name);
-        } else {
-            found = PyObject_GetAttr(owner, name);
-            Py_XDECREF(found); /* only its address is compared */
-        }
-        if (!found) PyErr_Clear();
-        if ((found ? found : Py_None) != PyTuple_GET_ITEM(guard, 2)) return 0;
-    }
-    return 1;
-}
-
-static int are_guards(PyObject *guards) {
-    if (!PyTuple_Check(guards)) return 0;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(guards); i++) {
-        PyObject *guard = PyTuple_GET_ITEM(guards, i);
-        if (!PyTuple_Check(guard) || PyTuple_GET_SIZE(guard) != 3) return 0;
-        if (PyTuple_GET_ITEM(guard, 1) == Py_None && PyTuple_Check(PyTuple_GET_ITEM(guard, 2))) continue;
-        PyObject *number = PyTuple_GET_ITEM(guard, PyTuple_GET_ITEM(guard, 1) == Py_None ? 2 : 1);
-        if (PyList_Check(PyTuple_GET_ITEM(guard, 0)) && !PyLong_Check(number)) return 0;
-    }
-    return 1;
-}
 
 static inline int is_named(PyObject *name, const char *text) {
     return PyUnicode_CompareWithASCIIString(name, text) == 0;
@@ -208,12 +150,18 @@ static PyObject *find(Dispatcher *self, const Arguments *arguments, PyObject **r
 
 static int remember(Dispatcher *self, PyObject *key, PyObject *route) {
     if (!PyTuple_Check(route) || PyTuple_GET_SIZE(route) != ROUTE_SIZE ||
-        !PyDict_Check(PyTuple_GET_ITEM(route, CONSTANTS)) || !are_guards(PyTuple_GET_ITEM(route, GUARDS))) {
+        !PyDict_Check(PyTuple_GET_ITEM(route, CONSTANTS))) {
         PyErr_SetString(PyExc_TypeError, "the callback gave a malformed route");
         return -1;
     }
+    PyObject **fields = ((PyTupleObject *)route)->ob_item, *guards = make_guards(fields[GUARDS]);
+    if (!guards) return -1;
+    PyObject *kept = PyTuple_Pack(ROUTE_SIZE, fields[TARGET], fields[RESULT], fields[CONFIG], fields[CONSTANTS], guards);
+    Py_DECREF(guards);
+    if (!kept) return -1;
     if (PyDict_GET_SIZE(self->table) >= MAX_ROUTES) PyDict_Clear(self->table);
-    int status = PyDict_SetItem(self->table, key, route);
+    int status = PyDict_SetItem(self->table, key, kept);
+    Py_DECREF(kept);
     set_last(self, NULL, NULL);
     return status;
 }
@@ -233,7 +181,8 @@ static int hit(Dispatcher *self, Call *call, Arguments *arguments, PyObject *rou
     int valid = guards_hold(guards) && guards_hold(PyTuple_GET_ITEM(route, GUARDS));
     Py_DECREF(guards);
     if (!valid) return DECLINED;
-    if (PyDict_SetItem(self->published, self->best_config, PyTuple_GET_ITEM(route, CONFIG))) return FAILED;
+    PyObject *config = PyTuple_GET_ITEM(route, CONFIG);
+    if (self->owner != Py_None && PyObject_GenericSetAttr(self->owner, self->best_config, config)) return FAILED;
     if (!Py_IS_TYPE(target, &FunctionType)) {
         *result = call_python(target, call);
         return *result ? DONE : FAILED;
@@ -274,8 +223,8 @@ static PyObject *bound_call(PyObject *self, PyObject *const *args, size_t flags,
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *on_miss, *describe, *published, *names, *roles, *positional, *defaults;
-    if (!PyArg_ParseTuple(args, "OOO!O!SSO!", &on_miss, &describe, &PyDict_Type, &published, &PyTuple_Type, &names,
+    PyObject *on_miss, *describe, *owner, *names, *roles, *positional, *defaults;
+    if (!PyArg_ParseTuple(args, "OOOO!SSO!", &on_miss, &describe, &owner, &PyTuple_Type, &names,
                           &roles, &positional, &PyDict_Type, &defaults))
         return NULL;
     int fits = PyBytes_GET_SIZE(roles) == PyTuple_GET_SIZE(names);
@@ -287,13 +236,15 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     self->vectorcall = dispatcher_call;
     self->on_miss = Py_NewRef(on_miss);
     self->describe = Py_NewRef(describe);
-    self->published = Py_NewRef(published);
+    self->owner = Py_NewRef(owner);
     self->names = Py_NewRef(names);
     self->roles = Py_NewRef(roles);
     self->positional = Py_NewRef(positional);
     self->defaults = Py_NewRef(defaults);
-    int failed = !(self->indices = PyDict_New()) || !(self->table = PyDict_New()) ||
-                 !(self->guards = PyTuple_New(0)) || !(self->best_config = PyUnicode_InternFromString("best_config"));
+    PyObject *none = PyTuple_New(0);
+    int failed = !none || !(self->indices = PyDict_New()) || !(self->table = PyDict_New()) ||
+                 !(self->guards = make_guards(none)) || !(self->best_config = PyUnicode_InternFromString("best_config"));
+    Py_XDECREF(none);
     for (Py_ssize_t i = 0; !failed && i < PyTuple_GET_SIZE(names); i++) {
         PyObject *index = PyLong_FromSsize_t(i);
         failed = !index || PyDict_SetItem(self->indices, PyTuple_GET_ITEM(names, i), index);
@@ -305,7 +256,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
 
 /* Neither type has a tp_clear: every cycle through them also passes through a dict or an instance. */
 #define EACH_FIELD(apply)                                                                                  \
-    apply(self->on_miss); apply(self->describe); apply(self->published); apply(self->names); apply(self->roles); \
+    apply(self->on_miss); apply(self->describe); apply(self->owner); apply(self->names); apply(self->roles); \
     apply(self->positional); apply(self->defaults); apply(self->indices); apply(self->table);               \
     apply(self->guards); apply(self->best_config); apply(self->last_key); apply(self->last_route)
 
@@ -320,10 +271,11 @@ static void dispatcher_dealloc(Dispatcher *self) {
     Py_TYPE(self)->tp_free(self);
 }
 
-static PyObject *dispatcher_reset(Dispatcher *self, PyObject *guards) {
-    if (!are_guards(guards)) return PyErr_Format(PyExc_TypeError, "reset() takes a tuple of guards");
+static PyObject *dispatcher_reset(Dispatcher *self, PyObject *source) {
+    PyObject *guards = make_guards(source);
+    if (!guards) return NULL;
     PyObject *previous = self->guards;
-    self->guards = Py_NewRef(guards);
+    self->guards = guards;
     PyDict_Clear(self->table);
     set_last(self, NULL, NULL);
     Py_DECREF(previous);
@@ -353,7 +305,17 @@ static void bound_dealloc(Bound *self) {
     PyObject_GC_Del(self);
 }
 
+/* Like functions, both types are their own copies. */
+static PyObject *itself(PyObject *self, PyObject *unused) { return Py_NewRef(self); }
+
+#define COPY_METHODS                                              \
+    {"__copy__", itself, METH_NOARGS, "__copy__($self, /)\n--\n\n"}, \
+    {"__deepcopy__", itself, METH_O, "__deepcopy__($self, memo, /)\n--\n\n"}
+
+static PyMethodDef bound_methods[] = {COPY_METHODS, {NULL}};
+
 static PyMethodDef dispatcher_methods[] = {
+    COPY_METHODS,
     {"bind", (PyCFunction)dispatcher_bind, METH_O, "bind($self, grid, /)\n--\n\nThe callable that kernel[grid] gives."},
     {"reset", (PyCFunction)dispatcher_reset, METH_O,
      "reset($self, guards, /)\n--\n\nDrop every route; later ones need these guards."},
@@ -384,4 +346,5 @@ PyTypeObject BoundType = {
     .tp_call = PyVectorcall_Call,
     .tp_traverse = (traverseproc)bound_traverse,
     .tp_dealloc = (destructor)bound_dealloc,
+    .tp_methods = bound_methods,
 };

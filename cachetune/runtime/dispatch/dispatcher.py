@@ -52,6 +52,9 @@ class _PythonDispatcher:
     def reset(self, guards: tuple[Guard, ...], /) -> None:
         """There is no table to drop."""
 
+    def __deepcopy__(self, memo: object) -> "_PythonDispatcher":
+        return self
+
 
 def _key_text(value: Any, by_value: bool) -> str | None:
     """For a value that the extension cannot read: what about it selects a winner or a binary."""
@@ -78,10 +81,11 @@ def _role(parameter: Parameter, by_value: bool, always_specialized: bool) -> int
     return role
 
 
-def make_dispatcher(
-    binder: Binder, on_miss: OnMiss, by_value: Collection[str], published: dict[str, Any]
-) -> Dispatcher:
-    """Calls share a route if they agree in Triton's specialization, constexprs, options and `by_value`."""
+def make_dispatcher(binder: Binder, on_miss: OnMiss, by_value: Collection[str], owner: object) -> Dispatcher:
+    """Calls share a route if they agree in Triton's specialization, constexprs, options and `by_value`.
+
+    Unless `owner` is `None`, each route that is taken sets its `best_config`.
+    """
     parameters = binder.kernel.parameters
     if native.extension is None or len(parameters) > _MAX_PARAMETERS:
         return _PythonDispatcher(on_miss)
@@ -90,4 +94,4 @@ def make_dispatcher(
     roles = bytes(_role(parameters[name], name in exact, has_meta) for name in names)
     order = bytes(map(names.index, binder.positional()))
     defaults = dict(binder.defaults)
-    return native.extension.Dispatcher(on_miss, _key_text, published, names, roles, order, defaults)
+    return native.extension.Dispatcher(on_miss, _key_text, owner, names, roles, order, defaults)

@@ -4,13 +4,17 @@
 Runtime runtime;
 
 static PyObject *connect_runtime(PyObject *module, PyObject *args) {
-    unsigned long long at[8];
+    unsigned long long at[11];
     long long *limits = runtime.grid_limits;
-    Py_ssize_t offset;
-    PyObject *types, *stream_of;
-    if (!PyArg_ParseTuple(args, "(KKK)K(KKKK)nO!O(LLL)", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5], &at[6],
-                          &at[7], &offset, &PyTuple_Type, &types, &stream_of, &limits[0], &limits[1], &limits[2]))
+    TensorLayout layout;
+    PyObject *types, *missing_data, *stream_of;
+    if (!PyArg_ParseTuple(args, "(KKK)K(KKKKKKK)(nnnnnnnn)O!OO(LLL)", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5],
+                          &at[6], &at[7], &at[8], &at[9], &at[10], &layout.handle, &layout.storage, &layout.rank,
+                          &layout.sizes, &layout.strides, &layout.start, &layout.data, &layout.capacity,
+                          &PyTuple_Type, &types, &missing_data, &stream_of, &limits[0], &limits[1], &limits[2]))
         return NULL;
+    if (!PyTuple_GET_SIZE(types) || !PyType_Check(PyTuple_GET_ITEM(types, 0)))
+        return PyErr_Format(PyExc_TypeError, "tensor_types must start with the base class of tensors");
     runtime.launch = (void *)(uintptr_t)at[0];
     runtime.current_context = (void *)(uintptr_t)at[1];
     runtime.error_string = (void *)(uintptr_t)at[2];
@@ -19,7 +23,11 @@ static PyObject *connect_runtime(PyObject *module, PyObject *args) {
     runtime.dtype = (TensorField)(uintptr_t)at[5];
     runtime.device_type = (TensorField)(uintptr_t)at[6];
     runtime.device_index = (TensorField)(uintptr_t)at[7];
-    runtime.tensor_offset = offset;
+    runtime.sizes = (TensorField)(uintptr_t)at[8];
+    runtime.strides = (TensorField)(uintptr_t)at[9];
+    runtime.item_size = (void *)(uintptr_t)at[10];
+    runtime.layout = layout;
+    Py_XSETREF(runtime.missing_data, Py_NewRef(missing_data));
     Py_XSETREF(runtime.tensor_types, Py_NewRef(types));
     Py_XSETREF(runtime.stream_of, Py_NewRef(stream_of));
     Py_RETURN_NONE;
@@ -35,13 +43,17 @@ static PyObject *direct_launches(PyObject *module, PyObject *unused) {
     return PyLong_FromUnsignedLongLong(runtime.direct_launches);
 }
 
+static PyObject *has_data(PyObject *module, PyObject *tensor) { return PyBool_FromLong(is_readable(tensor)); }
+
 static PyMethodDef methods[] = {
     {"connect", connect_runtime, METH_VARARGS,
-     "connect($module, driver_functions, stream_function, tensor_functions, tensor_offset, tensor_types, "
-     "stream_of, grid_limits, /)\n--\n\nTake the addresses of the driver's and torch's functions."},
+     "connect($module, driver_functions, stream_function, tensor_functions, tensor_layout, tensor_types, "
+     "missing_data, stream_of, grid_limits, /)\n--\n\nTake the addresses of the driver's and torch's functions."},
     {"disconnect", disconnect_runtime, METH_NOARGS, "disconnect($module, /)\n--\n\nSend every call to Python."},
     {"direct_launches", direct_launches, METH_NOARGS,
      "direct_launches($module, /)\n--\n\nHow many launches went straight to the driver."},
+    {"has_data", has_data, METH_O,
+     "has_data($module, tensor, /)\n--\n\nTrue if this is a tensor that is known to have its data."},
     {NULL},
 };
 
@@ -50,7 +62,7 @@ static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "cachetune.runtim
 PyMODINIT_FUNC PyInit__dispatch(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &FunctionType) || PyModule_AddType(module, &DispatcherType) ||
-                   PyModule_AddType(module, &BoundType)))
+                   PyModule_AddType(module, &BoundType) || PyModule_AddType(module, &GuardsType)))
         Py_CLEAR(module);
     return module;
 }

@@ -1,12 +1,13 @@
 """The optional C extension, and how it is connected to the driver and to torch."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 
 import torch
 
 from cachetune import _torch
-from cachetune.core import counters, devices, process
+from cachetune.core import Guard, counters, devices, guards, process
 
 try:
     from cachetune.runtime.dispatch import _dispatch as extension
@@ -15,7 +16,7 @@ except ImportError:
 else:
     counters.direct_launch_counters.append(extension.direct_launches)
 
-__all__ = ["connect", "extension", "reads"]
+__all__ = ["checker", "connect", "extension", "reads"]
 
 _TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
 _DRIVER_FUNCTIONS = ("cuLaunchKernel", "cuCtxGetCurrent", "cuGetErrorString")
@@ -31,9 +32,15 @@ def connect(driver: ctypes.CDLL, stream_of: Callable[[int], int]) -> None:
             _torch.stream_access(),
             *_torch.tensor_access(),
             _TENSOR_TYPES,
+            _torch.missing_data,
             stream_of,
             devices.GRID_LIMITS,
         )
+
+
+def checker(watched: tuple[Guard, ...]) -> Callable[[], bool]:
+    """A function that says whether these guards hold."""
+    return functools.partial(guards.hold, watched) if extension is None else extension.Guards(watched).hold
 
 
 def reads(value: object) -> bool:

@@ -21,7 +21,7 @@ def dispatcher(parameters, kinds, reply=None):
     def slow(args, keywords, grid):
         return "slow", Route(native.extension.Function(1, 32, 0, 0, kinds), "direct", None, {}, ())
 
-    return make_dispatcher(Binder(kernel), reply or slow, (), {})
+    return make_dispatcher(Binder(kernel), reply or slow, (), None)
 
 
 def second(launch, *args, **keywords):
