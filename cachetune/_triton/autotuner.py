@@ -53,7 +53,7 @@ def displaced_method(name: str) -> types.FunctionType | None:
 
 def watch_attribute(owner: object, name: str) -> list[Guard]:
     """These hold while the attribute is the same object and, if it is a container, has the same items."""
-    value = getattr(owner, name, None)
+    value: Any = getattr(owner, name, None)
     changeable = isinstance(value, (list, dict, set))
     return [watch(owner, name), watch_contents(value)] if changeable else [watch(owner, name)]
 
