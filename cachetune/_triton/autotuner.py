@@ -22,6 +22,7 @@ Layer = Mapping[str, Callable[[dict[str, Any]], Any]]
 PRUNING = ("early_config_prune", "perf_model", "configs_top_k")
 """The attributes of an `Autotuner` that `prune_configs_by` sets."""
 
+_FILE = Heuristics.__init__.__code__.co_filename
 _CONFIG_FIELDS = ("kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override", "pre_hook")
 
 
@@ -31,22 +32,26 @@ def run_heuristics(layer: Layer, known: dict[str, Any], derived: dict[str, Any])
         known[name] = derived[name] = heuristic(known.copy())
 
 
-def is_tritons_own(method: Callable[..., Any]) -> bool:
+def is_tritons_own(method: object) -> bool:
     """Whether no library has replaced this method of `Autotuner` or `Heuristics`."""
-    return inspect.isfunction(method) and method.__globals__ is vars(sys.modules[Autotuner.__module__])
+    return inspect.isfunction(method) and method.__code__.co_filename == _FILE
 
 
 def is_only_locked(method: Callable[..., Any]) -> bool:
     """Whether this is Triton's own method inside fla's lock, which a tuner has no need of."""
     return getattr(method, "serialized", False) is True and is_tritons_own(
-        getattr(method, "__wrapped__", len)
+        getattr(method, "__wrapped__", None)
     )
 
 
 def displaced_method(name: str) -> types.FunctionType | None:
     """Triton's own function for a method of `Autotuner` that was replaced, if anyone has kept it."""
     for holder in gc.get_referrers(vars(sys.modules[Autotuner.__module__])):
-        if type(holder) is types.FunctionType and holder.__qualname__ == f"Autotuner.{name}":
+        if (
+            type(holder) is types.FunctionType
+            and holder.__qualname__ == f"Autotuner.{name}"
+            and is_tritons_own(holder)
+        ):
             return holder
     return None
 
@@ -77,7 +82,7 @@ def innermost(function: Any) -> Any:
 
 def is_plain(config: Any) -> bool:
     """Whether `config.all_kwargs()` and its hook follow from its own dict and its `kwargs` alone."""
-    if not is_tritons_own(getattr(config.all_kwargs, "__func__", len)) or type(config.kwargs) is not dict:
+    if not is_tritons_own(getattr(config.all_kwargs, "__func__", None)) or type(config.kwargs) is not dict:
         return False
     return not any(hasattr(type(config), name) for name in _CONFIG_FIELDS)
 

@@ -42,7 +42,8 @@ class InnerPatch:
         self._function = function
         self._code, self._defaults = function.__code__, function.__kwdefaults__
         previous = types.FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
-        previous.__kwdefaults__, previous.__qualname__ = self._defaults, function.__name__
+        previous.__kwdefaults__ = self._defaults
+        previous.__qualname__ += " (copy)"  # never to be taken for `function`
         self.previous: Method = previous
         self.active = True
         function.__kwdefaults__ = {"_cachetune_target": make(self)}

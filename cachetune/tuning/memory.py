@@ -69,17 +69,17 @@ class _Tables:
 
 
 class Memory:
-    """Valid while `loaded` is current. It takes over the tables of `previous` if `basis` is equal."""
+    """Valid while `loaded` is current. With the same `source` and `basis` it keeps the previous tables."""
 
     def __init__(
-        self, loaded: Loaded, basis: object, listed: Iterable[Config], previous: "Memory | None"
+        self, loaded: Loaded, source: str, basis: object, listed: Iterable[Config], previous: "Memory | None"
     ) -> None:
-        self.loaded, self._basis = loaded, basis
+        self.loaded, self.source, self._basis = loaded, source, basis
         self.listed: Mapping[int, Config] = {id(config): config for config in listed}
         self.tables: _Tables = _Tables()
         self._era = object()
         self._states: dict[int, ConfigState] = {}
-        if previous is not None and previous._basis == basis:
+        if previous is not None and (previous.source, previous._basis) == (source, basis):
             self.tables = previous.tables
             if list(previous.listed) == list(self.listed):
                 self.listed = previous.listed

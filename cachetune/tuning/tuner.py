@@ -140,6 +140,8 @@ class Tuner:
         self, call: Call, backend: Backend | None = None, failed: Mapping[str, Failure] | None = None
     ) -> Problem:
         """The choice that this call poses, between the pruned configs that have not `failed`."""
+        if self._memory().source != self.kernel.fingerprint.digest:  # a change that no launch watches for
+            self.launcher.start_afresh()
         memory, failed = self._memory(), failed or {}
         backend = backend or self.launcher.backend_for(call)[0]
         candidates = memory.candidates(self.policy.candidates(call), without=failed)
@@ -173,7 +175,7 @@ class Tuner:
         watched = [guards.watch(declarations, "epoch"), *watch_attribute(owner, "configs")]
         loaded = self.launcher.start_afresh([*self._built_on, *watched, *self.policy.guards()])
         now = loaded.settings
-        basis = (now.dir, now.verify, self.kernel.fingerprint.digest, self.policy.basis())
-        memory = Memory(loaded, basis, owner.configs, old)
+        basis = (now.dir, now.verify, self.policy.basis())
+        memory = Memory(loaded, self.kernel.fingerprint.digest, basis, owner.configs, old)
         self._remembered = memory
         return memory

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import dataclasses
 import gc
 import weakref
 
@@ -275,3 +276,13 @@ def test_keys_share_their_candidates_and_a_full_cache_starts_again(simulated, mo
     choices = [kept.choice for kept in tuner_of(kernel)._remembered.tables.choices.values()]
     assert len(choices) == 6 and len({id(choice.candidates) for choice in choices}) == 1
     assert list(kernel.cache) == ["theirs", (6, "torch.int32"), (7, "torch.int32")]
+
+
+def test_a_new_key_drops_the_programs_of_a_source_that_changed_unwatched(simulated, monkeypatch):
+    kernel = autotune(blocks(1, 2), ["n"])(kernels.mark)
+    marked(kernel)
+    tuner = tuner_of(kernel)
+    loaded, taken = tuner.launcher.loaded(), tuner.kernel.fingerprint
+    monkeypatch.setattr(tuner.kernel, "_fingerprint", dataclasses.replace(taken, digest="0" * 64))
+    marked(kernel, 7)
+    assert not tuner.launcher.is_current(loaded)

@@ -55,7 +55,9 @@ static inline int holds(const Guard *guard) {
     } else if (guard->kind == CONTENTS) {
         return same_contents(owner, guard->expected);
     } else if (guard->kind == LENGTH) {
-        return PyList_GET_SIZE(owner) == guard->number;
+        Py_ssize_t size = PyList_Check(owner) ? PyList_GET_SIZE(owner) : PyObject_Size(owner);
+        if (size < 0) PyErr_Clear();
+        return size == guard->number;
     } else if (guard->kind == LIST_ITEM) {
         found = (size_t)guard->number < (size_t)PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, guard->number) : NULL;
     } else if (guard->kind == CELL) {
@@ -97,7 +99,7 @@ static int read_guard(Guard *guard, PyObject *fields) {
     PyObject *expected = guard->expected = PyTuple_GET_ITEM(fields, 2);
     if (name == Py_None && PyTuple_Check(expected)) {
         guard->kind = CONTENTS;
-    } else if (PyList_Check(owner)) {
+    } else if (name == Py_None || PyList_Check(owner)) {
         guard->kind = name == Py_None ? LENGTH : LIST_ITEM;
         guard->number = PyLong_AsSsize_t(name == Py_None ? expected : name);
         return guard->number >= 0;

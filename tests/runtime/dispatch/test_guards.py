@@ -34,6 +34,7 @@ def test_both_agree_under_random_edits(padding):
         watched = [guards.watch(table, name) for name in names]
         watched += [guards.watch(items, 1), guards.watch_length(items), guards.watch(cell, "cell_contents")]
         watched += [guards.watch(instance, "a"), guards.watch(kind, "a"), guards.NEVER]
+        watched.append(guards.Guard(table, None, len(table)))
         watched += map(guards.watch_contents, (table, items, members))
         checkers = [native.checker((guard,)) for guard in watched]
         for _ in range(4):
