@@ -47,7 +47,7 @@ class Harness:
             jit.signature, jit.params, compiler_backend(driver.target)
         )
         self.runtime = [p.name for p in jit.params if not p.is_constexpr]
-        self.dispatcher = make_dispatcher(Binder(self.kernel), self.slow, (), {})
+        self.dispatcher = make_dispatcher(Binder(self.kernel), self.slow, (), None)
 
     def bind(self, args, keywords):
         values, specialization, options = self.binder(*args, **keywords)
