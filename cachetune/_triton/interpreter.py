@@ -15,14 +15,12 @@ from triton.runtime.jit import JITFunction
 
 from cachetune._triton import frontend, hooks
 from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune._triton.narrow_builder import NarrowBuilder, Refusal, handle_of
+from cachetune._triton.narrow_floats import FORMATS
+from cachetune._triton.narrow_language import mend_language, naming_failures, reducing
 from cachetune.core.errors import CachetuneError, root_cause
 
 _rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
-_NO_ARITHMETIC = ("binary_op", "ternary_op", "unary_op", "create_dot", "create_fneg", "create_rsqrt")
-
-
-class _Refusal(CachetuneError):
-    pass
 
 
 def _python_function(jit: Any) -> Callable[..., Any]:
@@ -43,87 +41,52 @@ def _python_function(jit: Any) -> Callable[..., Any]:
     return function
 
 
-def _to_bfloat16(data: Any) -> Any:
-    """Rounds to nearest even, as a GPU does. The interpreter truncates."""
-    bits = data.astype(np.float32).view(np.uint32).astype(np.uint64)
-    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return np.where(np.isnan(data.astype(np.float32)), 0x7FC0, rounded).astype(np.uint16)
-
-
-def _is_bfloat16(handle: Any) -> bool:
-    return isinstance(handle, interpreter.TensorHandle) and handle.dtype.scalar == tl.bfloat16
-
-
-def _involves_bfloat16(value: Any) -> bool:
-    if isinstance(value, (tuple, list, tl.tuple)):
-        return any(map(_involves_bfloat16, value))
-    return _is_bfloat16(getattr(value, "handle", value))
-
-
-def _refusing(operation: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        if _involves_bfloat16(args):
-            raise _Refusal(
-                "Triton's interpreter gets bfloat16 arithmetic wrong; convert with .to(tl.float32) after "
-                "loading, or run on a GPU"
-            )
-        return operation(*args, **kwargs)
-
-    return checked
-
-
-def _mend(patch: Callable[[Any, str, Any], None]) -> None:
+def _mend() -> None:
     """Correct, or refuse, what the interpreter would get wrong without an error."""
-    builder, cast = interpreter.InterpreterBuilder, interpreter.InterpreterBuilder.cast_impl
-    patch_tensor = interpreter._patch_lang_tensor
+    patch_language, patch_builtin = interpreter._patch_lang, interpreter._patch_attr
 
-    def cast_impl(self: Any, source: Any, kind: Any) -> Any:
-        if _is_bfloat16(source):
-            widened = (source.data.astype(np.uint32) << 16).view(np.float32)
-            source = interpreter.TensorHandle(widened, tl.float32)
-        if kind.scalar == tl.bfloat16:
-            return interpreter.TensorHandle(_to_bfloat16(source.data), tl.bfloat16)
-        return cast(self, source, kind)
+    def patch_language_once(function: Any) -> Any:
+        scope = patch_language(function)
+        mend_language()
+        # Under TRITON_INTERPRET=1 every jitted call would patch it again, over the mends.
+        interpreter._patch_lang = lambda function: None
+        return scope
 
-    def patch_lang_tensor(tensor: Any, *rest: Any) -> None:
-        patch_tensor(tensor, *rest)
-        # NumPy 2.4 no longer turns an array of one element into an int.
-        tensor.__index__ = lambda self: int(self.handle.data.item())
+    def patch_named_builtin(owner: Any, name: str, builtin: Any, *rest: Any) -> None:
+        patch_builtin(owner, name, naming_failures(name, builtin), *rest)
 
-    patch(builder, "cast_impl", cast_impl)
-    patch(builder, "get_bf16", lambda self, value: cast_impl(self, self.get_fp32(value), tl.bfloat16))
-    patch(interpreter, "_patch_lang_tensor", patch_lang_tensor)
-    for name in (*_NO_ARITHMETIC, "create_atomic_rmw"):
-        if hasattr(builder, name):
-            patch(builder, name, _refusing(getattr(builder, name)))
-    for operations in (interpreter.ReduceOps, interpreter.ScanOps):
-        patch(operations, "apply", _refusing(operations.apply))
+    interpreter._patch_lang, interpreter._patch_attr = patch_language_once, patch_named_builtin
+    interpreter.interpreter_builder = NarrowBuilder(interpreter.interpreter_builder)
+    interpreter.interpreter_semantic.builder = interpreter.interpreter_builder
+    interpreter.ReduceScanOpInterface.apply = reducing(interpreter.ReduceScanOpInterface.apply)
 
 
-def _route_calls(patch: Callable[[Any, str, Any], None]) -> None:
+def _route_calls() -> None:
     """Make jitted functions, which outside the interpreter cannot be called, run in it."""
     functions: dict[int, Callable[..., Any]] = {}
 
+    def runnable(jit: Any) -> Callable[..., Any]:
+        return _python_function(jit) if isinstance(jit, JITFunction) else jit.rewrite()
+
     def call(jit: Any, /, *args: Any, **kwargs: Any) -> Any:
         if id(jit) not in functions:
-            functions[id(jit)] = _python_function(jit)
+            functions[id(jit)] = naming_failures(jit.__name__, runnable(jit))
         return functions[id(jit)](*args, **kwargs)
 
-    patch(JITFunction, "__call__", call)
-    patch(
-        JITFunction, "__get__", lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner)
-    )
+    JITFunction.__call__ = interpreter.InterpretedFunction.__call__ = call
+    JITFunction.__get__ = lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner)
 
 
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
     owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction]
-    owners += [interpreter, interpreter.InterpreterBuilder, interpreter.ReduceOps, interpreter.ScanOps]
+    owners += [interpreter, interpreter.interpreter_semantic, interpreter.InterpretedFunction]
+    owners += [interpreter.ReduceScanOpInterface]
     scopes = sys.modules.get("triton.profiler.language")
     saved = [(owner, dict(vars(owner))) for owner in (*owners, scopes) if owner is not None]
     try:
-        _mend(setattr)
-        _route_calls(setattr)
+        _mend()
+        _route_calls()
         if scopes is not None:  # Proton's markers mean nothing here
             vars(scopes).update(dict.fromkeys(("enter_scope", "exit_scope"), lambda *args, **kwargs: None))
         yield
@@ -145,8 +108,10 @@ def _typed(value: Any, kind: Any) -> Any:
     if not isinstance(value, (int, float)) or kind == "constexpr":
         return value
     dtype = tl.str_to_ty(kind, None)
-    data = _to_bfloat16(np.array([value])) if dtype == tl.bfloat16 else np.array([value])
-    return tl.tensor(interpreter.TensorHandle(data.astype(interpreter._get_np_dtype(dtype)), dtype), dtype)
+    if dtype.is_bf16():  # Triton's launcher passes the upper half of the fp32
+        codes = FORMATS["bf16"].encode(np.array([value], np.float32), np.trunc)
+        return tl.tensor(interpreter.TensorHandle(codes, dtype), dtype)
+    return tl.tensor(handle_of(np.array([value]), dtype), dtype)
 
 
 def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str, Any]) -> None:
@@ -160,6 +125,6 @@ def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str,
             executor(*map(_typed, values.values(), variant.signature.values()))
         except Exception as error:
             cause = root_cause(error)
-            if isinstance(cause, _Refusal):
+            if isinstance(cause, Refusal):
                 raise CachetuneError(f"{kernel.name}: {cause}") from None
             raise

@@ -35,20 +35,13 @@ def test_loops_and_jitted_calls_work_and_compiles_still_do_afterwards(counted):
     assert counted.compiles == 2
 
 
-@triton.jit
-def widened_add(x, y, out, n, BLOCK: tl.constexpr):
-    index = tl.arange(0, BLOCK)
-    tl.store(out + index, tl.load(x + index).to(tl.float32) + tl.load(y + index).to(tl.float32))
-
-
-def test_bfloat16_is_right_or_refused():
+def test_bfloat16_kernels_are_tuned_and_right():
     x, y, out = torch.randn(3, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
-    cachetune.cached_autotune(blocks(256))(widened_add)[(1,)](x, y, out, 256)
+    configs = blocks(16, num_warps=1) + blocks(16)
+    cachetune.cached_autotune(configs)(kernels.add)[(16,)](x, y, out, 256)
     assert torch.equal(out, x + y)
-    for function, args in ((kernels.add, (x, y, out, 256)), (kernels.matmul, (x, y, out, 16, 16, 16, 16))):
-        with pytest.raises(cachetune.CachetuneError, match="bfloat16 arithmetic"):
-            cachetune.cached_autotune(blocks(16, num_warps=1) + blocks(16))(function)[(1,)](*args)
-    assert torch.equal(out, x + y)
+    cachetune.cached_autotune(configs)(kernels.matmul)[(1,)](x, y, out, 16, 16, 16, 16)
+    torch.testing.assert_close(out.view(16, 16), x.view(16, 16) @ y.view(16, 16))
 
 
 def test_its_winners_are_keyed_apart_from_a_gpus(monkeypatch, counted):

@@ -33,7 +33,10 @@ def _access(variant: Variant) -> Access:
     if not variant.kernel.compilable:
         return access.from_source(variant.signature, variant.kernel.fingerprint.sources)
     lowered = frontend.lower(variant)
-    if "tt.extern_elementwise" in lowered.text or "elementwise_inline_asm" in lowered.text:
+    # Triton converts fp8e4b15 in assembly. Any other that such a kernel has is refused when it is reached.
+    converts = "fp8e4b15" in repr(variant.signature) or "float8e4b15" in variant.kernel.jit.src
+    assembly = "elementwise_inline_asm" in lowered.text and not converts
+    if assembly or "tt.extern_elementwise" in lowered.text:
         reason = "Triton's interpreter cannot run libdevice or inline assembly"
         raise ConfigFailure(FailureKind.LAUNCH, reason)
     return lowered.access
