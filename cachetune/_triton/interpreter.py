@@ -37,6 +37,7 @@ def _python_function(jit: Any) -> Callable[..., Any]:
     # The interpreter patches only those modules of the language that the kernel's globals name.
     scope = {**vars(interpreter), **scope, "_language": tl, "_language_core": tl.core}
     function = types.FunctionType(_rewritten[original][1], scope, argdefs=original.__defaults__)
+    function.__kwdefaults__ = original.__kwdefaults__
     function.__annotations__ = original.__annotations__
     return function
 

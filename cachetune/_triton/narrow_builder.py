@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton._C.libtriton import interpreter as memory
-from triton._C.libtriton import ir
+from triton._C.libtriton import interpreter as memory, ir
 from triton.runtime import interpreter
 from triton.runtime.interpreter import TensorHandle
 

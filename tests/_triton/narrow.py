@@ -60,9 +60,11 @@ KINDS = {
 }
 
 
-def same(found, expected):
+def same(found, expected, tolerance=0.0):
     found, expected = found.double().flatten(), expected.double().flatten()
-    return found.shape == expected.shape and bool(torch.isclose(found, expected, 0, 0, equal_nan=True).all())
+    return found.shape == expected.shape and bool(
+        torch.isclose(found, expected, tolerance, 0, equal_nan=True).all()
+    )
 
 
 @functools.cache

@@ -45,6 +45,7 @@ class Case:
     size: int = 1024
     tame: bool = False  # no NaN, infinity or extreme among the operands
     close: bool = False  # computed in fp32, in an order of its own
+    widens: bool = False  # some releases of Triton do it in fp32
     kinds: tuple[str, ...] = tuple(KINDS)
     refused_as: str = ""
 
@@ -66,8 +67,11 @@ class Case:
         return out[out != 12345.0].cpu()
 
     def is_right(self, found, kind):
-        expected = self.expected(*kind.numbers(self.operands(kind)), kind.rounded).float().flatten()
-        return torch.allclose(found, expected, 1e-5, 1e-5) if self.close else same(found, expected)
+        operands = kind.numbers(self.operands(kind))
+        rounded = self.expected(*operands, kind.rounded).float().flatten()
+        if self.widens and same(found, self.expected(*operands, lambda exact: exact).float(), 1e-5):
+            return True
+        return torch.allclose(found, rounded, 1e-5, 1e-5) if self.close else same(found, rounded)
 
     def is_named_in(self, message, name):
         operation = re.escape(self.refused_as or self.operation)
@@ -76,11 +80,6 @@ class Case:
 
 def square(x):
     return x.view(32, 32)
-
-
-def quotient(function):
-    """Triton divides bf16 in fp32, and fp8 in fp8."""
-    return lambda x, y, z, q: function(x, y) if q == KINDS["bf16"].rounded else q(function(x, y))
 
 
 def padded(x, fill):
@@ -122,21 +121,20 @@ ARITHMETIC = [
     Case("__add__", "x + y", lambda x, y, z, q: q(x + y)),
     Case("__sub__", "x - y", lambda x, y, z, q: q(x - y)),
     Case("__mul__", "x * y", lambda x, y, z, q: q(x * y)),
-    Case("__truediv__", "x / y", quotient(torch.div), tame=True, kinds=WITH_NAN),
-    Case("__truediv__", "x / (tl.abs(y) + 0.5)", lambda x, y, z, q: q(x / q(y.abs() + 0.5)), kinds=FP8),
-    Case("__mod__", "x % y", quotient(torch.fmod), tame=True),
+    Case("__truediv__", "x / y", lambda x, y, z, q: q(x / y), widens=True),
+    Case("__rtruediv__", "1.5 / x", lambda x, y, z, q: q(1.5 / x), widens=True),
+    Case("fdiv", "tl.fdiv(x, y)", lambda x, y, z, q: q(x / y), widens=True),
+    Case("__mod__", "x % y", lambda x, y, z, q: q(x.fmod(y)), widens=True),
+    Case("__rmod__", "1.5 % x", lambda x, y, z, q: q(torch.tensor(1.5).fmod(x)), widens=True),
     Case("__radd__", "0.3 + x", lambda x, y, z, q: q(q(torch.tensor(0.3)) + x)),
     Case("__rsub__", "1 - x", lambda x, y, z, q: q(1 - x)),
     Case("__rmul__", "-1.5 * x", lambda x, y, z, q: q(-1.5 * x)),
-    Case("__rtruediv__", "1.5 / x", quotient(lambda x, y: 1.5 / x), tame=True, kinds=WITH_NAN),
-    Case("__rmod__", "1.5 % x", quotient(lambda x, y: torch.tensor(1.5).fmod(x)), tame=True),
     Case("__neg__", "-x", lambda x, y, z, q: -x),
     Case("__add__", "x + y.to(tl.float32)", lambda x, y, z, q: x + y),
     Case("__mul__", "x * i", lambda x, y, z, q: x * torch.arange(1024), kinds=BF16),
     Case("add", "tl.add(x, y)", lambda x, y, z, q: q(x + y)),
     Case("sub", "tl.sub(x, y)", lambda x, y, z, q: q(x - y)),
     Case("mul", "tl.mul(x, y)", lambda x, y, z, q: q(x * y)),
-    Case("fdiv", "tl.fdiv(x, y)", lambda x, y, z, q: q(x / y), kinds=WITH_NAN),
     Case("fma", "tl.fma(x, y, z)", lambda x, y, z, q: q(x * y + z), tame=True),
     Case("abs", "tl.abs(x)", lambda x, y, z, q: x.abs()),
     Case("minimum", "tl.minimum(x, y)", lambda x, y, z, q: x.fmin(y)),
@@ -151,7 +149,7 @@ ARITHMETIC = [
     Case("__ge__", "x >= y", lambda x, y, z, q: x >= y),
     Case("__eq__", "x == y", lambda x, y, z, q: x == y),
     Case("__ne__", "(x != y) & (-0.5 < z)", lambda x, y, z, q: (x != y) & (z > -0.5)),
-    Case("where", "tl.where(x > 0, y, -1.5)", lambda x, y, z, q: torch.where(x > 0, y, -1.5)),
+    Case("where", "tl.where(x > 0.0, y, -1.5)", lambda x, y, z, q: torch.where(x > 0, y, -1.5)),
     Case("where", "tl.where(x.to(tl.int1), y, z)", lambda x, y, z, q: torch.where(x != 0, y, z), kinds=BF16),
     Case("to", "(x.to(tl.float32) > 0).to(T)", lambda x, y, z, q: x > 0, kinds=BF16),
     Case("cast", "tl.cast(x * 40, tl.int32)", lambda x, y, z, q: q(x * 40).trunc(), tame=True, kinds=BF16),
@@ -197,8 +195,8 @@ MEMORY = [
     Case("load", "tl.load(X + i, i < 1008, y)", lambda x, y, z, q: padded(x, y)),
     Case(
         "store",
-        "tl.store(X + i, y.to(tl.float32) * 0.7, i < 1008); tl.load(X + i)",
-        lambda x, y, z, q: padded(q(y.float() * 0.7), x),
+        "tl.store(X + i, y.to(tl.float32) * 0.713, i < 1008); tl.load(X + i)",
+        lambda x, y, z, q: padded(q(y.float() * 0.713), x),
         tame=True,
     ),
     Case(
@@ -287,13 +285,15 @@ REDUCTIONS = [
     Case("argmax", f"tl.argmax({X2}, 1)", lambda x, y, z, q: square(x).argmax(1), tame=True),
     Case("argmin", f"tl.argmin({X2}, 0)", lambda x, y, z, q: square(x).argmin(0), tame=True),
     Case("argmin", "tl.load(X + tl.argmin(x, 0, tie_break_left=False))", lambda x, *_: x.min(), **FEW),
-    Case("cumsum", "tl.cumsum(x)", lambda x, y, z, q: x.cumsum(0), close=True, kinds=BF16, **FEW),
     Case(
-        "cumsum", "tl.cumsum(x, 0, True)", lambda x, y, z, q: q(x.flip(0).cumsum(0).flip(0)), kinds=FP8, **FEW
+        "cumsum",
+        "tl.cumsum(x, 0, True)",
+        lambda x, y, z, q: q(x.flip(0).cumsum(0).flip(0)),
+        widens=True,
+        **FEW,
     ),
+    Case("cumprod", "tl.cumprod(x)", lambda x, y, z, q: q(x.cumprod(0)), widens=True, **FEW),
     Case("cumsum", "tl.cumsum(x, dtype=T)", lambda x, y, z, q: q(x.cumsum(0)), **FEW),
-    Case("cumprod", "tl.cumprod(x)", lambda x, y, z, q: x.cumprod(0), close=True, kinds=BF16, **FEW),
-    Case("cumprod", "tl.cumprod(x)", lambda x, y, z, q: q(x.cumprod(0)), kinds=FP8, **FEW),
     Case("reduce", "tl.reduce(x, 0, plus)", lambda x, y, z, q: running_sum(x, q)[-1], **FEW),
     Case("reduce", "tl.reduce((x, i), 0, larger)[1]", lambda x, y, z, q: x.argmax(), **FEW),
     Case("associative_scan", "tl.associative_scan(x, 0, plus)", lambda x, y, z, q: running_sum(x, q), **FEW),
@@ -306,15 +306,13 @@ REDUCTIONS = [
 OF_ONE = "ceil cos erf exp exp2 floor log log2 rsqrt sigmoid sin sqrt sqrt_rn xor_sum uint_to_uniform_float"
 OF_TWO = "cdiv div_rn umulhi pair_uniform_to_normal"
 OF_A_SEED = "rand rand4x randint randint4x randn randn4x"
+ATOMIC = "atomic_and atomic_or atomic_xor atomic_min atomic_max atomic_xchg atomic_poll"
 OPERATORS = {"floordiv": "//", "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>"}
 REFUSED = [
     *(Case(name, f"tl.{name}(x)") for name in OF_ONE.split()),
     *(Case(name, f"tl.{name}(x, y)") for name in OF_TWO.split()),
     *(Case(name, f"tl.{name}(tl.load(X), i)") for name in OF_A_SEED.split()),
-    *(
-        Case(f"atomic_{name}", f"tl.atomic_{name}(X + i, y)")
-        for name in "and or xor min max xchg poll".split()
-    ),
+    *(Case(name, f"tl.{name}(X + i, y)") for name in ATOMIC.split()),
     *(Case(f"__{name}__", f"x {sign} y") for name, sign in OPERATORS.items()),
     *(Case(f"__r{name}__", f"1 {sign} y") for name, sign in OPERATORS.items()),
     Case("__invert__", "~x"),
@@ -346,4 +344,5 @@ def _exists(case):
     return hasattr(tl, case.operation) or hasattr(tl.tensor, case.operation)
 
 
-CASES = list(filter(_exists, [*ARITHMETIC, *MEMORY, *SHAPES, *REDUCTIONS, *REFUSED]))
+OF_ANY_RELEASE = [*ARITHMETIC, *MEMORY, *SHAPES, *REDUCTIONS, *REFUSED]
+CASES = list(filter(_exists, OF_ANY_RELEASE))

@@ -8,7 +8,7 @@ from triton.compiler.errors import CompilationError
 
 import cachetune
 from tests._triton.narrow import KINDS
-from tests._triton.narrow_cases import CASES
+from tests._triton.narrow_cases import CASES, OF_ANY_RELEASE
 
 NEEDS_NO_CASE = {
     "is given no float": "arange debug_barrier num_programs program_id static_range",
@@ -28,7 +28,7 @@ def test_every_operation_has_a_case():
     operations = {name for name, value in functions.items() if callable(value) and not inspect.isclass(value)}
     assert {"fma", "sort", "__add__", "logical_and"} <= operations
     excused = set(" ".join(NEEDS_NO_CASE.values()).split())
-    assert operations - excused - {case.operation for case in CASES} == set()
+    assert operations - excused - {case.operation for case in OF_ANY_RELEASE} == set()
 
 
 def faults(name, compiled):
@@ -56,7 +56,8 @@ def faults(name, compiled):
 @pytest.mark.parametrize("name", ["bf16", "fp8e4nv"])
 def test_kernels_that_can_be_compiled(name):
     with cachetune.configure(backend="interpreter"):
-        assert "\n".join(faults(name, compiled=True)) == ""
+        found = faults(name, compiled=True)
+    assert not found, "\n".join(found)
 
 
 def test_every_type_under_tritons_own_switch(script):
@@ -71,4 +72,5 @@ def test_every_type_under_tritons_own_switch(script):
             floats.test_conversions_toward_zero(name)
         floats.test_triton_is_left_as_it_was()
     """
-    assert script(text, TRITON_INTERPRET="1").stdout == ""
+    found = script(text, TRITON_INTERPRET="1").stdout
+    assert not found, found
