@@ -31,6 +31,8 @@ def narrow_type(*values: Any) -> str | None:
     for value in values:
         if isinstance(value, (TensorHandle, tl.tensor)):
             value = value.dtype
+        if type(value) in (int, tl.dtype) and str(value) not in FORMATS:  # the common case, for speed
+            continue
         if isinstance(value, tl.dtype):
             while hasattr(value, "element_ty"):
                 value = value.element_ty
