@@ -3,6 +3,7 @@
 Given a narrow float, a method is one that only moves bits, or is done here, or is refused.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -195,6 +196,8 @@ _ON_EVERY_TYPE: dict[str, Callable[..., Any]] = {
 class NarrowBuilder:
     def __init__(self, builder: Any) -> None:
         self._builder = builder
+        # Without `debug`, the interpreter works out each integer overflow check and then drops it.
+        self.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
         self._on_narrow_floats: dict[str, Callable[..., Any]] = {
             **_ON_NARROW_FLOATS,
             "create_tensor_pointer_load": self._load_block,
