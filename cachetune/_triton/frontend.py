@@ -3,22 +3,32 @@
 import collections
 import contextlib
 import dataclasses
+import functools
+import os
 import re
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import triton.language.target_info as target_info
 
-from cachetune._triton import access, hooks, stages
-from cachetune._triton.kernel import Variant, compiler_backend
+from cachetune._triton import access, former, hooks, stages
+from cachetune._triton.fingerprint import UNRESOLVED
+from cachetune._triton.kernel import KeyedState, Variant, compiler_backend
 from cachetune.core import Key, digest_of
-from cachetune.core.errors import root_cause
+from cachetune.core.errors import CachetuneError, root_cause
+from cachetune.core.keys import Former
 from cachetune.core.records import Access, ConfigFailure, FailureKind
 
 _REMEMBERED = 64
-_LOCATION = re.compile(r'^#loc.*$|\s*loc\((?:#loc\d*|unknown|"[^"]*"(?:[:\d]+|\([^()]*\))?)\)', re.MULTILINE)
+_QUOTED = r'"(?:[^"\\\n]|\\.)*"'
+_LOCATION = re.compile(
+    rf"(?P<text>{_QUOTED})|^#loc.*\n?| ?\bloc\((?:{_QUOTED}|[^()\"]|\((?:{_QUOTED}|[^()\"])*\))*\)",
+    re.MULTILINE,
+)
+_SYMBOL = re.compile(rf"@(?:{_QUOTED}|[\w.$]+)")
+_CALLEE = re.compile(rf"tt\.func private ({_SYMBOL.pattern})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,12 +69,24 @@ def aimed_at(target: Any) -> Iterator[None]:
         target_info.driver = real
 
 
+def _without_environment(text: str) -> str:
+    """Triton's messages show values, such as `os.environ` or a copy of it. Reasons are logged and stored."""
+    text = re.sub(r"environ\(\{.*", "environ(...)", text)
+    for name, value in [*os.environ.items(), *os.environb.items()]:
+        for shown in (f"{name!r}: {value!r}", repr((name, value))):
+            for _ in range(3):  # a message may quote another, which escapes its quotes and backslashes
+                text = text.replace(shown, "...")
+                shown = repr(shown + '"')[1:-2]
+    return re.sub(r"(\.\.\., )+\.\.\.", "...", text)
+
+
 def reason_for(error: BaseException) -> str:
     """A compile error in a few lines: where it is, and its root cause."""
     root = root_cause(error)
-    lines = [line for line in str(error).splitlines() if line.strip()]
+    text, root_text = _without_environment(str(error)), _without_environment(str(root)).strip()
+    lines = [line for line in text.splitlines() if line.strip()]
     shown = "\n".join(lines if len(lines) <= 8 else [lines[0], *lines[-5:]])
-    cause = "" if str(root).strip() in str(error) else f"\n{type(root).__name__}: {str(root).strip()[-500:]}"
+    cause = "" if root_text in text else f"\n{type(root).__name__}: {root_text[-500:]}"
     return f"{type(error).__name__}: {shown}{cause}"[:2000]
 
 
@@ -83,25 +105,65 @@ def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
     return options.read, FrontEnd(str(module), found)
 
 
+def _lower_once(variant: Variant, parts: Mapping[str, str]) -> FrontEnd:
+    inputs = digest_of({**parts, "options": None, "instrumented": hooks.instrumented()})
+    for read, result in _results.get(inputs, ()):
+        if all(getattr(variant.options, name) == value for name, value in read.items()):
+            return result
+    read, result = _lower(variant)
+    _refuse_if_edited(variant, parts)
+    _results.setdefault(inputs, []).append((read, result))
+    if len(_results) > _REMEMBERED:
+        _results.popitem(last=False)
+    return result
+
+
+def _refuse_if_edited(variant: Variant, parts: Mapping[str, str]) -> None:
+    if variant.key_parts != parts:
+        name = variant.kernel.name
+        raise CachetuneError(f"a value that {name} reads was edited while it was being compiled; call again")
+
+
 def lower(variant: Variant) -> FrontEnd:
-    """The front end's result, shared by variants that differ only in options that it does not read."""
-    inputs = digest_of({**variant.key_parts, "options": None, "instrumented": hooks.instrumented()})
+    """The front end's result, shared by variants that differ only in options that it does not read.
+
+    Raises `CachetuneError` rather than give a result that the variant's latest key does not stand for.
+    """
     with hooks.language_lock():
-        if not variant.resolved:
+        keyed = variant.last_state or variant.state
+        if not keyed.resolved:
             return _lower(variant)[1]
-        for read, result in _results.get(inputs, ()):
-            if all(getattr(variant.options, name) == value for name, value in read.items()):
-                return result
-        read, result = _lower(variant)
-        _results.setdefault(inputs, []).append((read, result))
-        if len(_results) > _REMEMBERED:
-            _results.popitem(last=False)
-        return result
+        _refuse_if_edited(variant, keyed.parts)
+        return _lower_once(variant, keyed.parts)
+
+
+def ir_digest(text: str) -> str:
+    """Locations stay out, and so do the names of callees, which hold module names and addresses."""
+    text = _LOCATION.sub(lambda found: found["text"] or "", text)
+    numbers = {name: f"@{number}" for number, name in enumerate(_CALLEE.findall(text))}
+    return digest_of(_SYMBOL.sub(lambda found: numbers.get(found[0], found[0]), text).strip())
+
+
+def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former | None:
+    if not state.holds():
+        return None
+    taken = state.fingerprint.former
+    constants = ", ".join(f"{name}={former.describe(each)}" for name, each in variant.named_constants.items())
+    parts = {**state.parts, "source": taken.digest, "constants": constants}
+    if not taken.complete or UNRESOLVED in constants:
+        try:
+            return Former(Key({**parts, "ir": former.ir_digest(text or lower(variant).text)}))
+        except ConfigFailure:
+            return None
+    blind = state.fingerprint.formerly_blind or state.constants.formerly_blind
+    return None if blind or not state.resolved else Former(Key(parts))
 
 
 def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:
     """The variant's key, and the front end's result if the key needed it."""
-    if variant.resolved:
-        return Key(variant.key_parts), None
+    state = variant.state
+    if state.resolved:
+        return Key(state.parts, functools.partial(_former_key, variant, state, None)), None
     result = lower(variant)
-    return Key({**variant.key_parts, "ir": digest_of(_LOCATION.sub("", result.text).split())}), result
+    parts = {**state.parts, "ir": ir_digest(result.text)}
+    return Key(parts, functools.partial(_former_key, variant, state, result.text)), result

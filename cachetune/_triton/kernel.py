@@ -13,7 +13,15 @@ from triton.runtime.jit import JITFunction, MockTensor, create_function_from_sig
 
 from cachetune._triton import hooks, toolchain
 from cachetune._triton.autotuner import Heuristics, Layer
-from cachetune._triton.fingerprint import UNRESOLVED, Fingerprint, describe, fingerprint, is_interpreted
+from cachetune._triton.fingerprint import (
+    UNRESOLVED,
+    Fingerprint,
+    Listing,
+    describe,
+    fingerprint,
+    is_interpreted,
+    listing,
+)
 from cachetune.core import ConfigFailure, FailureKind, Target, guards
 
 Specialization = list[tuple[Any, Any]]
@@ -110,7 +118,7 @@ class Kernel:
     @property
     def fingerprint(self) -> Fingerprint:
         """Taken on first use, when the callees exist, and again after a global changes."""
-        if self._fingerprint is None or not guards.hold(self._fingerprint.guards):
+        if self._fingerprint is None or not self._fingerprint.holds():
             self._fingerprint = fingerprint(self.jit)
         return self._fingerprint
 
@@ -206,6 +214,23 @@ def memory_key(items: Sequence[tuple[Any, Any]]) -> Hashable:
     return tuple([(label, _token(value)) for label, value in items])
 
 
+@dataclasses.dataclass(frozen=True)
+class KeyedState:
+    """The parts of a variant's key, with what they rest on."""
+
+    parts: dict[str, str]
+    fingerprint: Fingerprint
+    constants: Listing
+
+    def holds(self) -> bool:
+        return self.fingerprint.holds() and guards.hold(self.constants.guards)
+
+    @property
+    def resolved(self) -> bool:
+        """Whether `parts` pin the code down."""
+        return self.fingerprint.complete and self.constants.complete
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Variant:
     """Everything that one compile needs."""
@@ -217,6 +242,7 @@ class Variant:
     attributes: Mapping[tuple[int, ...], Any]
     options: Any
     """The backend's options object, complete with defaults."""
+    _states: list[KeyedState] = dataclasses.field(default_factory=list, init=False, repr=False)
 
     @property
     def named_constants(self) -> dict[str, Any]:
@@ -231,24 +257,35 @@ class Variant:
             options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))
         return options
 
-    @functools.cached_property
-    def key_parts(self) -> dict[str, str]:
-        def listed(items: Mapping[str, Any]) -> str:
-            return ", ".join(f"{name}={describe(value)}" for name, value in items.items())
-
-        return {
+    def _take_state(self) -> KeyedState:
+        taken, constants = self.kernel.fingerprint, listing(self.named_constants)
+        parts = {
             **self.kernel.key_parts(),
+            "source": taken.digest,
             "target": self.target.name,
             "signature": ", ".join(f"{name}: {kind}" for name, kind in self.signature.items()),
-            "constants": listed(self.named_constants),
-            "attributes": listed(by_name(list(self.signature), self.attributes)),
-            "options": listed(self._portable_options()),
+            "constants": constants.text,
+            "attributes": listing(by_name(list(self.signature), self.attributes)).text,
+            "options": listing(self._portable_options()).text,
         }
+        return KeyedState(parts, taken, constants)
 
     @property
-    def resolved(self) -> bool:
-        """Whether `key_parts` pins the code down."""
-        return self.kernel.fingerprint.complete and UNRESOLVED not in self.key_parts["constants"]
+    def last_state(self) -> KeyedState | None:
+        """What the latest key of this variant was made from."""
+        return self._states[-1] if self._states else None
+
+    @property
+    def state(self) -> KeyedState:
+        state = self.last_state
+        if state is None or not state.holds():
+            state = self._take_state()
+            self._states[:] = [state]
+        return state
+
+    @property
+    def key_parts(self) -> dict[str, str]:
+        return self.state.parts
 
     def source(self) -> Any:
         """Triton's `ASTSource`."""

@@ -1,15 +1,15 @@
 """The Triton objects that a manifest names, and the `@triton.jit` arguments that it records."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import triton.language as tl
 from triton.language import constexpr, dtype, pointer_type
 from triton.runtime.jit import TensorWrapper
 
-from cachetune._triton.fingerprint import Fingerprint
 from cachetune._triton.kernel import Kernel
+from cachetune.core import Guard
 
 __all__ = ["TensorWrapper", "constexpr", "dtype", "pointer_type"]
 
@@ -24,9 +24,9 @@ def dtype_named(name: str) -> Any:
     raise ValueError(f"Triton has no type {name!r}")
 
 
-def sources(fingerprint: Fingerprint) -> list[tuple[str, str]]:
-    """The name and text of each function that the fingerprint covers."""
-    texts = fingerprint.sources
+def sources(guards: Iterable[Guard]) -> list[tuple[str, str]]:
+    """The name and text of each function that a fingerprint with these guards covers."""
+    texts = [text for _, name, text in guards if name == "_src" and isinstance(text, str)]
     return [(text.partition("(")[0].removeprefix("def ").strip(), text) for text in texts]
 
 

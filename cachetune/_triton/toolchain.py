@@ -47,8 +47,21 @@ def library_identity(path: str) -> str:
     return os.path.relpath(path, ROOT) if Path(path).is_relative_to(ROOT) else file_digest(path)
 
 
+def _is_released(metadata: Path) -> bool:
+    """A nightly has a suffix to its version, and a wheel that was built locally is not a `manylinux` one."""
+    if not re.fullmatch(r"\w+-[\d.]+(\.post\d+)?\.dist-info", metadata.name):
+        return False
+    try:
+        return not re.search(r"^Tag: .*-linux_", (metadata / "WHEEL").read_text(), re.MULTILINE)
+    except OSError:
+        return True
+
+
 def _wheel_files() -> list[tuple[str, str]]:
-    """Hashes from the wheel's RECORD, without the files that differ between Python versions."""
+    """Hashes from the wheel's RECORD.
+
+    A release's version stands for its libraries, which differ between Python versions and so stay out.
+    """
     for folder in sorted(os.listdir(ROOT.parent)):
         if "triton" in folder and folder.endswith(".dist-info") and f"-{triton.__version__}" in folder:
             try:
@@ -57,7 +70,8 @@ def _wheel_files() -> list[tuple[str, str]]:
                 continue
             files = [(row[0], row[1]) for row in rows if len(row) > 1 and row[0].startswith("triton/")]
             if files:
-                return sorted(file for file in files if not file[0].endswith((".so", ".pyc")))
+                left_out = (".so", ".pyc") if _is_released(ROOT.parent / folder) else (".pyc",)
+                return sorted(file for file in files if not file[0].endswith(left_out))
     return []
 
 

@@ -5,7 +5,8 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
@@ -21,11 +22,17 @@ class Key:
     """Identifies a winner or a binary.
 
     Both have the parts `kernel` (the function's name), `source`, `toolchain` and `environment`.
-    A winner adds `gpu`, `dtypes`, `options` and one `key.<name>` per key value. A binary adds
+    A winner adds `gpu`, `device`, `dtypes`, `options` and one `key.<name>` per key value. A binary adds
     `target`, `signature`, `constants`, `attributes` and `options`.
     """
 
     parts: Mapping[str, str]
+    find_former: Callable[[], "Former | None"] | None = dataclasses.field(default=None, repr=False)
+
+    @functools.cached_property
+    def former(self) -> "Former | None":
+        """What the first release stored the same thing under, if that can be trusted. Ask after a miss."""
+        return None if self.find_former is None else self.find_former()
 
     @functools.cached_property
     def digest(self) -> str:
@@ -67,6 +74,22 @@ class Key:
 
     def __hash__(self) -> int:
         return hash(self.digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Key, (self.parts,)
+
+
+@dataclasses.dataclass(frozen=True)
+class Former:
+    key: Key
+    renames: Callable[[], Mapping[str, str]] = dict
+    """Gives today's text for those names of configs and digests in its records that have changed."""
+
+    def restated(self, other: Key, key: Key) -> Key:
+        """`other` is a key of the first release. Gives `key`, changed as `other` differs from this one."""
+        differing = self.key.differences(other)
+        kept = {name: text for name, text in key.parts.items() if name not in differing}
+        return Key(kept | {name: other.parts[name] for name in differing if name in other.parts})
 
 
 def _terms(key: Key) -> list[str]:

@@ -1,8 +1,9 @@
 """Matches the entries of a `.best_config` file with a list of configs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cachetune.core import Key, Trial
 from cachetune.runtime import configs as config_lists
@@ -40,13 +41,37 @@ def _passed(entry: Entry, reference: str | None) -> bool:
     return bool(verified) and reference in (None, verified)
 
 
+def _renamed(entry: Entry, renames: Mapping[str, str]) -> Entry:
+    def today(value: Any) -> Any:
+        if isinstance(value, dict):
+            return _renamed(value, renames)
+        return renames.get(value, value) if isinstance(value, str) else value
+
+    return {name: today(value) for name, value in entry.items()}
+
+
+def _former_entries(path: Path, key: Key, configs_hash: str) -> list[Entry]:
+    """Those that the first release wrote for this key. They are copied to it if the file can be written."""
+    if not best_config_file.read(path, None) or key.former is None:
+        return []
+    found = best_config_file.read(path, key.former.key.digest)
+    renames = key.former.renames() if found else {}
+    entries = [_renamed(entry, renames) for entry in found if entry.get("configs_hash") == configs_hash]
+    if entries and "cachetune" in entries[0] and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        best_config_file.write(path, key.digest, entries[0])
+    return entries
+
+
 def read(
     path: Path, key: Key, configs: Sequence[Config], verify: bool, reference: str | None
 ) -> Config | None:
+    configs_hash = config_lists.hash_configs(configs)
     entries = best_config_file.read(path, key.digest)
+    if not any(entry.get("configs_hash") == configs_hash for entry in entries):
+        entries = _former_entries(path, key, configs_hash)
     if verify:
         entries = [entry for entry in entries if _passed(entry, reference)]
-    return _pick(entries, config_lists.hash_configs(configs), configs)
+    return _pick(entries, configs_hash, configs)
 
 
 def write(path: Path, key: Key, configs: Sequence[Config], winner: Config, trial: Trial) -> None:
@@ -62,5 +87,7 @@ def load_cached_autotuning(
 
     Gives `None` if the file is missing, damaged, stale or ambiguous.
     """
-    entries = best_config_file.read(Path(cache_filename), None)
-    return _pick(entries, configs_hash, config_lists.checked(configs))
+    listed = config_lists.checked(configs)
+    renames = config_lists.renames(listed)
+    entries = [_renamed(entry, renames) for entry in best_config_file.read(Path(cache_filename), None)]
+    return _pick(entries, configs_hash, listed)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
-from cachetune._triton.fingerprint import describe
+from cachetune._triton.describer import PLAIN, shows_address
+from cachetune._triton.fingerprint import describe, former_text
 from cachetune._triton.toolchain import file_digest
 
 
@@ -46,12 +47,27 @@ def checked(configs: Iterable[Config]) -> list[Config]:
     return listed
 
 
+def _varies(value: Any) -> bool:
+    """Whether its `repr` may differ between processes."""
+    if type(value) in PLAIN:
+        return False
+    if isinstance(value, (set, frozenset)) and not all(type(item) in (bool, int, float) for item in value):
+        return True
+    if isinstance(value, (tuple, list, dict)):
+        return any(map(_varies, value.items() if isinstance(value, dict) else value))
+    return shows_address(value, repr(value))
+
+
 def hash_configs(configs: Iterable[Config]) -> str:
     """SHA-256 hex digest of a list of configs, in order."""
     digest = hashlib.sha256()
     for config in checked(configs):
         rare = "".join(f" {name}={value}" for name, value in _rare_options(config).items())
-        line = f"{sorted(config.kwargs.items())} {config.num_warps} {config.num_stages}{rare}\n"
+        kwargs = sorted(config.kwargs.items())
+        pairs = [
+            f"({name!r}, {describe(value) if _varies(value) else repr(value)})" for name, value in kwargs
+        ]
+        line = f"[{', '.join(pairs)}] {config.num_warps} {config.num_stages}{rare}\n"
         digest.update(line.encode())
     return digest.hexdigest()
 
@@ -67,7 +83,11 @@ def unique_configs(configs: Iterable[Config]) -> list[Config]:
 
 def identity(config: Config) -> str:
     """The name under which a config is stored and shown."""
-    parts = {name: describe(value) for name, value in _settings(config).items()}
+    return _name(config, describe)
+
+
+def _name(config: Config, text_of: Callable[[Any], str | None]) -> str:
+    parts = {name: text_of(value) for name, value in _settings(config).items()}
     override, hook = getattr(config, "ir_override", None), getattr(config, "pre_hook", None)
     if override:
         parts["ir_override"] = f"{Path(override).suffix[1:]}@{file_digest(override)[:16]}"
@@ -87,6 +107,27 @@ def by_identity(configs: Iterable[Config]) -> dict[str, Config]:
             name = f"{base} #{count}"
         named.setdefault(name, config)
     return named
+
+
+def former_names(named: Mapping[str, Config]) -> dict[str, str]:
+    """By its name today, each config's name in the first release, unless that left something out."""
+    found = {}
+    for name, config in named.items():
+        values = [value for value in config.kwargs.values() if type(value) not in PLAIN]
+        if not values:
+            found[name] = name
+        elif None not in map(former_text, values):
+            found[name] = _name(config, former_text) + name.removeprefix(identity(config))
+    return found
+
+
+def renames(configs: Iterable[Config]) -> dict[str, str]:
+    """Today's text for each name and value of these configs that the first release wrote otherwise."""
+    named = by_identity(configs)
+    values = [value for config in named.values() for value in config.kwargs.values()]
+    pairs = [(former_text(value), describe(value)) for value in values]
+    pairs += [(former, name) for name, former in former_names(named).items()]
+    return {former: text for former, text in pairs if former is not None and former != text}
 
 
 def _as_json(value: Any) -> Any:

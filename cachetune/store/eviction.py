@@ -5,7 +5,7 @@ import os
 import time
 from typing import NamedTuple
 
-from cachetune.store import entries, files
+from cachetune.store import entries, files, moves
 from cachetune.store.folder import BLOCK, BY_KERNEL, LOCKS, SCRATCH, Folder, blocks
 
 CAPPED = (entries.TUNINGS, entries.BINARIES, entries.STAGES)
@@ -68,6 +68,7 @@ def sweep(folder: Folder) -> None:
         binary = folder.path(entries.digest_name(entries.BINARIES, digest))
         if entries.is_digest(digest) and not os.path.exists(binary):
             files.remove(folder.path(marker))
+    moves.sweep(folder)
     for top in (entries.TUNINGS, BY_KERNEL):
         for parent, children, _ in os.walk(folder.path(top), topdown=False):
             for child in children:

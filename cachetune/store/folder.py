@@ -67,12 +67,24 @@ class Folder:
         self._make_folder(scratch)
         self._make_folder(os.path.dirname(path))
         if kind == entries.BINARIES:
-            markers = self.path(f"{BY_KERNEL}/{entries.kernel_id(kernel)}")
-            self._make_folder(markers)
-            with contextlib.suppress(FileExistsError):
-                os.close(files.create(f"{markers}/{os.path.basename(name)}", os.O_WRONLY, self._mode))
+            self.mark(f"{BY_KERNEL}/{entries.kernel_id(kernel)}/{os.path.basename(name)}")
         # A winner is worth a flush. Anything else that a power cut tears is a miss that is cheap to redo.
         with files.replacing(path, mode=self._mode, scratch=scratch, sync=kind == entries.TUNINGS) as file:
+            file.write(data)
+
+    def mark(self, name: str) -> None:
+        """Make an empty file, unless there is one of that name."""
+        self._make_folder(os.path.dirname(self.path(name)))
+        with contextlib.suppress(FileExistsError):
+            os.close(files.create(self.path(name), os.O_WRONLY, self._mode))
+
+    def append(self, name: str, data: bytes, limit: int) -> None:
+        """Add to a file that is no entry. If it would outgrow `limit` bytes it is emptied first."""
+        self.mark(name)
+        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        with open(os.open(self.path(name), flags), "ab", buffering=0) as file:
+            if file.tell() + len(data) > limit:
+                file.truncate(0)
             file.write(data)
 
     def remove(self, name: str) -> bool:

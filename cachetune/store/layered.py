@@ -1,5 +1,6 @@
 """The store as the engine sees it: the local folder, then the mounts, then the remote."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -8,13 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from cachetune.core import Key, log, process
+from cachetune.core import Key, log, outlines, process
 from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
-from cachetune.store import entries, eviction, files, merging, misses
+from cachetune.store import entries, eviction, files, merging, misses, moves
 from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
 from cachetune.store.locks import Lock
+from cachetune.store.outline_files import OutlineFiles
 from cachetune.store.remote import Remote
 
 MAX_COMPARED = 512
@@ -72,13 +74,19 @@ def load(kind: type[T], source: Readable, name: str) -> T | None:
 
 
 class Store:
-    """No method raises for damage or I/O trouble: a read is then a miss, and either gives one warning."""
+    """No method raises for damage or I/O trouble: a read is then a miss, and either gives one warning.
+
+    What is not found under a key is looked for under its former one, and is then copied to the key.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.local = Folder(settings.dir, settings.group_shared)
         self.max_size = settings.max_size
         self.layers: list[Layer] = [self.local, *map(_mount, settings.mounts)]
+        self.outlines = OutlineFiles(self.local)
         self._expected: set[str] = set()
+        self._originals: dict[str, str] = {}
+        """The former digests of binaries that were found under them."""
         self.remote: Remote | None = None
         if settings.remote:
             self.remote = Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
@@ -89,23 +97,51 @@ class Store:
 
         One that was made for another list of configs must not hide a later layer's.
         """
-        name, known = entries.name_for(TUNINGS, key), None
-        for source in self._sources:
-            found = load(Tuning, source, name)
-            if found is None:
-                continue
+        known = None
+        for source, found, former in self._tunings(key):
             extended = found if known is None else merging.extend(found, known)
+            if former is not None:
+                moves.note(self.local, former, key)
             if answers(extended):
-                self._note_use(source, extended)
+                if former is None:
+                    self._note_use(source, extended)
+                else:
+                    self._copy(source, extended)
                 return extended
             known = found if known is None else merging.merge(known, found)
         return known
+
+    def _tunings(self, key: Key) -> Iterator[tuple[Readable, Tuning, Key | None]]:
+        """Each with its source, and with the former key if it was found under that."""
+        for source in self._sources:
+            found = load(Tuning, source, entries.name_for(TUNINGS, key))
+            if found is not None:
+                yield source, found, None
+        former = key.former
+        if former is None:
+            return
+        for source in self._sources:
+            found = load(Tuning, source, entries.name_for(TUNINGS, former.key))
+            if found is not None:
+                yield source, moves.renamed_tuning(found, Key(key.parts), former.renames()), former.key
 
     def put_tuning(self, tuning: Tuning) -> None:
         self._put(tuning, share=True)
 
     def related_tunings(self, key: Key) -> list[Tuning]:
         """Tunings of the key's family, nearest first, its own included. The remote is not asked."""
+        related = {tuning.key: tuning for tuning in self._family(key)}
+        former = key.former
+        originals = [] if former is None else self._family(former.key)
+        if former is not None and originals:
+            renames = former.renames()
+            for tuning in originals:
+                other = former.restated(tuning.key, key)
+                related.setdefault(other, moves.renamed_tuning(tuning, other, renames))
+        nearest = sorted(related, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
+        return [related[other] for other in nearest]
+
+    def _family(self, key: Key) -> list[Tuning]:
         family = os.path.dirname(entries.name_for(TUNINGS, key))
         found = self._keys(lambda layer: layer.names(family))
         nearest = sorted(found, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
@@ -114,10 +150,28 @@ class Store:
 
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
-        binary = self._get(Binary, name)
-        if binary is None and key.digest in self._expected:
+        binary = self._get(Binary, name) or self._former_binary(key)
+        if binary is None and self._expected & {key.digest, key.former and key.former.key.digest}:
             _warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
         return binary
+
+    def _former_binary(self, key: Key) -> Binary | None:
+        if key.former is None:
+            return None
+        former, plain = key.former.key, Key(key.parts)
+        for source in self._sources:
+            found = load(Binary, source, entries.name_for(BINARIES, former))
+            if found is None:
+                continue
+            binary = dataclasses.replace(found, key=plain, metadata={**found.metadata, "hash": key.digest})
+            if self._copy(source, binary):
+                moves.note(self.local, former, key)
+                stages = load(entries.Stages, source, entries.name_for(STAGES, former))
+                if stages is not None:
+                    self._copy(source, entries.Stages(plain, stages.packed))
+            self._originals[key.digest] = former.digest
+            return binary
+        return None
 
     def expect_binary(self, digest: str) -> None:
         """Note a stored winner's binary, so that its absence is reported like damage."""
@@ -136,6 +190,8 @@ class Store:
     def get_stages(self, digest: str) -> dict[str, str] | None:
         name = entries.digest_name(STAGES, digest)
         stages = self._get(entries.Stages, name) if entries.is_digest(digest) else None
+        if stages is None and digest in self._originals:
+            return self.get_stages(self._originals[digest])
         try:
             return None if stages is None else unpack_stages(stages.packed)
         except ValueError as error:
@@ -143,7 +199,16 @@ class Store:
             return None
 
     def get_incidents(self, key: Key) -> Incidents | None:
-        return load(Incidents, self.local, entries.name_for(INCIDENTS, key))
+        found = load(Incidents, self.local, entries.name_for(INCIDENTS, key))
+        if found is not None or key.former is None:
+            return found
+        found = load(Incidents, self.local, entries.name_for(INCIDENTS, key.former.key))
+        if found is None:
+            return None
+        moved = moves.renamed_incidents(found, Key(key.parts), key.former.renames())
+        if self._copy(self.local, moved):
+            self.drop_incidents(found.key)
+        return moved
 
     def put_incidents(self, incidents: Incidents) -> None:
         self._put(incidents)
@@ -193,21 +258,30 @@ class Store:
         elif source is self.remote:
             self._put(record)
 
-    def _put(self, record: entries.Record, share: bool = False) -> None:
+    def _copy(self, source: Readable, record: entries.Record) -> bool:
+        """Store what was found under a former key. The original still serves, so a failure is silent."""
+        return self._put(record, share=source is self.remote, quiet=True)
+
+    def _put(self, record: entries.Record, share: bool = False, quiet: bool = False) -> bool:
+        """Says whether the local store took it."""
         name, kernel = entries.name_of(record), record.key.kernel
         try:
             data = entries.encode(record)
         except (TypeError, ValueError, RecursionError) as error:
             log.once(("unstorable", kernel), log.printable(f"cannot store a result of {kernel}: {error}"))
-            return
+            return False
+        written = True
         try:
             added = self.local.write(name, data, kernel)
             if added and entries.kind_of(name) in eviction.CAPPED:
                 eviction.account(self.local, added, self.max_size)
         except OSError as error:
-            self.local.warn_unwritable(error)
+            written = False
+            if not quiet:
+                self.local.warn_unwritable(error)
         if share and self.remote is not None:
             self.remote.write(name, data)
+        return written
 
 
 _RELEVANT = ("dir", "max_size", "group_shared", "mounts", "remote", "remote_read_only", "remote_timeout")
@@ -225,3 +299,6 @@ def open_store(settings: Settings | None = None) -> Store:
     settings = settings or current()
     recent = _stores()
     return recent(*(getattr(settings, name) for name in _RELEVANT))
+
+
+outlines.keep_on(lambda: open_store().outlines)

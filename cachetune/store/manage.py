@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cachetune.core import CachetuneError, log
 from cachetune.core.records import Binary, Incidents, Miss, Tuning
-from cachetune.store import bundle, entries, eviction, files
+from cachetune.store import bundle, entries, eviction, files, moves, outline_files
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
 from cachetune.store.layered import Layer, Store, load, load_with
@@ -64,11 +64,14 @@ def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool 
 
     `kernels` are shell patterns, here and below.
     """
-    seen = set()
+    seen, copies = set(), moves.copies(store.layers)
     for layer in store.layers:
         for name in _names(layer, (TUNINGS, BINARIES, INCIDENTS) if binaries else (TUNINGS, INCIDENTS)):
-            found = None if name in seen else load_with(_sized, layer, name)
+            listed = name in seen or (os.path.basename(name) in copies and entries.kind_of(name) != INCIDENTS)
+            found = None if listed else load_with(_sized, layer, name)
             record, length = found or (None, 0)
+            if isinstance(record, Tuning) and copies:
+                record = moves.renamed_tuning(record, record.key, copies)
             if isinstance(record, (Tuning, Binary, Incidents)) and matches(record.key, kernels):
                 seen.add(name)
                 yield Listed(record, layer.label, length)
@@ -181,6 +184,8 @@ def prune(
                 taken = _blocks(folder, name)
                 if _doomed(folder, name, kernels, older_than) and folder.remove(name):
                     removed.append(taken)
+        if not kernels and (older_than is not None or max_size == 0):
+            outline_files.clear(folder, time.time() - (older_than or 0))
         removed += eviction.trim(folder, store.max_size if max_size is None else max_size)
     except OSError as error:
         raise CachetuneError(log.printable(f"cannot prune {folder.label}: {files.reason(error)}")) from None

@@ -25,6 +25,12 @@ def _difference(part: str, ours: str | None, theirs: str | None) -> str:
 
 def explain(key: Key, stored: Iterable[Key], noun: str) -> str:
     """`noun` is what the keys stand for: `winner` or `binary`."""
+    stored, former = list(stored), key.former
+    if former is not None:
+        stored = [
+            former.restated(o, key) if o.parts.get("source") == former.key.parts["source"] else o
+            for o in stored
+        ]
     ranks = {other: (len(key.differences(other)), key.distance(other), other.digest) for other in stored}
     nearest = min(ranks, key=ranks.__getitem__, default=None)
     if nearest is None:

@@ -6,11 +6,11 @@ import dataclasses
 import fnmatch
 import functools
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from cachetune.core import Binary, Key, Tuning, log
-from cachetune.store import bundle, entries, eviction, files, merging
+from cachetune.store import bundle, entries, eviction, files, merging, moves
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
@@ -32,12 +32,16 @@ def matches(key: Key, kernels: Collection[str]) -> bool:
     return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
 
 
-def _record(store: Store, name: str) -> entries.Record | None:
+def _record(store: Store, name: str, copies: Mapping[str, str]) -> entries.Record | None:
     """An entry of the local store or a mount. Tunings of several are merged."""
+    if os.path.basename(name) in copies:
+        return None
     if entries.kind_of(name) != TUNINGS:
         return next(filter(None, (load_with(entries.decode, layer, name) for layer in store.layers)), None)
     tunings = list(filter(None, (load(Tuning, layer, name) for layer in store.layers)))
-    return functools.reduce(merging.merge, tunings) if tunings else None
+    if not tunings:
+        return None
+    return moves.renamed_tuning(functools.reduce(merging.merge, tunings), tunings[0].key, copies)
 
 
 def _names(store: Store, kind: str) -> set[str]:
@@ -45,12 +49,16 @@ def _names(store: Store, kind: str) -> set[str]:
 
 
 def _select(
-    store: Store, kernels: Collection[str], targets: Collection[str], winners_only: bool
+    store: Store,
+    kernels: Collection[str],
+    targets: Collection[str],
+    winners_only: bool,
+    copies: Mapping[str, str],
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
     for name in _names(store, BINARIES):
-        binary = _record(store, name)
+        binary = _record(store, name, copies)
         if isinstance(binary, Binary) and matches(binary.key, kernels):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
@@ -59,7 +67,7 @@ def _select(
     winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
-        tuning = _record(store, name)
+        tuning = _record(store, name, copies)
         if not isinstance(tuning, Tuning) or not matches(tuning.key, kernels):
             continue
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
@@ -91,13 +99,15 @@ def export_bundle(
     stages and the binaries of configs that never won. Where nothing fits, `path` is left alone.
     Raises `BundleError`.
     """
-    if not (names := _select(store, kernels, targets, winners_only)):
+    copies = moves.copies(store.layers)
+    names = _select(store, kernels, targets, winners_only, copies)
+    if not names:
         return Transferred()
     counts: collections.Counter[str] = collections.Counter()
 
     def contents() -> Iterator[tuple[str, str, bytes]]:
         for name in names:
-            if (record := _record(store, name)) is not None:
+            if (record := _record(store, name, copies)) is not None:
                 counts[entries.kind_of(name)] += 1
                 yield name, record.key.kernel, entries.encode(record)
 

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
@@ -17,12 +18,14 @@ from cachetune.runner.ranks import Ranks, declared
 from cachetune.runner.rules import Rules
 from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
+from cachetune.runtime import configs
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call, dtypes, is_option
 from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 from cachetune.store import Store, open_store
+from cachetune.tuning import former
 from cachetune.tuning.strategies import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
@@ -66,6 +69,19 @@ class Owner(Protocol):
 
     configs: list[Config]
     best_config: Config | None
+
+
+def _device(backend: Backend) -> str:
+    """What tells GPUs of one name apart."""
+    return backend.target.name + ("" if backend.sm_count is None else f", {backend.sm_count} SMs")
+
+
+def _reference(verify: Reference) -> str:
+    return digest_of(describe(verify))[:16]
+
+
+def _list_digest(candidates: Iterable[str], strategy: Strategy | None) -> str:
+    return digest_of([sorted(candidates), None if strategy is None else describe(strategy)])
 
 
 class Policy(abc.ABC):
@@ -150,9 +166,29 @@ class Policy(abc.ABC):
         option_names = sorted(given.keys() - self.kernel.parameters.keys())
         options = [f"{name}={describe(given[name])}" for name in option_names]
         values = self.key_values(given, bucketed=True)
-        parts = {**self.kernel.key_parts(), "gpu": gpu, "dtypes": dtypes(self.kernel, given)}
+        taken = self.kernel.fingerprint
+        parts = {**self.kernel.key_parts(), "source": taken.digest}
+        parts |= {"gpu": gpu, "dtypes": dtypes(self.kernel, given)}
         parts["options"] = ", ".join(filter(None, [self.scope, *options]))
-        return Key(parts | {VALUE_PREFIX + name: describe(value) for name, value in values.items()})
+        parts["device"] = "" if backend is None else _device(backend)
+        parts |= {VALUE_PREFIX + name: describe(value) for name, value in values.items()}
+        if backend is not None and backend.target.backend != "cuda":
+            return Key(parts)  # the first release went by the name alone, which many AMD models share
+        texts = {
+            VALUE_PREFIX + name: former.text_for_later(value)
+            for name, value in values.items()
+            if type(value) not in PLAIN
+        }
+        return Key(parts, functools.partial(former.winner_key, parts, taken, texts, self.renames))
+
+    def renames(self) -> dict[str, str]:
+        """Today's text for what the first release's records of this kernel say otherwise."""
+        named = configs.by_identity(self.owner.configs)
+        found = configs.renames(self.owner.configs)
+        found[former.list_digest(named, self.strategy)] = _list_digest(named, self.strategy)
+        if callable(self.verify):
+            found[former.reference(self.verify)] = _reference(self.verify)
+        return {old: new for old, new in found.items() if old}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,21 +224,30 @@ class Problem:
     @functools.cached_property
     def reference(self) -> str | None:
         """Names the `verify` function. Passing one says nothing about another."""
-        return digest_of(describe(self.verify))[:16] if callable(self.verify) else None
+        return _reference(self.verify) if callable(self.verify) else None
 
-    @property
+    @functools.cached_property
     def list_digest(self) -> str:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
-        strategy = self.policy.strategy
-        return digest_of([sorted(self.candidates), None if strategy is None else describe(strategy)])
+        return _list_digest(self.candidates, self.policy.strategy)
+
+    @functools.cached_property
+    def _former_list_digest(self) -> str:
+        return former.list_digest(self.candidates, self.policy.strategy)
+
+    @functools.cached_property
+    def _former_reference(self) -> str:
+        return former.reference(self.verify)
 
     def decision(self, tuning: Tuning) -> str | None:
         """The config that `tuning` chose for these candidates."""
-        return tuning.decisions.get(self.list_digest)
+        return tuning.decisions.get(self.list_digest) or tuning.decisions.get(self._former_list_digest)
 
     def checked(self, trial: Trial) -> bool:
         """Whether the trial's verdict is that of this problem's `verify` function."""
-        return trial.reference == self.reference
+        if None in (trial.reference, self.reference) or trial.reference == self.reference:
+            return trial.reference == self.reference
+        return trial.reference == self._former_reference
 
     def batch(self) -> Batch:
         return Batch(self.launcher.binder, self.call, self.backend.target, self.settings, self.backend.submit)

@@ -10,19 +10,18 @@ import copy
 import inspect
 import logging
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from cachetune._triton import manifest_values, toolchain
 from cachetune._triton.autotuner import Autotuner
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
-from cachetune.core import digest_of, log
+from cachetune.core import log
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.cached_autotune import CachingAutotuner
-from cachetune.runtime import configs
 from cachetune.runtime.binder import Binder
 from cachetune.tools.manifest import references, tensors, values
+from cachetune.tools.manifest.digests import Digests, digests_for
 from cachetune.tools.manifest.manifest import Unusable
 from cachetune.tuning.tuner import Tuner
 
@@ -58,52 +57,24 @@ def _locate(tuner: Tuner) -> references.Reference:
     raise Unusable("no module or script file has it as a top-level name")
 
 
-def _globals(kernel: Kernel) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """The label, namespace and name of each module variable that the kernel or a callee reads."""
-    for owner, name, _ in kernel.fingerprint.guards:
-        namespace = vars(owner) if inspect.ismodule(owner) else owner
-        if isinstance(namespace, dict) and "__spec__" in namespace:
-            yield f"{references.module_name(namespace)}.{name}", namespace, name
-
-
-def _functions(kernel: Kernel) -> dict[str, str]:
-    texts: dict[str, list[str]] = {}
-    for name, text in manifest_values.sources(kernel.fingerprint):
-        texts.setdefault(name, []).append(text)
-    return {name: digest_of(sorted(set(found)))[:12] for name, found in texts.items()}
-
-
-def _files(kernel: Kernel) -> dict[str, str]:
-    """By module, a digest of each file that holds the kernel or a global that it reads."""
-    digests = {}
-    for namespace in (kernel.function.__globals__, *(found[1] for found in _globals(kernel))):
-        if (name := references.module_name(namespace)) not in digests:
-            with contextlib.suppress(OSError, KeyError, TypeError):
-                digests[name] = digest_of(Path(namespace["__file__"]).read_text("latin-1"))[:12]
-    return digests
-
-
-def _config_list(tuner: Tuner) -> str:
-    return digest_of(sorted(configs.by_identity(tuner.policy.owner.configs)))[:12]
-
-
 def _toolchain() -> str:
     return f"{toolchain.toolchain()} {toolchain.environment()}".strip()
 
 
-def describe_kernel(tuner: Tuner) -> dict[str, Any]:
+def describe_kernel(tuner: Tuner, digests: Digests) -> dict[str, Any]:
     """Raises `Unusable`."""
     kernel, read = tuner.kernel, {}
-    for label, namespace, name in _globals(kernel):
+    for label, namespace, name in digests.globals():
         if name in namespace and not inspect.ismodule(namespace[name]):
             with contextlib.suppress(Unusable):
                 read[label] = values.encode(namespace[name], tensors.outline)
     return {
         **_locate(tuner),
-        "source": kernel.fingerprint.digest,
-        "functions": _functions(kernel),
-        "files": _files(kernel),
-        "config_list": _config_list(tuner),
+        **digests.marks,
+        "source": digests.fingerprint().digest,
+        "functions": digests.functions(),
+        "files": digests.files(),
+        "config_list": digests.config_list(tuner),
         "globals": read,
         "jit": manifest_values.jit_flags(kernel),
         "toolchain": _toolchain(),
@@ -126,7 +97,8 @@ class Recorded:
         if self.tuner is None and not is_supported(found):
             raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
         self.kernel = Kernel(found) if self.tuner is None else self.tuner.kernel
-        files = _files(self.kernel)
+        self._digests = digests_for(fields)(self.kernel)
+        files = self._digests.files()
         self._edited = any(fields["files"].get(name, ours) != ours for name, ours in files.items())
         if manifest_values.jit_flags(self.kernel) != fields["jit"] and self.kernel.compilable:
             self._refuse_if_edited("an argument of triton.jit")
@@ -141,14 +113,18 @@ class Recorded:
 
     def check_configs(self) -> None:
         """Refuses a list that was edited, since the recorded configs would then not be the ones that run."""
-        if self._edited and self.tuner and _config_list(self.tuner) != self._fields["config_list"]:
+        if (
+            self._edited
+            and self.tuner
+            and self._digests.config_list(self.tuner) != self._fields["config_list"]
+        ):
             raise _changed("its list of configs")
 
     def _restore_globals(self, undo: contextlib.ExitStack) -> list[str]:
         recorded, changed = self._fields["globals"], []
         seen: set[str] = set()
         # A callee that is put back may read globals that the one it replaces did not.
-        while fresh := [found for found in _globals(self.kernel) if found[0] in recorded.keys() - seen]:
+        while fresh := [found for found in self._digests.globals() if found[0] in recorded.keys() - seen]:
             for label, namespace, name in fresh:
                 seen.add(label)
                 with contextlib.suppress(Unusable, KeyError):
@@ -160,7 +136,7 @@ class Recorded:
         return changed
 
     def _difference(self) -> str:
-        ours = _functions(self.kernel)
+        ours = self._digests.functions()
         names = [name for name, digest in self._fields["functions"].items() if ours.get(name) != digest]
         return f"the source of {', '.join(names)}" if names else "a default, a closure's value or a global"
 
@@ -169,8 +145,8 @@ class Recorded:
         """Within the block the kernel has its recorded fingerprint. Gives the globals that this took."""
         with contextlib.ExitStack() as undo:
             wanted = self._fields["source"]
-            changed = [] if self.kernel.fingerprint.digest == wanted else self._restore_globals(undo)
-            if self.kernel.fingerprint.digest != wanted:
+            changed = [] if self._digests.fingerprint().digest == wanted else self._restore_globals(undo)
+            if self._digests.fingerprint().digest != wanted:
                 raise _changed(self._difference())
             if changed:
                 self._refuse_if_edited(changed[0].partition("=")[0])

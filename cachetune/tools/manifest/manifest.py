@@ -7,7 +7,7 @@ import fcntl
 import io
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +95,8 @@ class Appender:
         if start[:1] not in (b"", b"{"):
             raise ValueError(f"{self.path} exists, and is not a UTF-8 manifest")
 
-    def add(self, fields: Mapping[str, Any]) -> None:
+    def add(self, fields: Mapping[str, Any], former_id: Callable[[], str] = str) -> None:
+        """`former_id` gives the `id` that the first release gave the same call."""
         with open(self.path, "a+b") as file:
             with contextlib.suppress(OSError):  # without locks, the worst outcome is a repeated line
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -108,6 +109,6 @@ class Appender:
                     self._offset += len(line)
                 with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
                     self._ids.add(json.loads(line)["id"])
-            if fields["id"] not in self._ids:
+            if not self._ids or not (fields["id"] in self._ids or former_id() in self._ids):
                 text = json.dumps({"format": FORMAT, **fields}, separators=(",", ":"), allow_nan=False)
                 file.write(b"\n" * torn + text.encode() + b"\n")

@@ -12,6 +12,7 @@ from cachetune.runtime import configs
 from cachetune.runtime.call import Call
 from cachetune.runtime.launcher import Called
 from cachetune.tools.manifest import kernels, manifest, tensors, values
+from cachetune.tools.manifest.digests import Digests, FormerDigests
 from cachetune.tools.manifest.manifest import Unusable
 from cachetune.tuning.tuner import TunedPick, Tuner
 
@@ -67,7 +68,7 @@ class Manifest:
     def __init__(self, path: str | os.PathLike[str], *, contents: bool = False) -> None:
         self._file, self._contents = manifest.Appender(path), contents
         self._seen: set[tuple[Any, ...]] = set()
-        self._kernels: dict[tuple[Tuner, str], dict[str, Any] | str] = {}
+        self._kernels: dict[tuple[Tuner, str, type], dict[str, Any] | str] = {}
         self._lock = threading.RLock()
 
     def add(self, kernel: Any, /, *args: Any, grid: Any = None, **kwargs: Any) -> None:
@@ -93,11 +94,11 @@ class Manifest:
         except Unusable as error:
             raise ValueError(f"{tuner.kernel.name} cannot be added to a manifest: {error}") from None
 
-    def _kernel(self, tuner: Tuner) -> dict[str, Any]:
-        slot = (tuner, tuner.kernel.fingerprint.digest)
+    def _kernel(self, tuner: Tuner, kind: type[Digests] = Digests) -> dict[str, Any]:
+        slot = (tuner, tuner.kernel.fingerprint.digest, kind)
         if slot not in self._kernels:
             try:
-                self._kernels[slot] = kernels.describe_kernel(tuner)
+                self._kernels[slot] = kernels.describe_kernel(tuner, kind(tuner.kernel))
             except Unusable as error:
                 self._kernels[slot] = str(error)
         found = self._kernels[slot]
@@ -115,9 +116,15 @@ class Manifest:
             layouts = _encoded(call.given, describer.layout)
             key = tuner.policy.winner_key(None, call.given)
             kept = describer.with_contents if self._contents else describer.layout
+
+            def line_id(kind: type[Digests]) -> str:
+                names = kind(tuner.kernel).names(named)
+                recorded = [self._kernel(tuner, kind), outline, names, self._contents, call.grid is None]
+                return digest_of(recorded)[:32]
+
             fields = {
                 "name": tuner.kernel.name,
-                "id": digest_of([kernel, outline, list(named), self._contents, call.grid is None])[:32],
+                "id": line_id(Digests),
                 "key": key.digest[:32],
                 "kernel": kernel,
                 "arguments": _encoded(call.given, kept),
@@ -125,7 +132,7 @@ class Manifest:
                 "fixed_grid": not callable(call.grid),
                 "configs": [_config(tuner, call, name, config, layouts) for name, config in named.items()],
             }
-            self._file.add(fields)
+            self._file.add(fields, former_id=lambda: line_id(FormerDigests))
             self._seen.add(slot)
 
     def _listen(self, event: events.Event) -> None:

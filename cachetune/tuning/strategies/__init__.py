@@ -1,7 +1,7 @@
 """Search spaces and strategies. They work on plain numbers, and never run a kernel.
 
-A stored decision's digest covers the names and the source text of its strategy's methods. So any edit
-inside those of `CoordinateDescent` or `ModelGuided` loses users' winners, which tests/releases notices.
+A stored decision names a built-in strategy by its `__stored_as__` and its parameters. Change that text
+only to have every user search again.
 """
 
 from cachetune.tuning.strategies.descent import CoordinateDescent

@@ -33,6 +33,8 @@ class CoordinateDescent:
     search starts from the winners of nearby shapes, or else from the middle of the space.
     """
 
+    __stored_as__ = "CoordinateDescent@1"
+
     radius: int = 1
 
     def __post_init__(self) -> None:

@@ -78,6 +78,8 @@ class ModelGuided:
     least 12). The same `seed` and times give the same proposals.
     """
 
+    __stored_as__ = "ModelGuided@1"
+
     budget: float = 0.15
     seed: int = 0
 
