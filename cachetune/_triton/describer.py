@@ -29,6 +29,7 @@ _SPECIAL = re.compile(r"_.*_|_(fields|field_defaults|make|replace|asdict|abc_imp
 _CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _FORMERLY_SEEN = ("__getitem__", "__getattr__", "__repr__")
 _INERT_MODULES = ("builtins", "enum", "typing", "abc")
+_DEEPEST = 48
 _ADDRESS = re.compile(r" at 0x|0x[0-9a-fA-F]{8}")
 
 
@@ -84,6 +85,7 @@ class Describer(abc.ABC):
         self.checks: dict[tuple[int, Any], Guard] = {}
         """Guards that too rarely fail to be worth a warm launch's time."""
         self._seen: dict[tuple[int, bool], tuple[Any, str]] = {}
+        self._depth = 0
         self._in_tritons = False
 
     @abc.abstractmethod
@@ -113,13 +115,17 @@ class Describer(abc.ABC):
         """A class that is only known through an instance `constructs` nothing."""
         if type(value) in PLAIN:
             return repr(value)
+        if self._depth > _DEEPEST:
+            return self.unresolved(type(value).__name__)
         slot = (id(value), constructs)
         if slot not in self._seen:
             self._seen[slot] = (value, "<recursion>")
+            self._depth += 1
             if isinstance(value, type):
                 text = self._class(value, constructs)
             else:
                 text = self._code(value) or self._data(value) or self._object(value)
+            self._depth -= 1
             self._seen[slot] = (value, text)
         return self._seen[slot][1]
 

@@ -1,6 +1,7 @@
 """Describes a function by its outline and by the value of each name that it reads."""
 
 import builtins
+import collections
 import enum
 import importlib
 import inspect
@@ -22,7 +23,9 @@ _LIBRARY = "<library"
 """Starts the text of a name that leads to nothing of the user's."""
 _WHOLE = (*PLAIN, tl.constexpr, tl.tuple, tl.dtype, tuple, list, dict, set, enum.Enum)
 """These are described whole, whichever attribute is read."""
+_STATE = (*PLAIN, list, dict, set, collections.deque)
 _USUAL_ALIASES = ("triton", "tl", "gl")
+_TRITONS_CONSTANTS = ("CONSTEXPR_0", "TRITON_MAX_TENSOR_NUMEL", "__version__")
 _MOST_HELPERS = 64
 """Beyond this many functions that are not jitted, what they read is no longer followed."""
 
@@ -31,9 +34,9 @@ def _is_tritons(value: Any, name: str) -> bool:
     """Whether this is what Triton itself keeps under that name."""
     if origins.is_interpreters(value):
         return True
-    if isinstance(value, types.ModuleType):
+    if isinstance(value, (types.ModuleType, type)):
         return origin(value) is Origin.TRITON
-    if isinstance(value, (types.FunctionType, type)) or origins.is_jitted(value):
+    if isinstance(value, types.FunctionType) or origins.is_jitted(value):
         return (
             getattr(getattr(value, "fn", value), "__name__", None) == name and origin(value) is Origin.TRITON
         )
@@ -44,6 +47,11 @@ def _is_code(value: Any) -> bool:
     return isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)) or origins.is_jitted(
         value
     )
+
+
+def _is_reflective(attribute: str) -> bool:
+    """Through such as `__class__` and `__globals__`, code can reach anything."""
+    return attribute.startswith("__") and attribute not in ("__name__", "__version__")
 
 
 def _is_plain_attribute(owner: Any, name: str) -> bool:
@@ -85,7 +93,7 @@ class FunctionDescriber(Describer):
         """A jitted or constexpr function's digest and, by dotted name, each outside value that it reads."""
         if origins.is_interpreted(jitted):
             jitted = JITFunction(jitted.fn, **jitted.kwargs)
-        function = jitted.fn
+        function = jitted.fn if isinstance(jitted, JITFunction) else inspect.unwrap(jitted.fn)
         self.watch(jitted, "_src")
         with hooks.language_lock():
             outline = outlines.outline_of(jitted.src)
@@ -94,9 +102,10 @@ class FunctionDescriber(Describer):
             self.watch(jitted, "noinline", rarely=True)
             parts["<noinline>"] = repr(bool(jitted.noinline))
             parts |= self._compiled_reads(function, outline)
-        elif hasattr(function, "__wrapped__"):  # the source is not that of the function that runs
+        elif function is not jitted.fn:  # the source is not that of the function that runs
             self.unseen = True
-            parts["<wrapper>"] = self.text(function)
+            parts["<wrapper>"] = self.text(jitted.fn)
+        self.unseen |= any(name in parts for name in outline.early if name in outline.reads)
         for name in outline.attributes:
             parts |= self._tensor_member(name)
         return parts
@@ -123,18 +132,26 @@ class FunctionDescriber(Describer):
         return {f"<default {name}>": self.text(value) for name, value in given}
 
     def _body(self, function: Any, outline: Outline) -> dict[str, str]:
-        parts, function = {}, function if hasattr(function, "__globals__") else inspect.unwrap(function)
+        parts = {}
+        changed = [f"{name}." for name in outline.changed if self._is_state(function, name.split("."))]
         for name in outline.reads:
             chain = name.split(".")
             imports = [each for each in outline.imports if each[0] == chain[0]]
             texts = [self._imported(function, each, chain) for each in imports]
-            if any(f"{name}.".startswith(f"{changed}.") for changed in outline.changed):
+            if f"{name}.".startswith(tuple(changed)):
                 self.complete = False  # its value follows the function's own calls, so it cannot name it
             else:
                 texts.append(self._read(function, chain, expected=not imports) or "")
             if any(texts):
                 parts[name] = " ".join(filter(None, texts))
         return parts
+
+    def _is_state(self, function: Any, chain: Sequence[str]) -> bool:
+        """`log.update(x)` changes a dict, but in a module or a class it is just a function."""
+        value = self._look_up(function, chain[0])[2]
+        for name in chain[1:]:
+            value = inspect.getattr_static(value, name, None)
+        return isinstance(value, _STATE)
 
     def _compiled_reads(self, function: Any, outline: Outline) -> dict[str, str]:
         """What Triton's front end looks up, and Python would not."""
@@ -155,7 +172,7 @@ class FunctionDescriber(Describer):
         """An attribute that may be a method which the user has given to `tl.tensor`."""
         member = vars(tl.tensor).get(name)
         if not callable(member):
-            self.complete &= not name.startswith("__")  # such as `__class__` and `__globals__`
+            self.complete &= not _is_reflective(name)
             return {}
         self.watch(tl.tensor, name, rarely=True)
         if origin(member) is not Origin.USER:
@@ -228,6 +245,8 @@ class FunctionDescriber(Describer):
 
     def _follow(self, value: Any, attributes: Sequence[str]) -> str:
         for position, name in enumerate(attributes):
+            if _is_reflective(name):
+                break
             if isinstance(value, types.ModuleType):
                 source = origins.of_module(value.__name__)
                 if source is Origin.LIBRARY:
@@ -239,7 +258,7 @@ class FunctionDescriber(Describer):
                     if not isinstance(value, types.ModuleType):
                         return self._stock(owner, value, attributes[position:])
                 else:
-                    self.unseen |= source is Origin.TRITON
+                    self.unseen |= source is Origin.TRITON and name not in _TRITONS_CONSTANTS
                     self.watch(owner, name)
                 if value is _MISSING:
                     return "<missing>"
@@ -262,7 +281,7 @@ class FunctionDescriber(Describer):
     def _is_stock(self, value: Any, name: str, source: Origin) -> bool:
         """Whether an attribute of Triton's or of a pure module is that module's own."""
         if source is Origin.PURE:
-            return origin(value if _is_code(value) else type(value)) is not Origin.USER
+            return type(value) in PLAIN or (_is_code(value) and origin(value) is not Origin.USER)
         if isinstance(value, tl.dtype):
             return vars(tl.core).get(name) is value or name.startswith("pi32")
         return value is _MISSING or _is_tritons(value, name)

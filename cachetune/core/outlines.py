@@ -6,7 +6,7 @@ An outline ignores comments, docstrings and layout, and is the same on every Pyt
 import ast
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 FORMAT = 1
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
     reads: Sequence[str] = ()
     """What the body reads from outside, or through an import of its own."""
     early: Sequence[str] = ()
-    """Locals that may be read before they are set. Triton then reads the global."""
+    """Names that it sets, but may read before that. Triton then reads the global."""
     defaults: Sequence[str] = ()
     annotations: Sequence[str] = ()
     """Those of parameters with defaults, which are the ones that Triton evaluates."""
@@ -88,16 +88,29 @@ def _root(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _in_scope(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _SCOPES):
-            yield from _in_scope(child)
+def _children(node: ast.AST) -> list[ast.AST]:
+    """Only those that can hold a name. It is quicker than `ast.iter_child_nodes`."""
+    found: list[Any] = []
+    for name in node._fields:
+        value = getattr(node, name, None)
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif isinstance(value, ast.AST) and value._fields:
+            found.append(value)
+    return found
+
+
+def _below(top: ast.AST, stop_at: tuple[type, ...] = ()) -> list[ast.AST]:
+    nodes = _children(top)
+    for node in nodes:  # it grows as it is read
+        if not isinstance(node, (ast.Name, ast.Constant, stop_at)):
+            nodes += _children(node)
+    return nodes
 
 
 def _locals(scope: ast.AST) -> set[str]:
     bound, declared = set(), set()
-    for node in _in_scope(scope):
+    for node in _below(scope, stop_at=_SCOPES):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             bound.add(node.id)
         elif isinstance(node, ast.arg):
@@ -145,11 +158,11 @@ class _Reads:
             self.visit(node.body, known | _locals(node))
         elif isinstance(node, _COMPREHENSIONS):
             self.visit(node.generators[0].iter, known)
-            self.visit(list(ast.iter_child_nodes(node)), known | _locals(node))
+            self.visit(_children(node), known | _locals(node))
         elif isinstance(node, ast.AST):
             name = _dotted(node)
             if name is None:
-                self.visit(list(ast.iter_child_nodes(node)), known)
+                self.visit(_children(node), known)
             elif _root(name) not in known:
                 self.names.add(name)
 
@@ -200,21 +213,25 @@ def parse(source: str) -> Outline:
         raise SyntaxError("there is no function in this text")
     if not isinstance(function, ast.Lambda):
         function.decorator_list = []
-    nodes, arguments = list(ast.walk(function)), function.args
-    parameters = {node.arg for node in ast.walk(arguments) if isinstance(node, ast.arg)}
+    nodes, arguments = _below(function), function.args
+    parameters = {node.arg for node in _below(arguments) if isinstance(node, ast.arg)}
     with_defaults = arguments.args[max(0, len(arguments.args) - len(arguments.defaults)) :]
     local = _locals(function)
-    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript, ast.Attribute))]
+    declared = {
+        name for node in acting if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names
+    }
+    stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     read = sorted({*_reads(function.body, parameters), *declared})
     return Outline(
         digest=_digest(_normal(function)),
         reads=[name for name in read if _root(name) not in local],
-        early=[name for name in read if _root(name) in local],
+        early=[name for name in read if _root(name) in local | stored],
         defaults=_reads(arguments.defaults, set()),
         annotations=_reads([argument.annotation for argument in with_defaults], set()),
         attributes=sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)}),
-        changed=sorted({name for node in nodes for name in _changed(node) if name}),
-        imports=[found for node in nodes for found in _imports(node)],
+        changed=sorted({name for node in acting for name in _changed(node) if name}),
+        imports=[found for node in acting for found in _imports(node)],
     )
 
 
