@@ -48,6 +48,17 @@ def _names(store: Store, kind: str) -> set[str]:
     return {name for layer in store.layers for name in layer.names(kind)}
 
 
+def _renamed_sources(store: Store, copies: Mapping[str, str]) -> dict[str, str]:
+    """Today's digest for each source of which only some entries may have been copied to it yet."""
+    sources = {}
+    for layer in store.layers if copies else ():
+        for name in (*layer.names(TUNINGS), *layer.names(BINARIES)):
+            key = load_with(entries.decode_key, layer, name)
+            if key is not None:
+                sources[key.digest] = key.parts.get("source", "")
+    return {sources[old]: sources[new] for old, new in copies.items() if old in sources and new in sources}
+
+
 def _select(
     store: Store,
     kernels: Collection[str],
@@ -57,12 +68,18 @@ def _select(
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
+    renamed = _renamed_sources(store, copies) if winners_only else {}
+
+    def source_of(key: Key) -> str:
+        source = key.parts.get("source", "")
+        return renamed.get(source, source)
+
     for name in _names(store, BINARIES):
         binary = _record(store, name, copies)
         if isinstance(binary, Binary) and matches(binary.key, kernels):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
-            binaries[binary.key.digest] = (parts.get("source", ""), binary.config, fits)
+            binaries[binary.key.digest] = (source_of(binary.key), binary.config, fits)
     names: list[str] = []
     winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
@@ -75,7 +92,7 @@ def _select(
         if any(fitting) or not fitting:
             names.append(name)
             winners = {tuning.winner, *tuning.decisions.values()}
-            winning_configs.update((tuning.key.parts.get("source", ""), config) for config in winners)
+            winning_configs.update((source_of(tuning.key), config) for config in winners)
             winning_digests.update(trial.binary for trial in tuning.trials if trial.config in winners)
     for digest, (source, config, fits) in binaries.items():
         if fits and not winners_only:

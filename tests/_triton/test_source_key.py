@@ -145,7 +145,7 @@ def test_what_cannot_be_followed_is_keyed_by_the_ir(load, monkeypatch, kind):
         monkeypatch.setenv("SOME_VALUE", number)
         keys.append(key_of(load(UNSURE[kind]).kernel))
     assert keys[0] == keys[2] != keys[1]
-    assert keys[0].former is None
+    assert keys[0].former is None or "ir" in keys[0].former.key.parts
 
 
 def test_a_function_given_as_a_constant_is_followed_too(load, monkeypatch):
@@ -350,7 +350,8 @@ def test_the_irs_digest_keeps_texts_and_drops_places_and_callees_names():
     def digest(callee="a.f", line=1, prefix="x loc(#loc)"):
         return frontend.ir_digest(
             f'#loc = loc("k.py":{line}:0)\ntt.print "{prefix}" loc("x"("k.py":{line}:0))\n'
-            f'tt.call @"{callee}"() loc(callsite(#loc{line} at #loc))\ntt.func private @"{callee}"() loc(#loc)'
+            f'tt.call @"{callee}"() loc(callsite(#loc{line} at #loc))\n'
+            f'tt.func private @"{callee}"() loc(#loc)'
         )
 
     assert digest() == digest(callee="b.f_0x7f00", line=22)

@@ -7,11 +7,13 @@ import json
 import zipfile
 
 import pytest
+import torch
 
 import cachetune
 from cachetune._triton import former
-from cachetune.core.records import Binary, Tuning
-from cachetune.store import manage, open_store, transfer
+from cachetune.core import settings
+from cachetune.core.records import Binary, Tuning, pack_stages
+from cachetune.store import Store, manage, open_store, transfer
 from cachetune.store.folder import Folder
 from tests.releases.common import MODULE, RELEASES, command, imported
 from tests.releases.test_stored import check_hit, gpu, release  # noqa: F401
@@ -71,25 +73,28 @@ def test_a_best_config_file_gains_todays_key(release, start, gpu, tmp_path):
     start(*names)
 
 
-def test_a_store_that_cannot_be_written_serves_with_its_stages(release, gpu, monkeypatch, warned):
+@pytest.mark.parametrize("writable", [True, False])
+def test_a_binary_keeps_its_stages(release, driver, monkeypatch, warned, writable):
     def refuse(*arguments):
         raise OSError(errno.EROFS, "Read-only file system")
 
     release.unpack_store()
-    monkeypatch.setattr(Folder, "_place", refuse)
-    monkeypatch.setattr(Folder, "mark", refuse)
+    driver.name = release.gpu
+    for binary in listed():
+        if isinstance(binary, Binary):
+            open_store().put_binary(binary, pack_stages({"ttir": "the first release's"}))
+    if not writable:
+        monkeypatch.setattr(Folder, "_place", refuse)
+        monkeypatch.setattr(Folder, "mark", refuse)
     with imported(release.code) as cases, cachetune.configure(mode="strict"):
-        cases["exhaustive"].launch()
-        [original] = [
-            r for r in listed() if isinstance(r, Binary) and r.key.digest in open_store()._originals.values()
-        ]
-    [digest] = open_store()._originals
-    assert open_store().get_stages(digest) == open_store().get_stages(original.key.digest) is not None
+        case = cases["exhaustive"]
+        compiled = case.kernel[case.grid](torch.zeros(case.n), torch.zeros(case.n), case.n)
+    assert compiled.asm["ttir"] == "the first release's"
+    assert bool(Store(settings.current()).get_stages(compiled.hash)) == writable
     assert warned() == []
 
 
 def test_a_remote_serves_and_gains_the_copies(release, start, tmp_path):
-    pytest.importorskip("fsspec")
     release.unpack_store()
     remote = f"file://{release.store}"
     with cachetune.configure(dir=tmp_path / "first", remote=remote):
