@@ -15,6 +15,7 @@ from typing import Any
 import triton.language as tl
 
 from cachetune._triton import origins
+from cachetune._triton.members import CONSTRUCTORS, SPECIAL, defaults_of, written_in
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import digest_of
 from cachetune.core.guards import Guard, watch, watch_contents
@@ -24,9 +25,6 @@ UNRESOLVED = "<unresolved "
 
 PLAIN = (type(None), bool, int, float, str, bytes)
 _CONTAINERS = (tuple, list, set, frozenset, dict)
-_SPECIAL = re.compile(r"_.*_|_(fields|field_defaults|make|replace|asdict|abc_impl|is_\w*protocol)")
-"""Names under which Python puts things into a class. Only the user's own functions count there."""
-_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 _FORMERLY_SEEN = ("__getitem__", "__getattr__", "__repr__")
 _INERT_MODULES = ("builtins", "enum", "typing", "abc")
 _DEEPEST = 48
@@ -35,41 +33,6 @@ _ADDRESS = re.compile(r" at 0x|0x[0-9a-fA-F]{8}")
 
 def shows_address(value: Any, shown: str) -> bool:
     return bool(_ADDRESS.search(shown)) or str(id(value)) in shown
-
-
-def _function_in(member: Any) -> Any:
-    if isinstance(member, (staticmethod, classmethod)):
-        return member.__func__
-    return member.fget if isinstance(member, property) else member
-
-
-def _is_written(base: type, name: str, member: Any) -> bool:
-    """Whether the user put this member into the class."""
-    if isinstance(member, (types.MemberDescriptorType, types.GetSetDescriptorType)):
-        return False
-    if name in getattr(base, "_fields", ()) or name in getattr(base, "_member_map_", ()):
-        return False
-    function = _function_in(member)
-    if origins.is_jitted(function) or not _SPECIAL.fullmatch(name):
-        return True
-    if not callable(function) or isinstance(function, type) or name.startswith("__annotate"):
-        return False
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    generates = "_fields" in vars(base) or "__dataclass_fields__" in vars(base)
-    if generates and code is not None and code.co_filename == "<string>":
-        return False
-    return not inspect.isroutine(function) or origin(function) is Origin.USER
-
-
-def _defaults(kind: type) -> dict[str, Any]:
-    """What a generated constructor fills in."""
-    found = dict(getattr(kind, "_field_defaults", {}))
-    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
-        if field.default_factory is not dataclasses.MISSING:
-            found[field.name] = field.default_factory
-        elif field.default is not dataclasses.MISSING:
-            found[field.name] = field.default
-    return found
 
 
 class Describer(abc.ABC):
@@ -94,7 +57,7 @@ class Describer(abc.ABC):
 
     @abc.abstractmethod
     def changed_by(self, method: Any) -> Collection[str]:
-        """The attributes of its object that a method sets or adds to."""
+        """The attributes of its object in which a method keeps notes."""
 
     def watch(self, owner: Any, name: str, *, rarely: bool = False) -> None:
         guard = Guard(owner, name, owner.get(name)) if type(owner) is dict else watch(owner, name)
@@ -171,7 +134,11 @@ class Describer(abc.ABC):
         if isinstance(value, tl.dtype):
             return f"tl.{value}"
         if isinstance(value, enum.Enum):
-            return f"{self.text(kind, constructs=False)}.{value.name}({self.text(value.value)})"
+            added = {name: item for name, item in vars(value).items() if not SPECIAL.fullmatch(name)}
+            self._watch_contents(vars(value), rarely=not added)
+            self.unseen |= bool(added)
+            suffix = self._fields("", added) if added else ""
+            return f"{self.text(kind)}.{value.name}({self.text(value.value)}){suffix}"
         if isinstance(value, tl.tuple):
             self._watch_contents(value.values, rarely=True)
             names = value.type.fields
@@ -216,28 +183,33 @@ class Describer(abc.ABC):
         self._in_tritons = outer or origin(kind) is Origin.TRITON
         fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
         if origin(kind) is not Origin.TRITON:
-            fields = self._attributes(value, fields, rarely=kind.__dataclass_params__.frozen)
+            fields = self._attributes(value, rarely=kind.__dataclass_params__.frozen) | fields
         text = self._fields(self.text(kind, constructs=False), fields)
         self._in_tritons = outer
         return text
 
-    def _attributes(self, value: Any, fields: Mapping[str, Any], *, rarely: bool = False) -> dict[str, Any]:
-        """Those that its own methods change are left out, or each use would give it another text."""
+    def _attributes(self, value: Any, *, rarely: bool = False) -> dict[str, Any]:
         found = dict(getattr(value, "__dict__", {}))
         if hasattr(value, "__dict__"):
             self._watch_contents(vars(value), rarely=rarely)
-        changed: set[str] = set()
         for base in type(value).__mro__:
-            for name, member in vars(base).items() if origin(base) is Origin.USER else ():
-                if isinstance(member, types.MemberDescriptorType):
+            for name, member in vars(base).items() if "__slots__" in vars(base) else ():
+                if type(member) is types.MemberDescriptorType:
                     self.mutable |= not rarely
                     self.watch(value, name, rarely=rarely)
                     found[name] = getattr(value, name, None)
-                elif isinstance(member, functools.cached_property):
-                    changed.add(name)
-                elif name not in _CONSTRUCTORS and _is_written(base, name, member):
-                    changed.update(self.changed_by(member))
-        return {name: item for name, item in {**found, **fields}.items() if name not in changed}
+        return found
+
+    def _notes(self, kind: type) -> set[str]:
+        """The attributes that its own methods fill. With them, each use would give an object a new text."""
+        notes: set[str] = set()
+        for base in kind.__mro__:
+            for name, member in written_in(base).items() if origin(base) is Origin.USER else ():
+                if isinstance(member, functools.cached_property):
+                    notes.add(name)
+                elif name not in CONSTRUCTORS:
+                    notes.update(self.changed_by(member))
+        return notes
 
     def _object(self, value: Any) -> str:
         kind = type(value)
@@ -248,7 +220,8 @@ class Describer(abc.ABC):
         if origin(kind) is Origin.USER or kind is types.SimpleNamespace:
             has_text = inspect.getattr_static(kind, "__repr__") is not vars(object)["__repr__"]
             self.unseen |= callable(value) or not has_text
-            fields = dict(sorted(self._attributes(value, {}).items()))
+            notes = self._notes(kind)
+            fields = {n: item for n, item in sorted(self._attributes(value).items()) if n not in notes}
             text = self._fields(self.text(kind, constructs=False), fields)
             # An extension's class has state that only its text shows.
             shown = self._shown(value) if has_text and not fields else ""
@@ -277,12 +250,12 @@ class Describer(abc.ABC):
                     name += "'"
                 members[name] = member
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
-            members = {name: each for name, each in members.items() if name.rstrip("'") not in _CONSTRUCTORS}
-        elif _defaults(kind):
-            self.unseen |= any(name not in members for name in _defaults(kind))
-            members["<defaults>"] = tuple(_defaults(kind).items())
+            members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
+        elif defaults_of(kind):
+            self.unseen |= any(name not in members for name in defaults_of(kind))
+            members["<defaults>"] = tuple(defaults_of(kind).items())
         for name, member in members.items():
-            if _SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:
+            if SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:
                 self.unseen |= not origins.is_jitted(member)
         if issubclass(kind, enum.Enum):
             members |= {name: member.value for name, member in kind.__members__.items()}
@@ -297,8 +270,8 @@ class Describer(abc.ABC):
             return {}
         if not is_own and origin(base) is not Origin.USER:
             return {f"<base {base.__name__}>": base}
-        members = {name: member for name, member in vars(base).items() if _is_written(base, name, member)}
-        self.checks[id(base), None] = Guard(vars(base), None, len(vars(base)))
+        members = written_in(base)
+        self.checks[id(base), None] = Guard(vars(base).values(), None, tuple(vars(base).values()))
         for name in members:
             self.watch(base, name)
         if "hash_attrs" in members:  # an aggregate's methods, with its constructor

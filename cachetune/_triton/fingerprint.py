@@ -68,9 +68,32 @@ def listing(values: Mapping[str, Any]) -> Listing:
     return Listing(text, describer.complete, guards, describer.unseen)
 
 
+class _Described(NamedTuple):
+    value: Any
+    text: str
+    guards: tuple[Guard, ...]
+
+
+# Warm launches describe the dtypes, enums and functions among their arguments.
+_described: dict[int, _Described] = {}
+_MOST_DESCRIBED = 256
+
+
 def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
-    return repr(value) if type(value) in PLAIN else FunctionDescriber().text(value)
+    if type(value) in PLAIN:
+        return repr(value)
+    known = _described.get(id(value))
+    if known is not None and hold(known.guards):
+        return known.text
+    describer = FunctionDescriber()
+    text = describer.text(value)
+    if describer.complete and type(value) not in (tuple, list, dict, set):
+        if len(_described) >= _MOST_DESCRIBED:
+            _described.clear()
+        watched = (*describer.guards.values(), *describer.checks.values())
+        _described[id(value)] = _Described(value, text, watched)
+    return text
 
 
 def guards_of(value: Any) -> list[Guard]:

@@ -266,6 +266,8 @@ class FunctionDescriber(Describer):
                 break
             else:
                 self.watch(value, name)
+                if not isinstance(value, type) and name not in getattr(value, "__dict__", ()):
+                    self.watch(type(value), name)
                 value = getattr(value, name)
         if _is_code(value) and origin(value) in (Origin.LIBRARY, Origin.PURE):
             return f"{_LIBRARY} {self.text(value)}>"

@@ -33,7 +33,7 @@ class Outline(NamedTuple):
     attributes: Sequence[str] = ()
     """Every attribute that it names, of whatever object."""
     changed: Sequence[str] = ()
-    """What it assigns to or adds to, other than locals."""
+    """What it keeps notes in: containers that it adds to, counters, and globals that it sets."""
     imports: Sequence[Sequence[str]] = ()
     """Each is a local name, a module, and the name taken from that module or an empty text."""
 
@@ -178,8 +178,8 @@ def _changed(node: ast.AST) -> list[str | None]:
         return list(node.names)
     if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
         return [_dotted(node.value)]
-    if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
-        return [_dotted(node)]
+    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Attribute):
+        return [_dotted(node.target)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         method = node.value.func
         if isinstance(method, ast.Attribute) and method.attr in _MUTATORS:
@@ -217,7 +217,7 @@ def parse(source: str) -> Outline:
     parameters = {node.arg for node in _below(arguments) if isinstance(node, ast.arg)}
     with_defaults = arguments.args[max(0, len(arguments.args) - len(arguments.defaults)) :]
     local = _locals(function)
-    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript, ast.Attribute))]
+    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript))]
     declared = {
         name for node in acting if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names
     }

@@ -104,6 +104,8 @@ REACHED = {
     "@triton.constexpr_function\n@plus\ndef value():\n    return 0\n",
     "a global named like a comprehension's variable": "g = NUMBER"
     + through("return [g for g in [0]][0] + g"),
+    "what an enum's constructor adds": "import enum\nclass E(enum.Enum):\n    A = 1\n"
+    "    def __init__(self, _):\n        self.a = NUMBER\nG = E.A" + through("return G.a"),
     "a list": "G = [NUMBER]" + through("return G[0]"),
     "a function on tl.extra": JITTED + "tl.extra.mine = mine\n@triton.jit\ndef value():\n"
     "    return tl.extra.mine(1.0)\n",
@@ -202,6 +204,16 @@ IN_PLACE = {
         "value()",
         "S.b = 5.0",
     ),
+    "an attribute of an object's class": (
+        "class D:\n    a = 1.0\nS = D()" + through("return S.a"),
+        "value()",
+        "D.a = 5.0",
+    ),
+    "a slot": (
+        "class D:\n    __slots__ = ('a',)\nS = D()\nS.a = 1.0" + through("return S.a"),
+        "value()",
+        "S.a = 5.0",
+    ),
     "an attribute that was missing": (
         "class D: pass\nS = D()" + through("return getattr(S, 'a', 1.0)"),
         "value()",
@@ -298,6 +310,15 @@ def test_guards_of_a_value_cover_its_functions_globals_and_its_contents(load):
         assert guards.hold(watched)
         edit()
         assert not guards.hold(watched) and describe(value) != text
+
+
+def test_an_argument_that_is_edited_gets_a_new_text(load):
+    module = load("G = 1\nclass P(typing.NamedTuple):\n    a: list" + through("return G"))
+    value, texts = module.P([module.value]), set()
+    for edit in ("pass", "G = 2", "P.b = 1", "P.b = 2", "P.f = classmethod(abs)", "P.f = classmethod(len)"):
+        exec(edit, vars(module))
+        assert describe(value) == describe(value) not in texts
+        texts.add(describe(value))
 
 
 TERSE = """

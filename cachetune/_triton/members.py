@@ -1,0 +1,62 @@
+"""Tells what the user wrote into a class from what Python put there, which differs between its releases."""
+
+import dataclasses
+import functools
+import inspect
+import re
+import types
+from typing import Any
+
+from cachetune._triton import origins
+from cachetune._triton.origins import Origin, origin
+
+SPECIAL = re.compile(r"_.*_|_(fields|field_defaults|make|replace|asdict|abc_impl|is_\w*protocol)")
+"""Names under which Python puts things into a class. Only the user's own functions count there."""
+CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
+
+
+def _function_in(member: Any) -> Any:
+    if isinstance(member, (staticmethod, classmethod)):
+        return member.__func__
+    return member.fget if isinstance(member, property) else member
+
+
+def _is_written(base: type, name: str, member: Any) -> bool:
+    """Whether the user put this member into the class."""
+    if isinstance(member, (types.MemberDescriptorType, types.GetSetDescriptorType)):
+        return False
+    if name in getattr(base, "_fields", ()) or name in getattr(base, "_member_map_", ()):
+        return False
+    function = _function_in(member)
+    if origins.is_jitted(function) or not SPECIAL.fullmatch(name):
+        return True
+    if not callable(function) or isinstance(function, type) or name.startswith("__annotate"):
+        return False
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    generates = "_fields" in vars(base) or "__dataclass_fields__" in vars(base)
+    if generates and code is not None and code.co_filename == "<string>":
+        return False
+    return not inspect.isroutine(function) or origin(function) is Origin.USER
+
+
+def defaults_of(kind: type) -> dict[str, Any]:
+    """What a generated constructor fills in."""
+    found = dict(getattr(kind, "_field_defaults", {}))
+    for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
+        if field.default_factory is not dataclasses.MISSING:
+            found[field.name] = field.default_factory
+        elif field.default is not dataclasses.MISSING:
+            found[field.name] = field.default
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _written_names(base: type, contents: tuple[tuple[str, int], ...]) -> tuple[str, ...]:
+    return tuple(name for name, member in vars(base).items() if _is_written(base, name, member))
+
+
+def written_in(base: type) -> dict[str, Any]:
+    """The members of this very class, without those that it inherits."""
+    found = vars(base)
+    contents = tuple(zip(found, map(id, found.values()), strict=True))
+    return {name: found[name] for name in _written_names(base, contents)}
