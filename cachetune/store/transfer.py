@@ -6,11 +6,11 @@ import dataclasses
 import fnmatch
 import functools
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from cachetune.core import Binary, Key, Tuning, log
-from cachetune.store import bundle, entries, eviction, files, merging
+from cachetune.store import bundle, entries, eviction, files, merging, moves
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
@@ -32,34 +32,59 @@ def matches(key: Key, kernels: Collection[str]) -> bool:
     return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
 
 
-def _record(store: Store, name: str) -> entries.Record | None:
+def _record(store: Store, name: str, copies: Mapping[str, str]) -> entries.Record | None:
     """An entry of the local store or a mount. Tunings of several are merged."""
+    if os.path.basename(name) in copies:
+        return None
     if entries.kind_of(name) != TUNINGS:
         return next(filter(None, (load_with(entries.decode, layer, name) for layer in store.layers)), None)
     tunings = list(filter(None, (load(Tuning, layer, name) for layer in store.layers)))
-    return functools.reduce(merging.merge, tunings) if tunings else None
+    if not tunings:
+        return None
+    return moves.renamed_tuning(functools.reduce(merging.merge, tunings), tunings[0].key, copies)
 
 
 def _names(store: Store, kind: str) -> set[str]:
     return {name for layer in store.layers for name in layer.names(kind)}
 
 
+def _renamed_sources(store: Store, copies: Mapping[str, str]) -> dict[str, str]:
+    """Today's digest for each source of which only some entries may have been copied to it yet."""
+    sources = {}
+    for layer in store.layers if copies else ():
+        for name in (*layer.names(TUNINGS), *layer.names(BINARIES)):
+            key = load_with(entries.decode_key, layer, name)
+            if key is not None:
+                sources[key.digest] = key.parts.get("source", "")
+    return {sources[old]: sources[new] for old, new in copies.items() if old in sources and new in sources}
+
+
 def _select(
-    store: Store, kernels: Collection[str], targets: Collection[str], winners_only: bool
+    store: Store,
+    kernels: Collection[str],
+    targets: Collection[str],
+    winners_only: bool,
+    copies: Mapping[str, str],
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
+    renamed = _renamed_sources(store, copies) if winners_only else {}
+
+    def source_of(key: Key) -> str:
+        source = key.parts.get("source", "")
+        return renamed.get(source, source)
+
     for name in _names(store, BINARIES):
-        binary = _record(store, name)
+        binary = _record(store, name, copies)
         if isinstance(binary, Binary) and matches(binary.key, kernels):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
-            binaries[binary.key.digest] = (parts.get("source", ""), binary.config, fits)
+            binaries[binary.key.digest] = (source_of(binary.key), binary.config, fits)
     names: list[str] = []
     winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
-        tuning = _record(store, name)
+        tuning = _record(store, name, copies)
         if not isinstance(tuning, Tuning) or not matches(tuning.key, kernels):
             continue
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
@@ -67,7 +92,7 @@ def _select(
         if any(fitting) or not fitting:
             names.append(name)
             winners = {tuning.winner, *tuning.decisions.values()}
-            winning_configs.update((tuning.key.parts.get("source", ""), config) for config in winners)
+            winning_configs.update((source_of(tuning.key), config) for config in winners)
             winning_digests.update(trial.binary for trial in tuning.trials if trial.config in winners)
     for digest, (source, config, fits) in binaries.items():
         if fits and not winners_only:
@@ -91,13 +116,15 @@ def export_bundle(
     stages and the binaries of configs that never won. Where nothing fits, `path` is left alone.
     Raises `BundleError`.
     """
-    if not (names := _select(store, kernels, targets, winners_only)):
+    copies = moves.copies(store.layers)
+    names = _select(store, kernels, targets, winners_only, copies)
+    if not names:
         return Transferred()
     counts: collections.Counter[str] = collections.Counter()
 
     def contents() -> Iterator[tuple[str, str, bytes]]:
         for name in names:
-            if (record := _record(store, name)) is not None:
+            if (record := _record(store, name, copies)) is not None:
                 counts[entries.kind_of(name)] += 1
                 yield name, record.key.kernel, entries.encode(record)
 
