@@ -381,6 +381,8 @@ def test_the_irs_digest_keeps_texts_and_drops_places_and_callees_names():
 
 @pytest.mark.parametrize("named", ["os.environ.get", "os.environ", "dict(os.environ)", "os.environb.items()"])
 def test_the_environment_is_in_no_reason_and_no_key(load, monkeypatch, named):
+    for name in [name for name in os.environ if name not in ("CACHETUNE_DIR", "PATH")]:
+        monkeypatch.delenv(name)  # a long reason is cut short, which would hide the last variables
     for name in ("A_TOKEN", "Z_TOKEN"):
         monkeypatch.setenv(name, "hunter'2\\x")
     module = load(through(f"raise ValueError(repr(ValueError({named})))"))
