@@ -8,7 +8,6 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import triton.testing
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import MockTensor
 
@@ -128,11 +127,6 @@ def user_timer(tuner: Autotuner, *, on_gpu: bool) -> Callable[..., Any] | None:
     if timer is not tuner._do_bench and module == "triton.testing":  # the default, remembered
         return None
     return None if not on_gpu and module in (Autotuner.__module__, "triton.testing") else timer
-
-
-def median_ms(launch: Callable[[], None]) -> float:
-    """By Triton's default timer."""
-    return float(triton.testing.do_bench(launch, return_mode="median"))
 
 
 def mock_dtypes(args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -12,10 +12,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import triton.language.target_info as target_info
+from triton.compiler.code_generator import CodeGenerator
 
 from cachetune._triton import access, former, hooks, stages
 from cachetune._triton.fingerprint import UNRESOLVED
 from cachetune._triton.kernel import KeyedState, Variant, compiler_backend
+from cachetune._triton.patching import Method, wrapped
 from cachetune.core import Key, digest_of
 from cachetune.core.errors import CachetuneError, root_cause
 from cachetune.core.keys import Former
@@ -90,12 +92,30 @@ def reason_for(error: BaseException) -> str:
     return f"{type(error).__name__}: {shown}{cause}"[:2000]
 
 
+@contextlib.contextmanager
+def _releasing_globals() -> Iterator[None]:
+    """Triton's code generators are cyclic garbage, and each holds a copy of its function's globals."""
+    made, thread = [], threading.get_ident()
+
+    def note(initialize: Method, generator: CodeGenerator, /, *args: Any, **kwargs: Any) -> None:
+        if threading.get_ident() == thread:
+            made.append(generator)
+        initialize(generator, *args, **kwargs)
+
+    try:
+        with wrapped(CodeGenerator, "__init__", note):
+            yield
+    finally:
+        while made:
+            made.pop().gscope = {}
+
+
 def _lower(variant: Variant) -> tuple[dict[str, Any], FrontEnd]:
     backend = compiler_backend(variant.target)
     context = stages.new_context(backend)
     options = _WatchedOptions(variant.options)
     try:
-        with aimed_at(backend.target):
+        with aimed_at(backend.target), _releasing_globals():
             builders = backend.get_codegen_implementation(options)
             source, modules = variant.source(), backend.get_module_map()
             module = source.make_ir(backend.target, options, builders, modules, context)

@@ -83,10 +83,6 @@ def needs_own_compiler() -> bool:
     return any((hooked, switches.override, switches.dump_ir, switches.always_compile, switches.use_ir_loc))
 
 
-def prints_autotuning() -> bool:
-    return bool(knobs.autotuning.print)
-
-
 def interprets() -> bool:
     """Whether `TRITON_INTERPRET` is set."""
     return bool(knobs.runtime.interpret)

@@ -115,12 +115,23 @@ def _typed(value: Any, kind: Any) -> Any:
     return tl.tensor(handle_of(np.array([value]), dtype), dtype)
 
 
-def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str, Any]) -> None:
+class _HostExecutor(interpreter.GridExecutor):
+    """Triton's copies each tensor to the host and back, and leaves their storages in cyclic garbage."""
+
+    def _init_args_hst(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        return args, kwargs
+
+    def _restore_args_dev(self, *copies: Any) -> None:
+        """Nothing was copied."""
+
+
+def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str, Any], on_host: bool) -> None:
     """Run every program of the grid on the CPU. `values` has every parameter, in order."""
+    kind = _HostExecutor if on_host else interpreter.GridExecutor
     kernel, target = variant.kernel, compiler_backend(variant.target).target
     # The analysis of what is written saw this target's branches, so those are the ones to run.
     with hooks.language_lock(), _patched(), frontend.aimed_at(target), np.errstate(all="ignore"):
-        executor = interpreter.GridExecutor(_python_function(kernel.jit), list(kernel.parameters), grid)
+        executor = kind(_python_function(kernel.jit), list(kernel.parameters), grid)
         executor.constexprs = [name for name, kind in variant.signature.items() if kind == "constexpr"]
         try:
             executor(*map(_typed, values.values(), variant.signature.values()))

@@ -166,6 +166,7 @@ class Kernel:
         specialization: Specialization,
         values: Mapping[str, Any],
         options: Mapping[str, Any],
+        warmup: bool = False,
     ) -> "Variant":
         """`values` holds every parameter in order. Raises `ConfigFailure` for options that Triton refuses."""
         given = hooks.injected_options(self.jit, dict(options))
@@ -176,7 +177,8 @@ class Kernel:
             raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
         # Triton's releases differ in which empty entries they list, and none of those changes code.
         kept = {path: found for path, found in sorted(attributes.items()) if found and path not in constants}
-        return Variant(self, target, signature, constants, kept, parsed)
+        request = Request(specialization, given, attributes, warmup)
+        return Variant(self, target, signature, constants, kept, parsed, request)
 
 
 def _token(value: Any) -> Hashable:
@@ -231,6 +233,16 @@ class KeyedState:
         return self.fingerprint.complete and self.constants.complete
 
 
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """How a variant was asked for, in the terms that Triton gives its hooks."""
+
+    specialization: Specialization
+    options: Mapping[str, Any]
+    attributes: Mapping[tuple[int, ...], Any]
+    warmup: bool
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Variant:
     """Everything that one compile needs."""
@@ -242,6 +254,7 @@ class Variant:
     attributes: Mapping[tuple[int, ...], Any]
     options: Any
     """The backend's options object, complete with defaults."""
+    request: Request
     _states: list[KeyedState] = dataclasses.field(default_factory=list, init=False, repr=False)
 
     @property

@@ -16,8 +16,9 @@ from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
 from cachetune._triton import hooks
+from cachetune._triton.failures import shortage
 from cachetune._triton.kernel import Kind, compiler_backend
-from cachetune.core import Binary, ConfigFailure, FailureKind, Target
+from cachetune.core import Binary, ConfigFailure, Target
 
 __all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
 
@@ -111,7 +112,7 @@ def load_with_triton(kernel: CompiledKernel) -> None:
     try:
         kernel._init_handles()
     except OutOfResources as error:
-        raise ConfigFailure(FailureKind.RESOURCES, str(error)) from error
+        raise ConfigFailure.of(shortage(error.name, error.required, error.limit)) from error
 
 
 def launch_with_triton(

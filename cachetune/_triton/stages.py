@@ -17,6 +17,7 @@ from triton.compiler import make_backend
 from triton.compiler.compiler import parse
 
 from cachetune._triton import toolchain
+from cachetune._triton.failures import shortage
 from cachetune.core import faults
 from cachetune.core.records import Failure, FailureKind, Target, pack_stages
 
@@ -40,6 +41,8 @@ class Output:
     metadata: dict[str, Any]
     code: bytes
     stages: bytes
+    seconds: dict[str, float]
+    """By stage."""
     failure: Failure | None = None
 
 
@@ -71,7 +74,7 @@ def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def too_much_shared(needed: int, limit: int) -> Failure:
-    return Failure(FailureKind.RESOURCES, f"out of resource: shared memory (needs {needed} bytes of {limit})")
+    return shortage("shared memory", needed, limit, " bytes")
 
 
 def _twin_digest(job: Job, ttgir: str) -> str:
@@ -91,7 +94,7 @@ def new_context(backend: Any) -> Any:
     return context
 
 
-def _read(text: str, context: Any) -> Any:
+def read(text: str, context: Any) -> Any:
     with tempfile.NamedTemporaryFile("w", suffix=".mlir", encoding="utf-8") as file:
         file.write(text)
         file.flush()
@@ -107,9 +110,12 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
     metadata["triton_version"] = triton.__version__
     steps: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
     backend.add_stages(steps, options, Language.GLUON if job.gluon else Language.TRITON)
-    module, texts = _read(job.text, context), {"source": job.text}
+    module, texts = read(job.text, context), {"source": job.text}
+    seconds = {}
     for stage, step in steps.items():
+        started = time.perf_counter()
         module = step(module, metadata)
+        seconds[stage] = time.perf_counter() - started
         override = metadata.get("ir_override")
         if override and override.endswith(f".{stage}"):
             module = parse(override, stage, context)
@@ -119,8 +125,8 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
             return None
         if stage == "llir" and job.shared_limit is not None and metadata["shared"] > job.shared_limit:
             failure = too_much_shared(metadata["shared"], job.shared_limit)
-            return Output(plain_metadata(metadata), b"", pack_stages(texts), failure)
-    return Output(plain_metadata(metadata), module, pack_stages(texts))
+            return Output(plain_metadata(metadata), b"", pack_stages(texts), seconds, failure)
+    return Output(plain_metadata(metadata), module, pack_stages(texts), seconds)
 
 
 def _reason(error: Exception) -> str:

@@ -9,4 +9,4 @@ def of(variant: Variant) -> list[set[str]]:
     if not variant.kernel.compilable or variant.options.ir_override or hooks.needs_own_compiler():
         return [set(variant.signature)]  # the front end's IR is not to be had, or is not what runs
     context = stages.new_context(compiler_backend(variant.target))
-    return access.tables(stages._read(frontend.lower(variant).text, context), variant.signature)
+    return access.tables(stages.read(frontend.lower(variant).text, context), variant.signature)

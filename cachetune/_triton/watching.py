@@ -16,7 +16,7 @@ from triton.compiler import compiler
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.autotuner import Autotuner, Config
 
-from cachetune._triton import loaded
+from cachetune._triton import listeners, loaded
 from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Method, Shared, wrapped
 from cachetune.core import Failure, FailureKind, events
@@ -73,7 +73,7 @@ def _make_ir(previous: Method, source: Any, target: Any, options: Any, *args: An
 
 def _compiled(previous: Method, **report: Any) -> None:
     started, _thread.looked_up, _thread.started = _thread.started, None, None
-    if not report["cache_hit"]:
+    if not (report["cache_hit"] or getattr(listeners.relaying, "compile", False)):
         started = started or _described(report["src"], report["metadata"])
         events.emit(events.CompileFinished(started, report["times"].total / 1000))
     previous(**report)

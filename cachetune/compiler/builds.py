@@ -12,8 +12,9 @@ from typing import Any
 from cachetune._triton import access, frontend, hooks, public, stages
 from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
-from cachetune.compiler import capacity
+from cachetune.compiler import capacity, reports
 from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
+from cachetune.compiler.reports import Report, Reporter
 from cachetune.core import Key, Settings, counters, devices, events, faults, process
 from cachetune.core.errors import CacheMissError
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
@@ -36,6 +37,7 @@ class _Compile:
         self._started = _announce(variant)
         self.slot = (settings.dir, key.digest)
         self.wanted_by = 0
+        self.report: Report | None = None
         self.outcome: Binary | Failure | None = None
         self.done = threading.Event()
         job = stages.Job(
@@ -68,8 +70,11 @@ class _Compile:
             self._key, self._config, metadata, output.code, self._access, milliseconds, output.failure
         )
         counters.add("compiles")
-        store = open_store(self._settings)
+        store, started = open_store(self._settings), time.perf_counter()
         store.put_binary(self.outcome, output.stages)
+        if self.report is not None:
+            self.report.times.stages = output.seconds
+            self.report.times.storing = time.perf_counter() - started
         return store.has_binary(self._key)
 
     def _finish(self, outcome: stages.Outcome, milliseconds: float) -> None:
@@ -149,9 +154,10 @@ class Build:
         settings: Settings,
         source: Binary | Failure | _Compile,
         compiled: CompiledKernel | None = None,
+        reporter: Reporter | None = None,
     ) -> None:
         self.variant, self._settings, self._source = variant, settings, source
-        self._compiled = compiled
+        self._compiled, self._reporter = compiled, reporter
         self._cancelled = False
 
     @property
@@ -166,9 +172,20 @@ class Build:
         if isinstance(self._source, _Compile):
             self._source.done.wait(timeout)
 
+    def report(self) -> None:
+        """Wait for the outcome, and tell Triton's hooks of it unless they have heard."""
+        self.wait()
+        outcome = self.outcome
+        if self._reporter is None:
+            return
+        if isinstance(outcome, Binary):
+            self._reporter.finished(None if self._compiled else functools.partial(self.as_kernel, outcome))
+        else:
+            self._reporter.failed()
+
     def binary(self) -> Binary:
         """Wait for the outcome. Raises `ConfigFailure`."""
-        self.wait()
+        self.report()
         outcome = self.outcome
         assert outcome is not None
         if isinstance(outcome, Failure):
@@ -177,13 +194,15 @@ class Build:
             raise ConfigFailure.of(outcome.failure)
         return outcome
 
-    def compiled_kernel(self) -> CompiledKernel:
-        """The binary in the form that Triton's launches return. Raises `ConfigFailure`."""
+    def as_kernel(self, binary: Binary) -> CompiledKernel:
         if self._compiled is not None:
             return self._compiled
-        binary = self.binary()
         read_stages = functools.partial(open_store(self._settings).get_stages, binary.key.digest)
         return StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
+
+    def compiled_kernel(self) -> CompiledKernel:
+        """The binary in the form that Triton's launches return. Raises `ConfigFailure`."""
+        return self.as_kernel(self.binary())
 
     def cancel(self) -> None:
         """The compile stops unless another build wants it."""
@@ -209,17 +228,17 @@ def _announce(variant: Variant) -> events.CompileStarted:
     return started
 
 
-def _compile_here(variant: Variant, config: str, settings: Settings) -> Build:
+def _compile_here(variant: Variant, config: str, settings: Settings, reporter: Reporter) -> Build:
     try:
         binary, compiled = public.compile_variant(variant, config)
     except ConfigFailure as error:
-        return Build(variant, settings, error.failure)
+        return Build(variant, settings, error.failure, reporter=reporter)
     counters.add("compiles")
-    return Build(variant, settings, binary, compiled)
+    return Build(variant, settings, binary, compiled, reporter)
 
 
 def _find_or_start(
-    variant: Variant, config: str, settings: Settings, priority: Priority
+    variant: Variant, config: str, settings: Settings, priority: Priority, reporter: Reporter
 ) -> Binary | _Compile:
     key, lowered = frontend.binary_key(variant)
     compiles, store = _compiles(), open_store(settings)
@@ -234,6 +253,7 @@ def _find_or_start(
         reason = store.explain_miss(key)
         store.note_miss(key, reason)
         raise CacheMissError(f"strict mode: {key.kernel} has no stored binary for {config}: {reason}")
+    reporter.ask()
     pool().start(variant.target)
     lowered = lowered or frontend.lower(variant)
     with compiles.lock:
@@ -242,7 +262,7 @@ def _find_or_start(
             return joined
         compile_ = _Compile(variant, key, config, lowered, settings)
         assert compile_.task is not None
-        compile_.wanted_by = 1
+        compile_.wanted_by, compile_.report = 1, reporter.report
         pool().submit(compile_.task, priority, worker_count(settings))
         compiles.pending[compile_.slot] = compile_
     return compile_
@@ -251,16 +271,24 @@ def _find_or_start(
 def submit(variant: Variant, config: str, settings: Settings, priority: Priority = Priority.NORMAL) -> Build:
     """Start making the binary of `variant`, which belongs to the config of this identity.
 
-    Only the front end runs before this returns. In `strict` mode a miss raises `CacheMissError`.
+    Only the front end runs before this returns. Raises `CompileVetoed` and, if `strict`, `CacheMissError`.
     """
+    reporter, started = Reporter(variant, settings), time.perf_counter()
+    reporter.begin()
     if hooks.needs_own_compiler():
-        return _compile_here(variant, config, settings)
+        return _compile_here(variant, config, settings, reporter)
     try:
-        return Build(variant, settings, _find_or_start(variant, config, settings, priority))
+        source = _find_or_start(variant, config, settings, priority, reporter)
     except ConfigFailure as error:
+        reporter.failed()
         failure = Failure(faults.kind_of(error, error.failure.kind), error.failure.reason)
         events.emit(events.CompileFinished(_announce(variant), 0.0, failure))
         return Build(variant, settings, failure)
+    build, report = Build(variant, settings, source, reporter=reporter), reporter.report
+    if report is not None:
+        report.times.front_end += time.perf_counter() - started
+        report.on_wait = build.report
+    return build
 
 
 def abandon(builds: Iterable[Build | Failure]) -> None:
@@ -283,6 +311,7 @@ def wait_for_compiles(timeout: float | None = None) -> bool:
         with _compiles().lock:
             oldest = next(iter(_compiles().pending.values()), None)
         if oldest is None:
+            reports.tell_all()
             return True
         left = None if deadline is None else max(0.0, deadline - time.monotonic())
         if not oldest.done.wait(left):

@@ -17,6 +17,13 @@ class CannotTime(CachetuneError):
     """The kernel cannot be timed, and trying again would change nothing. It never reaches the user."""
 
 
+class CompileVetoed(CachetuneError):
+    """Triton's `jit_cache_hook` returned true. The call then launches nothing, as under Triton."""
+
+    def __str__(self) -> str:
+        return "Triton's jit_cache_hook refused the compile"
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Triton's launcher has only a text for the driver's error."""
     return isinstance(error, MemoryError) or "out of memory" in str(error)

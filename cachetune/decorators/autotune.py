@@ -1,6 +1,5 @@
 """`autotune`: Triton's decorator on cachetune's engine, with one winner per key."""
 
-import contextlib
 import functools
 import math
 import operator
@@ -8,14 +7,16 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton import autotuner, hooks
+from cachetune._triton import autotuner, listeners
 from cachetune._triton.autotuner import Autotuner
+from cachetune._triton.failures import as_tritons
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel, is_supported
+from cachetune._triton.listeners import Decision
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import ConfigFailure, Key, Settings, log
+from cachetune.core import Key, Settings, Tuning, log
 from cachetune.core.guards import NEVER, Guard, watch
-from cachetune.decorators import buckets as bucket_rules
+from cachetune.decorators import buckets as bucket_rules, warmups
 from cachetune.decorators.copies import deep_copy
 from cachetune.decorators.meta import names_in
 from cachetune.decorators.published import Published
@@ -152,6 +153,7 @@ class KeyedPolicy(WatchedPolicy):
 
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
         keys = self._cache_keys(call)
+        first = self.stamp(call) is None
         if keys:
             self._published.put(keys[0], choice.config)
         if choice.tuning is None:
@@ -163,21 +165,27 @@ class KeyedPolicy(WatchedPolicy):
                 timings[choice.candidates[trial.config]] = [math.inf if ms is None else ms for ms in times]
         self.owner.configs_timings = timings
         self.owner.bench_time = choice.tuning.compile_seconds + choice.tuning.timing_seconds
-        if choice.source is Source.SEARCH and hooks.prints_autotuning():
-            took = f"{self.kernel.name} with {key.values} took {self.owner.bench_time:.2f} s"
-            print(f"Triton autotuning for function {took}; best config selected: {choice.config}")
+        searched = choice.source is Source.SEARCH
+        if not keys or not (searched or first):
+            return
+        decision = Decision(
+            self.kernel, keys[0], choice.config, timings, self.owner.bench_time if searched else None
+        )
+        if searched and listeners.prints():
+            self._print_trials(choice.tuning, choice.candidates)
+            listeners.print_decision(decision)
+        listeners.tell_autotune_listener(decision)
+
+    def _print_trials(self, tuning: Tuning, candidates: Mapping[str, Config]) -> None:
+        failures = {trial.config: trial.failure for trial in tuning.trials}
+        for name, config in candidates.items():
+            if name in failures:
+                failure = failures[name]
+                error = None if failure is None else as_tritons(self.kernel.name, name, failure)
+                listeners.print_trial(self.kernel, config, error)
 
     def warm_up(self, call: Call) -> CompiledKernel | None:
-        return next(iter(_compile_all(vars(self.owner)[_ATTACHED], call)), None)
-
-
-def _compile_all(tuner: Tuner, call: Call) -> list[CompiledKernel | None]:
-    """The kernels of the candidates that can run."""
-    problem, kernels = tuner.problem(call), []
-    for build in problem.batch().build(problem.candidates).values():
-        with contextlib.suppress(ConfigFailure):
-            kernels.append(problem.backend.load(build).compiled)
-    return kernels
+        return next(iter(warmups.compile_all(vars(self.owner)[_ATTACHED], call)), None)
 
 
 @hide_from_dynamo
@@ -198,11 +206,6 @@ def tuner_of(owner: Autotuner) -> Tuner | None:
         owner.__dict__[_ATTACHED] = made
         owner.__dict__.pop("_bind", None)
     return owner.__dict__.setdefault(_ATTACHED, made)
-
-
-def warm_up(tuner: Tuner, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[CompiledKernel | None]:
-    call = tuner.launcher.binder.bind(autotuner.mock_dtypes(args), {**kwargs, "warmup": True}, None)
-    return _compile_all(tuner, call)
 
 
 class KeyedAutotuner(Autotuner):
@@ -241,7 +244,7 @@ class KeyedAutotuner(Autotuner):
     def warmup(self, /, *args: Any, **kwargs: Any) -> list[CompiledKernel | None]:
         """Compile every pruned config in parallel, and return the kernels that can run."""
         tuner = tuner_of(self)
-        return super().warmup(*args, **kwargs) if tuner is None else warm_up(tuner, args, kwargs)
+        return super().warmup(*args, **kwargs) if tuner is None else warmups.warm_up(tuner, args, kwargs)
 
 
 def autotune(

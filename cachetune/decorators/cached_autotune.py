@@ -80,10 +80,6 @@ class _CachedPolicy(WatchedPolicy):
     def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.owner._tuner.launcher.dispatcher(*args, **kwargs)
 
-    def basis(self) -> object:
-        """There is no `cache` to clear, so any change of the list brings a new choice."""
-        return [id(config) for config in self.owner.configs]
-
     def rules(self, settings: settings.Settings, *, on_gpu: bool) -> Rules:
         return Rules(written=self._mutated)
 

@@ -9,7 +9,8 @@ from cachetune._triton import autotuner
 from cachetune._triton.autotuner import Autotuner, Heuristics, is_tritons_own, run_heuristics
 from cachetune._triton.patching import InnerPatch, Method, Patch
 from cachetune.core import log
-from cachetune.decorators.autotune import tuner_of, warm_up
+from cachetune.decorators.autotune import tuner_of
+from cachetune.decorators.warmups import warm_up
 
 _lock = threading.Lock()
 _patches: list[Patch | InnerPatch] = []

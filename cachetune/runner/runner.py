@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from cachetune._triton.failures import no_viable_config
+from cachetune._triton.failures import as_tritons
 from cachetune.core import Failure, FailureKind, counters, log
 from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
 from cachetune.runner import addresses, verification
-from cachetune.runner.candidate import Candidate, failures_of, survivors
+from cachetune.runner.candidate import Candidate, survivors
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.protection import Protection, plan
 from cachetune.runner.race import Timing, race
@@ -170,7 +170,9 @@ class Runner:
         return sample
 
     def _error(self, candidate: Candidate) -> Exception | None:
-        return None if candidate.failure is None else no_viable_config(self._name, failures_of([candidate]))
+        return (
+            None if candidate.failure is None else as_tritons(self._name, candidate.name, candidate.failure)
+        )
 
     def _show_failures_to_hooks(self, candidates: Sequence[Candidate]) -> None:
         """Let the user's hooks see a config that could not be launched, as they would under Triton."""

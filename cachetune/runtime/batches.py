@@ -9,6 +9,7 @@ from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
 from cachetune.core import ConfigFailure, Failure, Settings, Target
+from cachetune.core.errors import CompileVetoed
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved
 from cachetune.runtime.configs import Config
@@ -39,6 +40,7 @@ class Batch:
         order = sorted(configs, key=lambda name: -builds.expected_cost(configs[name].all_kwargs()))
         order.sort(key=lambda name: name != urgent)
         started: dict[str, Build | Failure] = {}
+        vetoed = False
         try:
             for name in order:
                 priority = Priority.URGENT if name == urgent else Priority.NORMAL
@@ -49,9 +51,14 @@ class Batch:
                     started[name] = self.submit(variant, name, self.settings, priority)
                 except ConfigFailure as error:
                     started[name] = error.failure
+                except CompileVetoed:  # the hook is still shown the others
+                    vetoed = True
         except (KeyboardInterrupt, SystemExit):
             builds.abandon(started.values())
             raise
+        if vetoed:
+            builds.abandon(started.values())
+            raise CompileVetoed
         return started
 
     def build(self, configs: Mapping[str, Config]) -> dict[str, Build]:

@@ -70,7 +70,7 @@ class Binder:
         """Raises `ConfigFailure`."""
         if specialization is None:
             specialization = self.specialize(target, resolved.values)
-        return self.kernel.variant(target, specialization, resolved.values, resolved.options)
+        return self.kernel.variant(target, specialization, resolved.values, resolved.options, resolved.warmup)
 
 
 def _hooked(call: Call, config: Config, *, with_data: bool) -> Call:

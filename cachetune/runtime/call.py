@@ -30,6 +30,7 @@ class Resolved:
     values: dict[str, Any]
     """Every parameter, in order."""
     options: dict[str, Any]
+    warmup: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +114,7 @@ def split(kernel: Kernel, merged: Mapping[str, Any], defaults: Mapping[str, Any]
         raise TypeError(f"{kernel.name} is missing the argument(s) {', '.join(missing)}") from None
     taken = {*values, "grid", "warmup", "stream"}
     options = {name: value for name, value in merged.items() if name in CONFIG_OPTIONS or name not in taken}
-    return Resolved(values, options)
+    return Resolved(values, options, merged.get("warmup") is True and "warmup" not in values)
 
 
 def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:

@@ -11,6 +11,7 @@ from cachetune._triton.kernel import Kernel, memory_key
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
 from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
+from cachetune.core.errors import CompileVetoed
 from cachetune.core.settings import Settings
 from cachetune.runtime import arguments, tensor_data
 from cachetune.runtime.backends import selection
@@ -184,6 +185,8 @@ class Launcher:
             launch = self.launch(call, _NO_CONFIG, backend)
         except ConfigFailure as error:
             raise CachetuneError(f"{self.kernel.name} cannot run: {error}") from None
+        except CompileVetoed:
+            return None, None
         return launch.program.compiled, self.route(launch, loaded) if routable else None
 
     def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
@@ -233,6 +236,8 @@ class Launcher:
             resolved = self._prepare(call, pick, backend, built=not self.kernel.heuristics)
             stream = {} if call.stream is None else {"stream": call.stream}
             return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
+        except CompileVetoed:
+            return None
         except ConfigFailure:
             pass  # outside this block, so that no later error is chained to it
         return self._on_miss(args, kwargs, grid)[0]

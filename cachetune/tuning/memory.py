@@ -27,9 +27,9 @@ class WatchedPolicy(Policy):
     def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the call with that new tuner."""
 
-    @abc.abstractmethod
     def basis(self) -> object:
         """Choices are kept while this stays equal. It is asked for after a guard has failed."""
+        return None
 
     def stamp(self, call: Call) -> object:
         """The choice for calls like this one is kept while this is the same object."""
@@ -118,11 +118,10 @@ class Memory:
         self.tables.choices[slot] = _Kept(choice, stamp, self.listed, self._era)
 
     def recall(self, slot: Hashable, stamp: object) -> Choice | None:
-        """A winner lasts while its config is in the list, and a stand-in only until any guard fails."""
+        """A winner lasts while the list has the same configs, and a stand-in only until any guard fails."""
         kept = self.tables.choices.get(slot)
-        if kept is None or kept.stamp is not stamp:
+        if kept is None or kept.stamp is not stamp or kept.listed is not self.listed:
             return None
         if kept.choice.source is Source.STAND_IN and kept.era is not self._era:
             return None
-        # Pruning may have made the config, which then was never in the list.
-        return kept.choice if kept.listed is self.listed or id(kept.choice.config) in self.listed else None
+        return kept.choice

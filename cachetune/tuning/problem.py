@@ -148,9 +148,6 @@ class Policy(abc.ABC):
     def skipped(self) -> None:  # noqa: B027
         """Told of a call with an empty grid, for which nothing was chosen."""
 
-    def recalled(self, call: Call, choice: Choice) -> None:  # noqa: B027
-        """Told when Python finds a call's winner in memory."""
-
     def key_values(self, given: Mapping[str, Any], *, bucketed: bool) -> dict[str, Any]:
         """A kernel with one config has nothing to choose, and so no key values."""
         known = {**self.kernel.defaults, **given} if len(self.owner.configs) > 1 else {}

@@ -10,6 +10,7 @@ from cachetune._triton.autotuner import watch_attribute
 from cachetune._triton.failures import no_viable_config
 from cachetune._triton.kernel import memory_key
 from cachetune.core import ConfigFailure, Failure, events, guards, settings
+from cachetune.core.errors import CompileVetoed
 from cachetune.runner.ranks import declarations
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.binder import Binder
@@ -74,8 +75,11 @@ class Tuner:
             return self.policy.hand_over(args, named), None
         memory = self._memory()
         call = self.launcher.binder.bind(args, kwargs, grid)
-        if call.warmup:
-            return self.policy.warm_up(call), None
+        with contextlib.suppress(CompileVetoed):
+            return (self.policy.warm_up(call), None) if call.warmup else self._launch(call, memory)
+        return None, None
+
+    def _launch(self, call: Call, memory: Memory) -> Reply:
         backend, routable = self.launcher.backend_for(call)
         failed: dict[str, Failure] = {}
         while True:
@@ -134,7 +138,8 @@ class Tuner:
         options = [(name, value) for name, value in call.given.items() if name not in self.kernel.parameters]
         kinds = dtypes(self.kernel, call.given)
         alone = len(self.policy.owner.configs) == 1
-        return backend.name, kinds, memory_key([*keyed, *options]), alone, tuple(sorted(failed))
+        model = (backend.name, backend.target, backend.sm_count)
+        return model, kinds, memory_key([*keyed, *options]), alone, tuple(sorted(failed))
 
     def problem(
         self, call: Call, backend: Backend | None = None, failed: Mapping[str, Failure] | None = None

@@ -27,14 +27,13 @@ def update_row(pool, row, BLOCK: tl.constexpr, SPILL: tl.constexpr = 0):
 
 
 class Traffic(TorchDispatchMode):
-    """Counts the bytes that torch copies. The interpreter copies each tensor onto itself."""
+    """Counts the bytes that torch copies."""
 
     copied = 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         result = operation(*args, **(kwargs or {}))
-        copies = operation.overloadpacket.__name__ in ("copy_", "_to_copy", "clone")
-        if copies and args[:2][-1].data_ptr() != result.data_ptr():
+        if operation.overloadpacket.__name__ in ("copy_", "_to_copy", "clone"):
             self.copied += result.nbytes
         return result
 

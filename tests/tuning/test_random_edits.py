@@ -12,9 +12,6 @@ import cachetune
 from cachetune.runtime.dispatch import native
 from tests.doubles.simulated import SimulatedGpu
 
-CONTENTS_ARE_WATCHED = False
-"""Whether a kernel's fingerprint has guards on what its globals hold."""
-
 SCALE = tl.constexpr(1)
 TABLE = tl.constexpr([1])
 OPTIONS = ("num_warps", "num_stages", "maxnreg")
@@ -162,8 +159,7 @@ class World:
         globals()["SCALE"] = tl.constexpr(3 - SCALE.value)
 
     def edit_global_contents(self):
-        if CONTENTS_ARE_WATCHED:
-            TABLE.value[0] = 3 - TABLE.value[0]
+        TABLE.value[0] = 3 - TABLE.value[0]
 
     def edit_heuristics(self):
         number = self.rng.randrange(3)
@@ -230,7 +226,7 @@ class World:
         stock = self.stock
         listed = [config.kwargs["TAG"] for config in stock.configs]
         pruning = (stock.early_config_prune, stock.perf_model, repr(stock.configs_top_k))
-        basis = (globals_now(), listed if self.style == "cached_autotune" else pruning)
+        basis = (globals_now(), listed, pruning)
         self.outdated = set(stock.cache) if basis != self.basis else self.outdated
         self.basis = basis
 

@@ -11,9 +11,10 @@ import torch
 
 from cachetune._torch import raw_stream
 from cachetune._triton import hooks, loaded, stages
+from cachetune._triton.failures import shortage
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
-from cachetune.core import Binary, CachetuneError, ConfigFailure, FailureKind, devices
+from cachetune.core import Binary, CachetuneError, ConfigFailure, devices
 from cachetune.runtime.backends.base import Backend, Clock, Program
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
@@ -147,13 +148,12 @@ class NvidiaGpu(Gpu):
         if spec.shared > self._max_shared:
             raise ConfigFailure.of(stages.too_much_shared(spec.shared, self._max_shared))
         if spec.tensor_memory > devices.TENSOR_MEMORY_COLUMNS:
-            reason = f"out of resource: tensor memory (needs {spec.tensor_memory} columns of 512)"
-            raise ConfigFailure(FailureKind.RESOURCES, reason)
+            needed, limit = spec.tensor_memory, devices.TENSOR_MEMORY_COLUMNS
+            raise ConfigFailure.of(shortage("tensor memory", needed, limit, " columns"))
         module = self._driver.load(code, spec.name, spec.shared, self._max_shared)
         if spec.threads > module.max_threads:
             self._unload(module)
-            reason = f"out of resource: threads (needs {spec.threads} of {module.max_threads})"
-            raise ConfigFailure(FailureKind.RESOURCES, reason)
+            raise ConfigFailure.of(shortage("threads", spec.threads, module.max_threads))
         return module
 
     def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:

@@ -1,7 +1,6 @@
 """Runs kernels on CPU tensors, in Triton's interpreter. Its times say nothing about a GPU."""
 
 import contextlib
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
 from cachetune.core import Key, Settings, devices, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
+from cachetune.runtime.arguments import tensors_in
 from cachetune.runtime.backends.base import Backend, Clock, Program, Sample
 from cachetune.runtime.call import Grid, Stream
 
@@ -26,7 +26,8 @@ class InterpretedProgram(Program):
 
     def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
         if all(grid):
-            interpret(self.variant, grid, values)
+            on_host = all(tensor.is_cpu for tensor in tensors_in(tuple(values.values())))
+            interpret(self.variant, grid, values, on_host)
 
 
 def _access(variant: Variant) -> Access:
@@ -83,6 +84,3 @@ class Interpreter(Backend):
             times.append((time.perf_counter() - started) * 1000)
             sample.after()
         return times
-
-    def bench(self, sample: Sample) -> float:
-        return statistics.median(self.measure([sample] * 3))

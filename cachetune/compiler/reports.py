@@ -1,0 +1,76 @@
+"""Has Triton's compile hooks and listener hear of each variant once, as they would from Triton.
+
+They are called in a thread of the user's: before the compile, and when its binary is first taken.
+"""
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable
+
+from cachetune._triton import listeners
+from cachetune._triton.kernel import Kernel, Variant
+from cachetune._triton.listeners import Times
+from cachetune._triton.loaded import CompiledKernel
+from cachetune.core import Settings, process
+from cachetune.core.errors import CompileVetoed
+
+
+@dataclasses.dataclass
+class Report:
+    """What is still to be told of a variant."""
+
+    variant: Variant
+    times: Times = dataclasses.field(default_factory=Times)
+    on_wait: Callable[[], None] | None = None
+    """Tells it, for a compile in the background whose binary no call has taken."""
+
+
+_seen: weakref.WeakKeyDictionary[Kernel, set[Hashable]] = weakref.WeakKeyDictionary()
+_due = process.Part(dict[Hashable, Report])
+
+
+class Reporter:
+    def __init__(self, variant: Variant, settings: Settings) -> None:
+        self._variant = variant
+        self._inputs = hash((settings.dir, *variant.key_parts.values()))
+        self._slot = (variant.kernel, self._inputs)
+        self._asked = False
+
+    @property
+    def report(self) -> Report | None:
+        return _due().get(self._slot)
+
+    def begin(self) -> None:
+        """Before the look-up. Raises `CompileVetoed`."""
+        if self._inputs not in _seen.get(self._variant.kernel, ()):
+            self.ask()
+
+    def ask(self) -> None:
+        """Before a compile, even of a variant that this process has had before. Raises `CompileVetoed`."""
+        if self._asked:
+            return
+        self._asked = True
+        if listeners.vetoes(self._variant):
+            raise CompileVetoed
+        _seen.setdefault(self._variant.kernel, set()).add(self._inputs)
+        if listeners.await_compiles():
+            _due()[self._slot] = Report(self._variant)
+
+    def failed(self) -> None:
+        _due().pop(self._slot, None)
+
+    def finished(self, kernel: Callable[[], CompiledKernel] | None) -> None:
+        """`kernel` is `None` if Triton compiled it, and has told the listener itself."""
+        report = _due().pop(self._slot, None)
+        if report is None:
+            return
+        if kernel is not None:
+            listeners.tell_listener(kernel(), report.times, cache_hit=not report.times.stages)
+        listeners.tell_post_compile_hook(report.variant)
+
+
+def tell_all() -> None:
+    """When no compile is under way."""
+    for report in list(_due().values()):
+        if report.on_wait is not None:
+            report.on_wait()
