@@ -11,6 +11,7 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import MockTensor
 
+from cachetune._triton.patching import is_patch
 from cachetune.core.guards import Guard, watch, watch_contents
 
 __all__ = ["Autotuner", "Config", "Heuristics"]
@@ -41,6 +42,14 @@ def is_only_locked(method: Callable[..., Any]) -> bool:
     return getattr(method, "serialized", False) is True and is_tritons_own(
         getattr(method, "__wrapped__", None)
     )
+
+
+def own_timing(tuner: Autotuner) -> object | None:
+    """The `_bench` that a library has given the tuner, if it has."""
+    method = getattr(tuner._bench, "__func__", tuner._bench)
+    while is_patch(method):
+        method = method.__wrapped__
+    return None if is_tritons_own(method) else method
 
 
 def displaced_method(name: str) -> types.FunctionType | None:

@@ -34,6 +34,7 @@ def _python_function(jit: Any) -> Callable[..., Any]:
         rewriter = interpreter.FunctionRewriter(copy)
         rewriter._prepare_source = lambda lines: jit.src
         _rewritten[original] = (jit.src, rewriter.rewrite_ast().__code__)
+        copy.__globals__.clear()  # it is cyclic garbage, and may hold the program's tensors
     # The interpreter patches only those modules of the language that the kernel's globals name.
     scope = {**vars(interpreter), **scope, "_language": tl, "_language_core": tl.core}
     function = types.FunctionType(_rewritten[original][1], scope, argdefs=original.__defaults__)

@@ -69,6 +69,11 @@ def wrapped(owner: object, name: str, wrapper: Method) -> contextlib.closing[Pat
     return contextlib.closing(Patch(owner, name, make))
 
 
+def is_patch(method: Any) -> bool:
+    """Whether `wrapped` made it."""
+    return getattr(getattr(method, "__code__", None), "co_filename", None) == __file__
+
+
 class Shared:
     """A context manager that is set up for its first user and undone after its last."""
 

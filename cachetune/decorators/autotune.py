@@ -76,6 +76,11 @@ class KeyedPolicy(WatchedPolicy):
 
     def rules(self, settings: Settings, *, on_gpu: bool) -> Rules:
         owner = self.owner
+        own_timing = autotuner.own_timing(owner)
+        if own_timing is not None:
+            name = getattr(own_timing, "__qualname__", repr(own_timing))
+            message = f"{name} replaces Triton's Autotuner._bench, which cachetune's searches do not call"
+            log.once(("_bench", name), f"{message}. A do_bench can time the configs in its place.")
         pre_hook = autotuner.user_hook(owner, "pre_hook")
         return Rules(
             written=owner.restore_value,

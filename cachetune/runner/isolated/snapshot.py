@@ -10,6 +10,7 @@ import torch
 from cachetune._triton.kernel import Kind
 from cachetune.core import Binary, CannotTime
 from cachetune.runner import storages
+from cachetune.runner.footprint import Footprint
 from cachetune.runner.samples import ProtectedSample
 from cachetune.runner.storages import Span, View
 from cachetune.runtime import arguments
@@ -113,7 +114,8 @@ class Memory:
                 os.preadv(image, [host.numpy()], snapshot.positions[span] + number * _CHUNK)
                 chunk.copy_(host)
         restored = [self._copies[span] for span in snapshot.restored]
-        self._backups = [(copy, backend.allocate(len(copy)).copy_(copy)) for copy in restored]
+        allocate = backend.allocate
+        self._footprints = [Footprint(copy, allocate(len(copy)).copy_(copy), allocate) for copy in restored]
 
     def place(self, value: Any) -> Any:
         """The argument with tensors in place of its views."""
@@ -125,6 +127,10 @@ class Memory:
             vars(value)["base"] = self.place(value.base)
         return value
 
+    def survey(self) -> None:
+        for footprint in self._footprints:
+            footprint.survey()
+
     def reset(self) -> None:
-        for copy, backup in self._backups:
-            copy.copy_(backup)
+        for footprint in self._footprints:
+            footprint.undo()
