@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Mapping
 from typing import Any
 
 from triton import knobs
@@ -57,6 +58,12 @@ def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:
         modes = [str(getattr(hook, "mode", "")) for hook in active]
         added["instrumentation_mode"] = "".join(modes) or "default"
     return {**options, **added}
+
+
+def as_triton_spells(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Injected options, with those too that Triton adds although they are off."""
+    present = [name for name in _INJECTED if hasattr(knobs.compilation, name)]
+    return {**options, **{name: getattr(knobs.compilation, name) for name in present}}
 
 
 def _proton_flag(name: str) -> bool:

@@ -5,7 +5,7 @@ import inspect
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune._triton.narrow_builder import NarrowBuilder, Refusal, handle_of
 from cachetune._triton.narrow_floats import FORMATS
 from cachetune._triton.narrow_language import mend_language, naming_failures, reducing
+from cachetune.core import process
 from cachetune.core.errors import CachetuneError, root_cause
 
 _rewritten: weakref.WeakKeyDictionary[Any, tuple[str, Any]] = weakref.WeakKeyDictionary()
@@ -79,13 +80,27 @@ def _route_calls() -> None:
     JITFunction.__get__ = lambda jit, owner, _: jit if owner is None else types.MethodType(jit, owner)
 
 
+def _restore(saved: Sequence[tuple[Any, dict[str, Any]]]) -> None:
+    for owner, before in saved:
+        for name in vars(owner).keys() - before.keys():
+            if not inspect.ismodule(getattr(owner, name, None)):
+                delattr(owner, name)
+        for name, value in before.items():
+            if vars(owner).get(name) is not value and not name.startswith("_abc"):
+                setattr(owner, name, value)
+
+
+_unpatched = process.Part(list[tuple[Any, dict[str, Any]]], at_fork=_restore)
+"""While a thread interprets: what it has to put back. A forked child has no such thread."""
+
+
 @contextlib.contextmanager
 def _patched() -> Iterator[None]:
     owners = [tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base, JITFunction]
     owners += [interpreter, interpreter.interpreter_semantic, interpreter.InterpretedFunction]
     owners += [interpreter.ReduceScanOpInterface]
     scopes = sys.modules.get("triton.profiler.language")
-    saved = [(owner, dict(vars(owner))) for owner in (*owners, scopes) if owner is not None]
+    _unpatched()[:] = [(owner, dict(vars(owner))) for owner in (*owners, scopes) if owner is not None]
     try:
         _mend()
         _route_calls()
@@ -93,13 +108,8 @@ def _patched() -> Iterator[None]:
             vars(scopes).update(dict.fromkeys(("enter_scope", "exit_scope"), lambda *args, **kwargs: None))
         yield
     finally:
-        for owner, before in saved:
-            for name in vars(owner).keys() - before.keys():
-                if not inspect.ismodule(getattr(owner, name, None)):
-                    delattr(owner, name)
-            for name, value in before.items():
-                if vars(owner).get(name) is not value and not name.startswith("_abc"):
-                    setattr(owner, name, value)
+        _restore(_unpatched())
+        _unpatched().clear()
 
 
 def _typed(value: Any, kind: Any) -> Any:

@@ -11,6 +11,7 @@ from triton import knobs
 from triton.runtime import _async_compile
 from triton.runtime.jit import compute_cache_key
 
+from cachetune._triton import hooks
 from cachetune._triton.autotuner import Config
 from cachetune._triton.kernel import Kernel, Variant, compiler_backend
 from cachetune._triton.loaded import CompiledKernel
@@ -23,7 +24,7 @@ def _call_jit_hook(hook: Callable[..., Any], variant: Variant) -> Any:
     jit, request = variant.kernel.jit, variant.request
     known = {
         "hook": hook,
-        "key": compute_cache_key({}, request.specialization, request.options),
+        "key": compute_cache_key({}, request.specialization, hooks.as_triton_spells(request.options)),
         "signature": dict(variant.signature),
         "target": compiler_backend(variant.target).target,
         "device": torch.cuda.current_device() if torch.cuda.is_initialized() else 0,

@@ -101,9 +101,9 @@ class Protection:
                     copies[span] = span.copy(originals, backend.allocate)
             for original in originals:
                 if span in copies:
-                    footprint = Footprint(span.part(copies[span], original), original, backend.allocate)
+                    footprint = Footprint(span.part(copies[span], original), original, backend)
                 else:
-                    footprint = Footprint(original, _backup(original, backend.allocate), backend.allocate)
+                    footprint = Footprint(original, _backup(original, backend.allocate), backend)
                 self._storages.append(_Storage(footprint, is_read, in_place=span not in copies))
         self.values = storages.redirected(call.given, copies)
 

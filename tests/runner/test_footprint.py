@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import cachetune
 from cachetune.runner import footprint
 from cachetune.runner.footprint import Footprint
-from cachetune.runtime.backends import selection
+from cachetune.runtime.backends import comparison, selection
 
 ROW = 1024
 POOL_BYTES = 64 * 2**20
@@ -43,6 +43,10 @@ def configs(count, **options):
     return [triton.Config({"BLOCK": block}, num_warps=warps, **options) for block, warps in shapes[:count]]
 
 
+def backend_of(device):
+    return selection.current_gpu() if device == "cuda" else selection._interpreter()
+
+
 def leave_no_room_for_a_copy(backend, monkeypatch):
     allocate = backend.allocate
 
@@ -71,8 +75,7 @@ def test_a_search_makes_at_most_four_passes_over_a_pool(device, counted, monkeyp
     expected[77] += 1
     tuner = cachetune.autotune(key=[], **options)(update_row)
     if not room:
-        backend = selection.current_gpu() if device == "cuda" else selection._interpreter()
-        leave_no_room_for_a_copy(backend, monkeypatch)
+        leave_no_room_for_a_copy(backend_of(device), monkeypatch)
     with Traffic() as traffic:
         tuner[(1,)](pool, 77)
     assert counted.searches == 1 and torch.equal(pool, expected)
@@ -108,15 +111,12 @@ def test_a_write_that_no_survey_saw_is_undone_at_the_end(simulated, monkeypatch)
 @pytest.mark.parametrize("seed", range(20))
 def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
     monkeypatch.setattr(footprint, "SMALL_BYTES", 10_000)
-    monkeypatch.setattr(footprint, "_BLOCKS_AT_ONCE", 8)
+    for module in (footprint, comparison):
+        monkeypatch.setattr(module, "BLOCKS_AT_ONCE", 8)
     choose = random.Random(seed)
     pristine = torch.randint(256, (choose.randrange(5_000, 400_000),), dtype=torch.uint8)
     written = pristine.to(device, copy=True)
-    tracked = Footprint(
-        written,
-        pristine.to(choose.choice(["cpu", device])),
-        lambda size: torch.empty(size, dtype=torch.uint8, device=device),
-    )
+    tracked = Footprint(written, pristine.to(choose.choice(["cpu", device, device])), backend_of(device))
     places = []
     for _ in range(footprint.SURVEYS):
         places += [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 12, 500]))]
@@ -127,3 +127,12 @@ def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
             assert torch.equal(written.cpu(), pristine)
             written[places] += 1
         tracked.undo()
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_a_change_of_any_one_byte_is_found(device, offset):
+    left = torch.randint(256, (4099 * 4096 + 100,), dtype=torch.uint8, device=device)[offset:]
+    right, numbers = left.clone(), torch.arange(4096, device=device)
+    right[numbers * 4096 + numbers] += 128
+    assert backend_of(device).differing(left, right).tolist() == [1] * 4096 + [0] * 3
+    assert device == "cpu" or offset or backend_of(device)._comparison is not None

@@ -15,6 +15,7 @@ from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
 from cachetune.core import Binary, Settings, Target, events
+from cachetune.runtime.backends import comparison
 from cachetune.runtime.call import Grid, Stream
 
 if TYPE_CHECKING:
@@ -113,6 +114,10 @@ class Backend(abc.ABC):
             if "memory" not in str(error):
                 raise
             raise MemoryError(f"{size} bytes do not fit on {self.device}") from None
+
+    def differing(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        """For each block of two tensors of bytes, whether they differ there."""
+        return comparison.by_torch(left, right, self.allocate)
 
     def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
         """Make `stream` the current one, unless it is `None`."""

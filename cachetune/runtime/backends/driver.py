@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 import dataclasses
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any
 
@@ -102,6 +102,13 @@ class Driver:
         except DriverError as error:
             kind = FailureKind.LAUNCH if error.status in _BAD_IMAGE else FailureKind.MACHINE
             raise ConfigFailure(kind, f"the driver cannot load it: {error}") from error
+
+    def launch(self, module: Module, blocks: int, threads: int, stream: int, pointers: Sequence[int]) -> None:
+        """For a kernel of cachetune's own."""
+        values = [c_uint64(pointer) for pointer in pointers]
+        parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        shape = (blocks, 1, 1, threads, 1, 1)
+        self._call("cuLaunchKernel", c_void_p(module.function), *shape, 0, c_void_p(stream), parameters, None)
 
     def unload(self, module: Module) -> None:
         self.library.cuModuleUnload(c_void_p(module.handle))

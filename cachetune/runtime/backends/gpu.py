@@ -15,6 +15,7 @@ from cachetune._triton.failures import shortage
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
 from cachetune.core import Binary, CachetuneError, ConfigFailure, devices
+from cachetune.runtime.backends import comparison
 from cachetune.runtime.backends.base import Backend, Clock, Program
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
@@ -203,6 +204,25 @@ class NvidiaGpu(Gpu):
         except MemoryError:
             return super().allocate(size)
         return torch.as_tensor(Allocation(address, size, self._free), device=self.device)
+
+    @functools.cached_property
+    def _comparison(self) -> Module | None:
+        try:
+            return self._driver.load(comparison.PTX, "differing", 0, self._max_shared)
+        except ConfigFailure:  # the driver's compiler is missing or switched off
+            return None
+
+    def differing(self, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        fits = all(each.is_cuda and each.device == self.device for each in (left, right))
+        aligned = all(each.data_ptr() % comparison.ALIGNMENT == 0 for each in (left, right))
+        if not (fits and aligned) or self._comparison is None:
+            return super().differing(left, right)
+        flags = self.allocate(len(left) // comparison.BLOCK)
+        pointers = [each.data_ptr() for each in (left, right, flags)]
+        self._driver.launch(
+            self._comparison, len(flags), comparison.THREADS, raw_stream(self.index), pointers
+        )
+        return flags
 
     @contextlib.contextmanager
     def clock(self, *, take_turn: bool) -> Iterator[Clock]:
