@@ -162,10 +162,25 @@ def _addresses(op: _Operation) -> list[int]:
     return op.operands[:1] if _STORES.match(op.name) or _ATOMICS.match(op.name) else op.operands
 
 
+def _steering(graph: _Graph, op: _Operation) -> list[int]:
+    """The operands that decide where it reaches, or what runs next."""
+    if op.name in ("scf.if", "scf.condition", "cf.cond_br", "tt.assert"):
+        return op.operands[:1]
+    if op.name == "scf.for":
+        return op.operands[:3]
+    if op.name in ("tt.store", "tt.atomic_rmw", "tt.descriptor_store", "tt.descriptor_reduce"):
+        return [op.operands[0], *op.operands[2:]]  # all but the value
+    if op.name == "tt.gather":
+        return op.operands[1:]
+    reaches_memory = not _HARMLESS.match(op.name) and any(map(graph.is_pointer, op.operands))
+    return op.operands if reaches_memory else []
+
+
 class _Labelled:
     """A kernel's values with their labels. Raises `ValueError` or `KeyError` for IR that it cannot follow."""
 
     def __init__(self, graph: _Graph, entry: str, signature: Mapping[str, Kind]) -> None:
+        self._graph = graph
         self._labels: dict[int, set[str]] = collections.defaultdict(set)
         self._forward: dict[int, list[int]] = collections.defaultdict(list)
         self.backward: dict[int, list[int]] = collections.defaultdict(list)
@@ -193,6 +208,11 @@ class _Labelled:
 
     def of(self, values: Iterable[int]) -> set[str]:
         return {label for value in values for label in self._labels[value]}
+
+    def loaded_from(self, values: set[int]) -> set[str]:
+        """The labels of the addresses from which these values were loaded."""
+        loads = [op for op in self._graph.operations if _loads(op) and not values.isdisjoint(op.results)]
+        return self.of(op.operands[0] for op in loads) - {_LOADED}
 
     def writes_blindly(self, op: _Operation) -> bool:
         """Whether it is assembly that writes, and is given no pointer."""
@@ -229,7 +249,15 @@ def analyse(module: Any, signature: Mapping[str, Kind]) -> Access:
             writes |= reached
     read_names = tuple(name for name in signature if name in reads)
     written_names = tuple(name for name in signature if name in writes)
-    return Access(read_names, written_names, indirect=_FOREIGN in writes)
+    decisive = _reach(labelled.backward, [value for op in graph.operations for value in _steering(graph, op)])
+    sources = labelled.loaded_from(decisive)
+    steering = tuple(name for name in signature if name in sources or _FOREIGN in sources)
+    return Access(read_names, written_names, _FOREIGN in writes, steering)
+
+
+def possible_tables(signature: Mapping[str, Kind]) -> set[str]:
+    """The parameters that are 64-bit integers, or point to them."""
+    return {name for name, kind in signature.items() if re.search("[iu]64", str(kind))}
 
 
 def tables(module: Any, signature: Mapping[str, Kind]) -> list[set[str]]:
@@ -238,7 +266,7 @@ def tables(module: Any, signature: Mapping[str, Kind]) -> list[set[str]]:
     try:
         labelled = _Labelled(graph, module.get_entry_func_name(), signature)
     except (ValueError, KeyError):
-        return [set(signature)]
+        return [possible_tables(signature)]
     writers = [op for op in graph.operations if not _READS.match(op.name)]
     written_through = _reach(labelled.backward, [value for op in writers for value in _addresses(op)])
     origins = [[pointer] for pointer in labelled.made & written_through]
@@ -247,8 +275,7 @@ def tables(module: Any, signature: Mapping[str, Kind]) -> list[set[str]]:
     found = []
     for origin in origins:
         inputs = _reach(labelled.backward, origin)
-        loads = [op for op in graph.operations if _loads(op) and not inputs.isdisjoint(op.results)]
-        names = labelled.of(op.operands[0] for op in loads) | (wide if inputs & labelled.wide else set())
+        names = labelled.loaded_from(inputs) | (wide if inputs & labelled.wide else set())
         # A table that is itself found through a table could be any argument.
-        found.append(set(signature) if _FOREIGN in names else names - {_LOADED})
+        found.append(possible_tables(signature) if _FOREIGN in names else names)
     return found

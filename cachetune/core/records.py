@@ -112,6 +112,8 @@ class Access:
     writes: tuple[str, ...] = ()
     indirect: bool = False
     """It also writes through addresses that belong to no argument."""
+    steering: tuple[str, ...] | None = None
+    """Those whose contents may decide an address, a mask or a branch. `None` if that is not known."""
 
 
 @dataclasses.dataclass(frozen=True)

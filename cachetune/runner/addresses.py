@@ -14,9 +14,11 @@ from cachetune.runtime import arguments
 from cachetune.runtime.backends.base import Program
 
 ADVICE = (
-    "it writes to memory that trials could not put back. Pass those tensors as arguments and name them "
-    "in restore_value, or call cachetune.declare(kernel, repeatable=True) if repeats do no harm"
+    "it writes to memory that trials could not put back. Pass every tensor whose address it loads as an "
+    "argument and name the written ones in restore_value, or call cachetune.declare(kernel, repeatable=True) "
+    "if repeats do no harm"
 )
+_TABLE_TYPES = (torch.int64, torch.uint64, torch.int8, torch.uint8)
 _LOWEST_ADDRESS = {"cpu": 2**16, "cuda": 2**32}
 """Smaller numbers are sizes and offsets."""
 
@@ -39,8 +41,9 @@ def _numbers(value: object) -> list[np.ndarray]:
         return [numbers for item in value for numbers in _numbers(item)]
     if isinstance(value, int):
         return [np.array([value % 2**64], dtype=np.uint64).view(np.int64)]
-    wide = [tensor for tensor in arguments.tensors_in(value) if tensor.dtype in (torch.int64, torch.uint64)]
-    return [tensor.detach().cpu().numpy().view(np.int64).ravel() for tensor in wide]
+    found = [tensor for tensor in arguments.tensors_in(value) if tensor.dtype in _TABLE_TYPES]
+    contents = [tensor.detach().cpu().numpy().tobytes() for tensor in found]
+    return [np.frombuffer(data, np.int64, count=len(data) // 8) for data in contents]
 
 
 def _inside(addresses: np.ndarray, values: Iterable[object]) -> np.ndarray:
@@ -81,5 +84,5 @@ def check(
         addresses = numbers[numbers >= _LOWEST_ADDRESS[device.type]]
         all_protected = _inside(addresses, protected.values()).all()
         one_named = _inside(addresses, [protected.get(name) for name in named]).any()
-        if numbers.any() and not (all_protected and one_named):
+        if not (all_protected and one_named):
             raise CannotTime(ADVICE)

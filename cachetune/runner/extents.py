@@ -14,7 +14,7 @@ from cachetune.runtime.call import Call
 Extents = Mapping[str, int]
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)
-_INDEX_TYPES = (torch.int16, torch.int32, torch.int64)
+_INDEX_TYPES = [getattr(torch, f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
 _MOST_READ = 2**20
 _FAR_SMALLER = 16
 
@@ -23,10 +23,13 @@ def _of_tensor(label: str, tensor: torch.Tensor) -> dict[str, int]:
     if type(tensor) not in _ORDINARY or tensor.is_nested or tensor.layout is not torch.strided:
         return {}
     found = {f"size {label}": tensor.numel(), f"size {label} rows": len(tensor) if tensor.dim() else 1}
-    if tensor.data_ptr() and tensor.dtype in _INDEX_TYPES and 0 < tensor.numel() <= _MOST_READ:
-        lowest, highest = tensor.cpu().aminmax()
-        found[f"lowest {label}"] = int(lowest)
-        found[f"highest {label}"] = int(highest)
+    if tensor.dtype not in _INDEX_TYPES or not tensor.data_ptr() or not tensor.numel():
+        return found
+    if tensor.numel() > _MOST_READ:
+        return {**found, f"unread {label}": 1}
+    numbers = tensor.cpu().numpy()
+    found[f"lowest {label}"] = int(numbers.min())
+    found[f"highest {label}"] = int(numbers.max())
     return found
 
 
@@ -44,7 +47,11 @@ def measure(call: Call, backend: Backend) -> Extents:
 
 
 def has_indices(extents: Extents) -> bool:
-    return any(label.startswith("highest ") for label in extents)
+    return any(label.startswith(("highest ", "unread ")) for label in extents)
+
+
+def same(before: Extents, now: Extents) -> bool:
+    return before == now and not any(label.startswith("unread ") for label in now)
 
 
 def mended(before: Extents, now: Extents) -> bool:

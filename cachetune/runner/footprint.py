@@ -1,6 +1,7 @@
 """Puts back what trials change in one storage, at the cost of the change and not of the storage."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -22,11 +23,17 @@ _Step = Callable[[], object]
 
 
 class Footprint:
-    """`written` are the bytes that trials work on, and `pristine` is what those held at first."""
+    """`written` are the bytes that trials work on, and `pristine` is what those held at first.
 
-    def __init__(self, written: torch.Tensor, pristine: torch.Tensor, backend: Backend) -> None:
+    A `thorough` one is surveyed as often as it is asked.
+    """
+
+    def __init__(
+        self, written: torch.Tensor, pristine: torch.Tensor, backend: Backend, thorough: bool
+    ) -> None:
         self._written, self._pristine, self._backend = written, pristine, backend
-        self._surveys_left = SURVEYS if len(written) > SMALL_BYTES else 0
+        self.thorough = thorough
+        self._surveys_left = (math.inf if thorough else SURVEYS) if len(written) > SMALL_BYTES else 0
         self._changed = np.zeros(len(written) // BLOCK, dtype=bool)
         self._steps: list[_Step] | None = None
         """These put back the changed blocks. Without them all is put back."""
@@ -44,7 +51,7 @@ class Footprint:
         tail = self._copying(len(self._changed) * BLOCK, len(self._written))
         edges = np.flatnonzero(np.diff(self._changed, prepend=False, append=False))
         runs = (edges * BLOCK).reshape(-1, 2).tolist()
-        if len(runs) > _FEW_RUNS:
+        if len(runs) > _FEW_RUNS and self._written.device == self._backend.device:
             return [self._scattering(torch.from_numpy(np.flatnonzero(self._changed))), tail]
         return [*(self._copying(start, stop) for start, stop in runs), tail]
 

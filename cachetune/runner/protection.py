@@ -6,12 +6,13 @@ Where they have to run in place, the originals are backed up.
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from cachetune.core import CannotTime
+from cachetune.core.records import Access
 from cachetune.runner import addresses, storages
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.footprint import Footprint
@@ -30,10 +31,21 @@ class Plan:
     """The call's arguments, and the written ones that configs or heuristics supply."""
     written: set[str]
     read: set[str]
+    steering: set[str]
+    """If a trial found these changed by another, it could go out of bounds or hang."""
     in_place: bool
 
     def covers(self, other: "Plan") -> bool:
-        return self.written >= other.written and self.read >= other.read and self.in_place >= other.in_place
+        named = self.written >= other.written and self.read >= other.read and self.steering >= other.steering
+        return named and self.in_place >= other.in_place
+
+
+def _steering(access: Access, given: Mapping[str, Any]) -> Collection[str]:
+    """Where the IR has not said, any integers."""
+    if access.steering is not None:
+        return access.steering
+    tensors = [(name, tensor) for name, value in given.items() for tensor in arguments.tensors_in(value)]
+    return [name for name, tensor in tensors if not tensor.is_floating_point()]
 
 
 def plan(call: Call, rules: Rules, candidates: Sequence[Candidate], *, hooked: bool) -> Plan:
@@ -45,14 +57,15 @@ def plan(call: Call, rules: Rules, candidates: Sequence[Candidate], *, hooked: b
     for candidate in candidates:
         supplied |= {f"#{id(value)}": value for name, value in candidate.supplied.items() if name in written}
     values = {**call.given, **supplied}
+    steering = {name for access in accesses for name in _steering(access, call.given)} | supplied.keys()
     strays = any(addresses.strays(each.loaded, {**call.given, **each.supplied}) for each in candidates)
     if strays and not (rules.repeatable or rules.written or rules.zeroed or rules.post_hook):
         raise CannotTime(addresses.ADVICE)
     # What a heuristic or a config supplies cannot be swapped for a copy.
     in_place = rules.in_place or strays or bool(supplied)
     if in_place or hooked:  # a hook, or a loaded pointer, can lead to any argument
-        return Plan(values, set(values), set(values), in_place)
-    return Plan(values, written | {*rules.written, *rules.zeroed}, read, in_place)
+        return Plan(values, set(values), set(values), steering, in_place)
+    return Plan(values, written | {*rules.written, *rules.zeroed}, read, steering, in_place)
 
 
 class _Storage(NamedTuple):
@@ -95,22 +108,23 @@ class Protection:
             if not any(name in planned.written for name, _ in held):
                 continue
             is_read = any(name in planned.read for name, _ in held)
+            steers = any(name in planned.steering for name, _ in held)
             movable = span.device == backend.device and all(_can_be_copied(tensor) for _, tensor in held)
             if movable and not planned.in_place:
                 with contextlib.suppress(MemoryError):
                     copies[span] = span.copy(originals, backend.allocate)
             for original in originals:
                 if span in copies:
-                    footprint = Footprint(span.part(copies[span], original), original, backend)
+                    footprint = Footprint(span.part(copies[span], original), original, backend, steers)
                 else:
-                    footprint = Footprint(original, _backup(original, backend.allocate), backend)
+                    footprint = Footprint(original, _backup(original, backend.allocate), backend, steers)
                 self._storages.append(_Storage(footprint, is_read, in_place=span not in copies))
         self.values = storages.redirected(call.given, copies)
 
-    def survey(self) -> None:
-        """Learn what the trials so far have changed."""
+    def survey(self, *, steering: bool) -> None:
+        """Learn what the trials so far have changed, in the storages that steer them or in the others."""
         for storage in self._storages:
-            if storage.read:
+            if storage.read and storage.footprint.thorough == steering:
                 storage.footprint.survey()
 
     def reset(self) -> None:

@@ -84,7 +84,8 @@ class Runner:
             sample = self._prepared(candidate)
             sample.launch()
             sample.after()
-            self._protected.survey()
+            for steering in (True, False):
+                self._protected.survey(steering=steering)
             [estimate] = self._measure([candidate])
             count = min(_BENCH_SAMPLES, _BENCH_MS / max(estimate, 1e-6))
             return statistics.median(self._measure([candidate] * max(3, int(count))))
@@ -161,7 +162,7 @@ class Runner:
     def _prepared(self, candidate: Candidate) -> ProtectedSample:
         """Ready for its first launch. Raises `CannotTime` if that would write what cannot be put back."""
         sample = self._sample(candidate)
-        if self._rules.verify or not self._ranks.alone:  # a stray byte would fail a check, or stall a peer
+        if self._rules.verify:  # a byte that another config left would fail the check
             self._protected.reset_all()
         sample.before()
         if not self._rules.repeatable:
@@ -250,12 +251,13 @@ class Runner:
                 outputs = verification.outputs_of(self._protected.values, written)
                 check.add(candidate.name, outputs, trusted=candidate.verified)
             sample.after(self._error(candidate))
+            self._protected.survey(steering=True)
             launched += candidate.failure is None
             if launched == 1 and candidate.failure is None:
-                self._protected.survey()
+                self._protected.survey(steering=False)
         crash_log.end_first_launches()
         if launched > 1:  # the other configs may write to other places
-            self._protected.survey()
+            self._protected.survey(steering=False)
         rejected = {} if check is None else check.rejected()
         tied_somewhere = self._ranks.any(rejected is None)
         if rejected is None or tied_somewhere:

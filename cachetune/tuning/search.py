@@ -142,6 +142,7 @@ class Search:
         self, crash_log: CrashLog, suspects: Suspects, started: events.SearchStarted
     ) -> Candidate:
         with contextlib.ExitStack() as protected:
+            protected.enter_context(self._problem.backend.beside_captures())
             runner = protected.enter_context(self._problem.runner())
             for batch in self._batches():
                 with self._spending("compile_seconds"):

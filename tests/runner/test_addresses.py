@@ -124,6 +124,31 @@ def test_a_table_is_read_after_the_hook_has_filled_it(zeros, counted):
     assert x.eq(1).all() and counted.searches == 0
 
 
+@triton.jit
+def from_bytes(table, offset, other, n, BLOCK: tl.constexpr):
+    address = tl.load(table.to(tl.pointer_type(tl.int64))) + tl.load(offset)
+    increment(address.to(tl.pointer_type(tl.float32)), n, BLOCK)
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_table_that_is_passed_as_bytes(zeros, counted, named):
+    x = zeros()
+    table, offset = table_of(x).view(torch.uint8), table_of(x) * 0
+    tuned(from_bytes, restore_value=["other"])[grid](table, offset, x if named else zeros(), 100)
+    assert x.eq(1).all() and counted.searches == named
+
+
+@triton.jit
+def beyond_the_view(table, other, n, BLOCK: tl.constexpr):
+    unrelated(table + 1, other, n, BLOCK)
+
+
+def test_a_table_that_shows_no_address_is_not_taken_for_harmless(zeros, counted):
+    x = zeros()
+    tuned(beyond_the_view, restore_value=["other"])[grid](table_of(x, 0).flip(0)[:1], zeros(), 100)
+    assert x.eq(1).all() and counted.searches == 0
+
+
 class Pointer:
     dtype = torch.float32
 

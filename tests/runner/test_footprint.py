@@ -9,6 +9,9 @@ import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import cachetune
+from cachetune._triton import frontend
+from cachetune._triton.kernel import Kernel
+from cachetune.core import Target
 from cachetune.runner import footprint
 from cachetune.runner.footprint import Footprint
 from cachetune.runtime.backends import comparison, selection
@@ -108,6 +111,23 @@ def test_a_write_that_no_survey_saw_is_undone_at_the_end(simulated, monkeypatch)
     assert len(simulated.launched) > 4 and pool.sum() == ROW
 
 
+@triton.jit
+def take_ticket(counters, out, COUNTER: tl.constexpr):
+    if COUNTER:
+        tl.store(out + tl.atomic_add(counters.to(tl.pointer_type(tl.int32)) + COUNTER * 2**16, 1), 1.0)
+
+
+@pytest.mark.parametrize("search", [None, "coordinate_descent"])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_no_trial_finds_what_steers_it_changed_by_another(device, search, dtype):
+    counters, seen = torch.zeros(2**21, dtype=dtype, device=device), []
+    listed = [triton.Config({"COUNTER": n}, num_warps=warps) for n in (0, 1, 2, 3) for warps in (1, 2, 4)]
+    watch = lambda values, exception: seen.append(float(values["out"][1:].sum()))  # noqa: E731
+    tuner = cachetune.autotune(listed, [], post_hook=watch, search=search)(take_ticket)
+    tuner[(1,)](counters, torch.zeros(256, device=device))
+    assert len(seen) > 12 and set(seen) == {0}
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
     monkeypatch.setattr(footprint, "SMALL_BYTES", 10_000)
@@ -116,11 +136,14 @@ def test_undo_puts_back_all_that_was_surveyed(device, monkeypatch, seed):
     choose = random.Random(seed)
     pristine = torch.randint(256, (choose.randrange(5_000, 400_000),), dtype=torch.uint8)
     written = pristine.to(device, copy=True)
-    tracked = Footprint(written, pristine.to(choose.choice(["cpu", device, device])), backend_of(device))
+    tracked = Footprint(
+        written, pristine.to(choose.choice(["cpu", device, device])), backend_of(device), thorough=False
+    )
     places = []
     for _ in range(footprint.SURVEYS):
-        places += [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 12, 500]))]
-        written[places] += 1
+        fresh = [-1, *choose.sample(range(len(written)), choose.choice([0, 1, 5, 12, 500]))]
+        written[fresh] += 1
+        places += fresh
         tracked.survey()
         for _ in range(2):
             tracked.undo()
@@ -136,3 +159,21 @@ def test_a_change_of_any_one_byte_is_found(device, offset):
     right[numbers * 4096 + numbers] += 128
     assert backend_of(device).differing(left, right).tolist() == [1] * 4096 + [0] * 3
     assert device == "cpu" or offset or backend_of(device)._comparison is not None
+
+
+@triton.jit
+def decay_state(pool, slots, lengths, gates, x):
+    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    at = pool + tl.load(slots) * 256 + tile
+    state = tl.load(at)
+    for _ in range(tl.load(lengths)):
+        state = tl.where(state > 0, tl.dot(state, tl.load(x + tile)), tl.exp(state))
+    tl.store(at, state, tl.load(gates) > 0)
+
+
+def test_only_what_decides_an_address_a_mask_or_a_branch_steers():
+    kernel, numbers = Kernel(decay_state), torch.zeros(1, dtype=torch.int32)
+    values = dict.fromkeys(kernel.parameters, torch.zeros(1)) | {"slots": numbers, "lengths": numbers}
+    target = Target("cuda", 90)
+    variant = kernel.variant(target, kernel.specialize(target, values), values, {})
+    assert frontend.lower(variant).access.steering == ("slots", "lengths", "gates")

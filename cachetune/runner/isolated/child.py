@@ -62,7 +62,6 @@ class _Server:
         vars(self).pop("_memory", None)  # frees the last snapshot before the next is allocated
         self._launches = snapshot.launches
         self._memory = Memory(snapshot, self._backend, self._image)
-        self._has_run = False
 
     def load(self, name: str) -> None:
         launch = self._launches[name]
@@ -84,13 +83,10 @@ class _Server:
                 raise
             refusal = f"{type(error).__name__}: {error}"[:2000]
         self._backend.settle(math.inf)
-        if refusal is None and not self._has_run:
-            self._has_run = True
-            self._memory.survey()
+        self._memory.survey()
         return refusal
 
     def measure(self, names: Sequence[str]) -> list[float]:
-        self._memory.survey()
         return self._clock.measure([self._samples[name] for name in names])
 
 

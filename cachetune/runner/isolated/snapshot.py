@@ -115,7 +115,9 @@ class Memory:
                 chunk.copy_(host)
         restored = [self._copies[span] for span in snapshot.restored]
         allocate = backend.allocate
-        self._footprints = [Footprint(copy, allocate(len(copy)).copy_(copy), backend) for copy in restored]
+        self._footprints = [
+            Footprint(copy, allocate(len(copy)).copy_(copy), backend, thorough=True) for copy in restored
+        ]
 
     def place(self, value: Any) -> Any:
         """The argument with tensors in place of its views."""

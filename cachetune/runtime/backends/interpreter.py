@@ -39,7 +39,7 @@ def _access(variant: Variant) -> Access:
     assembly = "elementwise_inline_asm" in lowered.text and not converts
     if assembly or "tt.extern_elementwise" in lowered.text:
         reason = "Triton's interpreter cannot run libdevice or inline assembly"
-        raise ConfigFailure(FailureKind.LAUNCH, reason)
+        raise ConfigFailure(FailureKind.COMPILE, reason)
     return lowered.access
 
 
@@ -69,7 +69,7 @@ class Interpreter(Backend):
     def load(self, build: Build, *, trial: bool = False) -> Program:
         if build.variant.kernel.gluon:
             reason = "Triton's interpreter cannot run Gluon kernels; they need a GPU"
-            raise ConfigFailure(FailureKind.LAUNCH, reason)
+            raise ConfigFailure(FailureKind.COMPILE, reason)
         return InterpretedProgram(build)
 
     def clock(self, *, take_turn: bool) -> contextlib.AbstractContextManager[Clock]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cachetune._triton import access, frontend
 from cachetune._triton.fingerprint import describe
-from cachetune.core import ConfigFailure, FailureKind
+from cachetune.core import ConfigFailure, FailureKind, Tuning, log
 from cachetune.runner.ranks import declared
 from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
@@ -30,6 +30,15 @@ ATTEMPTS = 3
 
 
 @dataclasses.dataclass(frozen=True)
+def _refuse_if_spoiled(tuning: Tuning) -> None:
+    """A config that fails in the same way on every run must not fail every build."""
+    left_out = {trial.failure.kind for trial in tuning.trials if trial.failure is not None}
+    if tuning.noisy or left_out & {FailureKind.MACHINE, FailureKind.LOST, FailureKind.SUSPECT}:
+        raise Unusable("its winner is provisional: the timings were noisy, or a config was left out")
+    name = tuning.key.kernel
+    log.once((name, "provisional"), f"{name}: a config failed, and a later start will try it again")
+
+
 class Plan:
     """Where a worker finds the kernels, and the user's function for inputs."""
 
@@ -153,7 +162,7 @@ class Searcher:
         for record in choice.on_launch:
             record()
         if choice.tuning is not None and choice.tuning.provisional:
-            raise Unusable("its winner is provisional: the timings were noisy, or a config was left out")
+            _refuse_if_spoiled(choice.tuning)
         searched = choice.source is Source.SEARCH
         if searched and problem.store.get_tuning(problem.key) is None:
             raise Unusable(f"its winner could not be written to {problem.store.local.label}")
