@@ -13,6 +13,7 @@ import torch
 from cachetune._triton import autotuner
 from cachetune._triton.kernel import Kernel
 from cachetune.core import CachetuneError, ConfigFailure, Guard, Key, devices, guards, settings
+from cachetune.core.errors import CompileVetoed
 from cachetune.decorators import best_config
 from cachetune.decorators.copies import deep_copy
 from cachetune.decorators.meta import GeneratedBinder, names_in
@@ -206,13 +207,14 @@ class CachingAutotuner:
         if meta is None:
             raise ValueError("precompile needs the signature: give meta, or let the first call compile")
         call = Call(meta.example_arguments(), 0, None, warmup=True)
-        if target is not None:
-            now = dataclasses.replace(settings.current(), mode="tune")
-            Batch(self._binder, call, target, now).build(config_lists.by_identity(self.configs))
-            return
-        present = torch.cuda.is_available() and meta.device in range(torch.cuda.device_count())
-        with torch.cuda.device(meta.device) if present else contextlib.nullcontext():
-            self._compile_for(call)
+        with contextlib.suppress(CompileVetoed):
+            if target is not None:
+                now = dataclasses.replace(settings.current(), mode="tune")
+                Batch(self._binder, call, target, now).build(config_lists.by_identity(self.configs))
+                return
+            present = torch.cuda.is_available() and meta.device in range(torch.cuda.device_count())
+            with torch.cuda.device(meta.device) if present else contextlib.nullcontext():
+                self._compile_for(call)
 
     def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any, **kwargs: Any) -> float:
         """Milliseconds for one launcher. The caller's tensors are left as they were."""

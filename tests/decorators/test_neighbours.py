@@ -1,5 +1,6 @@
 """Triton's hooks, listeners, futures, exceptions and printed lines, as code written for Triton sees them."""
 
+import copy
 import json
 import pickle
 import re
@@ -249,10 +250,10 @@ def test_a_post_hook_gets_tritons_error_for_a_static_assert(tune, out):
 def test_a_kernel_that_cannot_run_raises_tritons_type(tune, out, configs, kind):
     with pytest.raises(kind) as raised:
         tune(configs)[(1,)](out, 5)
-    copy = pickle.loads(pickle.dumps(raised.value))
-    assert (type(copy), str(copy), vars(copy)) == (type(raised.value), str(raised.value), vars(raised.value))
+    sent = pickle.loads(pickle.dumps(raised.value))
+    assert (type(sent), str(sent), vars(sent)) == (type(raised.value), str(raised.value), vars(raised.value))
     if kind is OutOfResources:
-        assert (copy.name, copy.required, copy.limit) == ("threads", 2048, 1024)
+        assert (sent.name, sent.required, sent.limit) == ("threads", 2048, 1024)
 
 
 def test_the_printed_lines_are_tritons(tune, out, monkeypatch, capsys):
@@ -286,3 +287,16 @@ def test_a_replaced_bench_is_not_passed_over_in_silence(tune, out, monkeypatch, 
     for n in (7, 9):
         tune(blocks(16, 32))[(1,)](out, n)
     assert ["Autotuner._bench" in message for message in warned()] == [True]
+
+
+def test_a_hook_that_refuses_stops_precompile(monkeypatch, counted):
+    seen, meta = [], {"signature": {"out": "*fp32", "n": "i32"}}
+    monkeypatch.setattr(knobs.runtime, "jit_cache_hook", lambda **given: seen.append(given) or True)
+    cachetune.cached_autotune(blocks(16, 32), meta)(triton.jit(body)).precompile(90)
+    assert len(seen) == 2 and counted.compiles == 0
+
+
+def test_a_deep_copy_shares_the_jitted_functions_in_its_configs():
+    kernel = cachetune.autotune([triton.Config({"BLOCK": product})], [])(triton.jit(body))
+    duplicate = copy.deepcopy(kernel)
+    assert duplicate.configs[0] is not kernel.configs[0] and duplicate.configs[0].kwargs["BLOCK"] is product

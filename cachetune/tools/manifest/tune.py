@@ -29,7 +29,6 @@ ATTEMPTS = 3
 """A search notes the config that ended its process, and the next attempt leaves that one out."""
 
 
-@dataclasses.dataclass(frozen=True)
 def _refuse_if_spoiled(tuning: Tuning) -> None:
     """A config that fails in the same way on every run must not fail every build."""
     left_out = {trial.failure.kind for trial in tuning.trials if trial.failure is not None}
@@ -39,6 +38,7 @@ def _refuse_if_spoiled(tuning: Tuning) -> None:
     log.once((name, "provisional"), f"{name}: a config failed, and a later start will try it again")
 
 
+@dataclasses.dataclass(frozen=True)
 class Plan:
     """Where a worker finds the kernels, and the user's function for inputs."""
 

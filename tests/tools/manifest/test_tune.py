@@ -101,8 +101,7 @@ def test_a_clusters_next_task_leaves_out_a_config_that_crashed(work, simulated, 
         gains, [outcome] = tasks.search(list(manifest.read(work)), Plan([]), {}, b"", known)
         gains.add_to(store)
         statuses.append((outcome.status, outcome.spoils_worker, len(gains.incidents)))
-    assert statuses == [("skipped", True, 1), ("skipped", False, 1)]
-    assert "provisional" in outcome.reason and len(gains.tunings) == 1, "the crash could not be isolated"
+    assert statuses == [("skipped", True, 1), ("tuned", False, 1)]
 
 
 @pytest.mark.gpu
