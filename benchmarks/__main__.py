@@ -18,6 +18,7 @@ NAMES = [
     "search_space",
     "precompile_scale",
     "leaks",
+    "new_keys",
     "stress",
 ]
 

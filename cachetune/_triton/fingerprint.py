@@ -29,6 +29,8 @@ class Fingerprint:
     """Further guards, such as those on Triton's own modules, which are checked before a key is made."""
     formerly_blind: bool
     """The first release's digest missed something that the kernel reads."""
+    formerly_unwatched: bool
+    """The first release missed edits in place, after which it stored binaries under the unedited key."""
 
     def holds(self) -> bool:
         return hold(self.guards) and hold(self.checks)
@@ -48,8 +50,9 @@ def fingerprint(function: Any) -> Fingerprint:
     describer = FunctionDescriber()
     digest = digest_of(describer.jitted_parts(function))
     guards, checks = tuple(describer.guards.values()), tuple(describer.checks.values())
-    blind = describer.unseen or describer.mutable
-    return Fingerprint(function, digest, describer.complete, guards, checks, blind)
+    return Fingerprint(
+        function, digest, describer.complete, guards, checks, describer.unseen, describer.mutable
+    )
 
 
 class Listing(NamedTuple):
@@ -76,7 +79,16 @@ class _Described(NamedTuple):
 
 # Warm launches describe the dtypes, enums and functions among their arguments.
 _described: dict[int, _Described] = {}
+_formerly_described: dict[int, _Described] = {}
 _MOST_DESCRIBED = 256
+
+
+def _remember(table: dict[int, _Described], value: Any, text: str, describer: FunctionDescriber) -> None:
+    if describer.complete and type(value) not in (tuple, list, dict, set):
+        if len(table) >= _MOST_DESCRIBED:
+            table.clear()
+        watched = (*describer.guards.values(), *describer.checks.values())
+        table[id(value)] = _Described(value, text, watched)
 
 
 def describe(value: Any) -> str:
@@ -88,11 +100,7 @@ def describe(value: Any) -> str:
         return known.text
     describer = FunctionDescriber()
     text = describer.text(value)
-    if describer.complete and type(value) not in (tuple, list, dict, set):
-        if len(_described) >= _MOST_DESCRIBED:
-            _described.clear()
-        watched = (*describer.guards.values(), *describer.checks.values())
-        _described[id(value)] = _Described(value, text, watched)
+    _remember(_described, value, text, describer)
     return text
 
 
@@ -109,6 +117,13 @@ def former_text(value: Any) -> str | None:
     """The first release's text for the value, unless that left something out."""
     if type(value) in PLAIN:
         return repr(value)
+    known = _formerly_described.get(id(value))
+    if known is not None and hold(known.guards):
+        return known.text
     describer = FunctionDescriber()
     describer.text(value)
-    return None if describer.unseen else former.describe(value)
+    if describer.unseen:
+        return None
+    text = former.describe(value)
+    _remember(_formerly_described, value, text, describer)
+    return text

@@ -176,7 +176,16 @@ def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former
         except ConfigFailure:
             return None
     blind = state.fingerprint.formerly_blind or state.constants.formerly_blind
-    return None if blind or not state.resolved else Former(Key(parts))
+    if blind or not state.resolved:
+        return None
+
+    def has_same_ir(stored: Mapping[str, str]) -> bool:
+        try:
+            return "source" in stored and ir_digest(stored["source"]) == ir_digest(lower(variant).text)
+        except ConfigFailure:
+            return False
+
+    return Former(Key(parts), accepts=has_same_ir if state.fingerprint.formerly_unwatched else None)
 
 
 def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:

@@ -11,10 +11,14 @@ from typing import Any
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
 
+Shape = tuple[tuple[str, str | None], ...]
+
+_ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
+
 
 def digest_of(value: object) -> str:
     """SHA-256 hex digest of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_ENCODER.encode(value).encode()).hexdigest()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,8 +45,23 @@ class Key:
     @functools.cached_property
     def family(self) -> str:
         """The digest shared by keys that differ in their key values alone."""
-        common = {name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)}
-        return digest_of(common)
+        return digest_of(self.common)
+
+    @property
+    def common(self) -> dict[str, str]:
+        """The parts that are no key values."""
+        return {name: text for name, text in self.parts.items() if not name.startswith(VALUE_PREFIX)}
+
+    @functools.cached_property
+    def shape(self) -> Shape:
+        """The key values by name, with `None` for sizes. Keys at a finite distance have one shape."""
+        return tuple(
+            [(name, None if text.isdecimal() else text) for name, text in sorted(self.values.items())]
+        )
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple([int(self.parts[VALUE_PREFIX + name]) for name, text in self.shape if text is None])
 
     @property
     def kernel(self) -> str:
@@ -84,6 +103,8 @@ class Former:
     key: Key
     renames: Callable[[], Mapping[str, str]] = dict
     """Gives today's text for those names of configs and digests in its records that have changed."""
+    accepts: Callable[[Mapping[str, str]], bool] | None = None
+    """Where the key alone cannot be trusted, says whether a binary with these stages is the right one."""
 
     def restated(self, other: Key, key: Key) -> Key:
         """`other` is a key of the first release. Gives `key`, changed as `other` differs from this one."""

@@ -13,6 +13,7 @@ from cachetune.core import settings
 
 logger = logging.getLogger("cachetune")
 _said: dict[Hashable, object] = {}
+_MOST_TOPICS = 1024
 
 
 def enabled(level: int) -> bool:
@@ -39,8 +40,11 @@ def say(level: int, message: str) -> None:
 
 
 def once(topic: Hashable, message: str, level: int = logging.WARNING) -> None:
-    """Say something the first time that `topic` comes up in this process."""
+    """Say something the first time that `topic` comes up in this process. Old topics are forgotten."""
     first = object()
+    if len(_said) >= _MOST_TOPICS and topic not in _said:
+        for old in list(_said)[: _MOST_TOPICS // 2]:
+            _said.pop(old, None)
     if _said.setdefault(topic, first) is first:
         say(level, message)
 

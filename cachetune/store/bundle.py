@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from cachetune.core import CachetuneError, log
 from cachetune.store import entries, files
+from cachetune.store.listings import Stamp
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -139,6 +140,12 @@ class MountedBundle:
 
     def names(self, folder: str) -> Iterator[str]:
         return (name for name in self._kernels() if name.startswith(f"{folder}/"))
+
+    def stamp(self, folder: str) -> Stamp:
+        return Stamp()
+
+    def children(self, folder: str) -> list[str]:
+        return list({name[len(folder) + 1 :].partition("/")[0] for name in self.names(folder)})
 
     def binary_names(self, kernel: str) -> Iterator[str]:
         kernels = self._kernels()

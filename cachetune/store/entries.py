@@ -20,7 +20,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cachetune.core import Key, digest_of
-from cachetune.core.records import Access, Binary, Failure, Incidents, Miss, Trial, Tuning
+from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Miss, Trial, Tuning
 
 FORMAT = 1
 LAYOUT = "v1"
@@ -52,6 +52,9 @@ _KINDS = {cls: kind for kind, cls in _CLASSES.items()}
 _PAYLOADS = {BINARIES: "code", STAGES: "packed"}
 _NESTED = (Access, Failure, Trial)
 _CHECKSUM_LINE = len("cachetune \n") + 64
+_DANGER = re.compile(
+    f'"kind": ?"({"|".join(kind.value for kind in FailureKind if kind.dangerous)})"'.encode()
+)
 
 
 def is_digest(text: str) -> bool:
@@ -62,6 +65,7 @@ def kind_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+@functools.lru_cache(maxsize=1024)
 def kernel_id(kernel: str) -> str:
     """Stands for a kernel's name in paths, so that no user's text is ever part of one."""
     return digest_of(kernel)[:32]
@@ -206,6 +210,11 @@ def _open(name: str, data: bytes) -> tuple[Key, bytes, bytes]:
 def decode_key(name: str, data: bytes) -> Key:
     """The key alone, which is quicker than `decode`."""
     return _open(name, data)[0]
+
+
+def mentions_danger(data: bytes) -> bool:
+    """True for every entry with a dangerous failure and for few others, without decoding it."""
+    return _DANGER.search(data) is not None
 
 
 def decode(name: str, data: bytes) -> Record:

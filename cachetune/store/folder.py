@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cachetune.core import log
 from cachetune.store import entries, files
+from cachetune.store.listings import Stamp
 from cachetune.store.locks import Lease, Lock
 
 BLOCK = 4096
@@ -39,6 +40,19 @@ class Folder:
     def names(self, folder: str) -> Iterator[str]:
         return filter(entries.is_name, files.walk(self.root, folder))
 
+    def stamp(self, folder: str) -> Stamp:
+        try:
+            status = os.stat(self.path(folder))
+        except OSError:
+            return Stamp()
+        return Stamp(status.st_ino, status.st_ctime_ns)
+
+    def children(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(self.path(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
     def binary_names(self, kernel: str) -> Iterator[str]:
         for marker in files.walk(self.root, f"{BY_KERNEL}/{entries.kernel_id(kernel)}"):
             if entries.is_digest(digest := os.path.basename(marker)):
@@ -49,28 +63,34 @@ class Folder:
         with contextlib.suppress(OSError):
             os.utime(self.path(name))
 
-    def write(self, name: str, data: bytes, kernel: str) -> int:
-        """Store an entry unless one of a newer format has its name. Returns the blocks that it added."""
+    def write(self, name: str, data: bytes, kernel: str, *, flush: bool = True) -> int:
+        """Store an entry unless one of a newer format has its name. Returns the blocks that it added.
+
+        A winner is worth a flush unless it took no search. Anything else that a power cut tears is a miss
+        that is cheap to redo.
+        """
         old = b""
         with contextlib.suppress(OSError):
             old = self.read(name) or b""
         if entries.is_newer(old):
             return 0
         try:
-            self._place(name, data, kernel)
+            self._place(name, data, kernel, flush)
         except FileNotFoundError:  # A prune took away a folder while it was empty.
-            self._place(name, data, kernel)
+            self._place(name, data, kernel, flush)
         return max(0, blocks(len(data)) - blocks(len(old)))
 
-    def _place(self, name: str, data: bytes, kernel: str) -> None:
+    def _place(self, name: str, data: bytes, kernel: str, flush: bool) -> None:
         kind, path, scratch = entries.kind_of(name), self.path(name), self.path(SCRATCH)
         self._make_folder(scratch)
         self._make_folder(os.path.dirname(path))
         if kind == entries.BINARIES:
             self.mark(f"{BY_KERNEL}/{entries.kernel_id(kernel)}/{os.path.basename(name)}")
-        # A winner is worth a flush. Anything else that a power cut tears is a miss that is cheap to redo.
-        with files.replacing(path, mode=self._mode, scratch=scratch, sync=kind == entries.TUNINGS) as file:
+        sync = flush and kind == entries.TUNINGS
+        with files.replacing(path, mode=self._mode, scratch=scratch, sync=sync) as file:
             file.write(data)
+            if kind == entries.MISSES:  # ext4 flushes a file that replaces another, which takes milliseconds
+                files.remove(path)
 
     def mark(self, name: str) -> None:
         """Make an empty file, unless there is one of that name."""
@@ -107,12 +127,12 @@ class Folder:
                 with contextlib.suppress(OSError):  # Some file systems have no modes.
                     os.chmod(path, 0o2770)
 
-    def lock(self, name: str, wait: float, lease: Lease | None = None) -> Lock:
+    def lock(self, name: str, wait: float, lease: Lease | None = None, *, beats: bool = True) -> Lock:
         try:
             self._make_folder(self.path(LOCKS))
         except OSError as error:
             self.warn_unwritable(error)
-        return Lock(self.path(f"{LOCKS}/{name}"), wait, self._mode, self.warn_unwritable, lease)
+        return Lock(self.path(f"{LOCKS}/{name}"), wait, self._mode, self.warn_unwritable, lease, beats)
 
     def warn_unwritable(self, error: BaseException) -> None:
         message = f"cannot write to the store {self.label} ({files.reason(error)}); results are not saved"

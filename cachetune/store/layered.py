@@ -5,72 +5,23 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from cachetune.core import Key, log, outlines, process
+from cachetune.core.keys import Former
 from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
-from cachetune.store import entries, eviction, files, merging, misses, moves
+from cachetune.store import bursts, entries, eviction, index, merging, misses, moves
 from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
+from cachetune.store.layers import Layer, Readable, load, load_with, mount, warn_unreadable
 from cachetune.store.locks import Lock
+from cachetune.store.neighbours import Neighbours
 from cachetune.store.outline_files import OutlineFiles
 from cachetune.store.remote import Remote
 
-MAX_COMPARED = 512
-"""The most keys that one layer offers to a search for the nearest."""
-MAX_RELATED = 32
-
-T = TypeVar("T")
 Built = TypeVar("Built", Binary, entries.Stages)
-
-
-class Readable(Protocol):
-    label: str
-
-    def read(self, name: str) -> bytes | None: ...
-
-
-class Layer(Readable, Protocol):
-    """A folder or a bundle."""
-
-    def names(self, folder: str) -> Iterator[str]: ...
-    def binary_names(self, kernel: str) -> Iterator[str]: ...
-
-
-def _mount(path: Path) -> Layer:
-    if os.path.isfile(path):
-        from cachetune.store.bundle import MountedBundle
-
-        return MountedBundle(path)
-    folder = Folder(path)
-    if not os.path.isdir(folder.root):
-        log.once(("mount", path), log.printable(f"the mount {path} is neither a store nor a bundle"))
-    return folder
-
-
-def _warn_unreadable(source: Readable, name: str, error: Exception) -> None:
-    newer = isinstance(error, entries.NewerFormat)
-    what = "an entry of a newer cachetune" if newer else "a damaged or unreadable entry"
-    message = f"ignoring {what} in {source.label}: {name} ({files.reason(error)})"
-    log.once(("unreadable", source.label, newer), log.printable(message))
-
-
-def load_with(decode: Callable[[str, bytes], T], source: Readable, name: str) -> T | None:
-    """What `decode` makes of an entry, or None. One that is there and cannot be used gives a warning."""
-    try:
-        data = source.read(name)
-        return None if data is None else decode(name, data)
-    except (OSError, entries.Damaged, entries.NewerFormat) as error:
-        _warn_unreadable(source, name, error)
-        return None
-
-
-def load(kind: type[T], source: Readable, name: str) -> T | None:
-    record = load_with(entries.decode, source, name)
-    return record if isinstance(record, kind) else None
 
 
 class Store:
@@ -82,8 +33,11 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         self.local = Folder(settings.dir, settings.group_shared)
         self.max_size = settings.max_size
-        self.layers: list[Layer] = [self.local, *map(_mount, settings.mounts)]
+        self.layers: list[Layer] = [self.local, *map(mount, settings.mounts)]
         self.outlines = OutlineFiles(self.local)
+        self.has_lost_winners = False
+        """The local store has refused one."""
+        self._neighbours_by_process: dict[int, Neighbours] = {}  # a fork may catch one in use
         self._expected: set[str] = set()
         self._originals: dict[str, str] = {}
         """The former digests of binaries that were found under them."""
@@ -128,31 +82,27 @@ class Store:
     def put_tuning(self, tuning: Tuning) -> None:
         self._put(tuning, share=True)
 
-    def related_tunings(self, key: Key) -> list[Tuning]:
-        """Tunings of the key's family, nearest first, its own included. The remote is not asked."""
-        related = {tuning.key: tuning for tuning in self._family(key)}
-        former = key.former
-        originals = [] if former is None else self._family(former.key)
-        if former is not None and originals:
-            renames = former.renames()
-            for tuning in originals:
-                other = former.restated(tuning.key, key)
-                related.setdefault(other, moves.renamed_tuning(tuning, other, renames))
-        nearest = sorted(related, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
-        return [related[other] for other in nearest]
+    @property
+    def _neighbours(self) -> Neighbours:
+        made, pid = self._neighbours_by_process, os.getpid()
+        return made.get(pid) or made.setdefault(pid, Neighbours(self.layers))
 
-    def _family(self, key: Key) -> list[Tuning]:
-        family = os.path.dirname(entries.name_for(TUNINGS, key))
-        found = self._keys(lambda layer: layer.names(family))
-        nearest = sorted(found, key=lambda other: (key.distance(other), other.digest))[:MAX_RELATED]
-        tunings = (load(Tuning, found[other], entries.name_for(TUNINGS, other)) for other in nearest)
-        return [tuning for tuning in tunings if tuning is not None]
+    def nearby_tunings(self, key: Key, *, dangerous: bool = False) -> Iterator[Tuning]:
+        """The tunings of this key and of the nearest that differ only in sizes, nearest first.
+
+        Each is read when it is asked for, and the remote is not. With `dangerous`, other keys' tunings
+        may be left out unless they have a dangerous failure.
+        """
+        return self._neighbours.tunings(key, dangerous)
+
+    def related_tunings(self, key: Key) -> list[Tuning]:
+        return list(self.nearby_tunings(key))
 
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
         binary = self._get(Binary, name) or self._former_binary(key)
         if binary is None and self._expected & {key.digest, key.former and key.former.key.digest}:
-            _warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
+            warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
         return binary
 
     def _former_binary(self, key: Key) -> Binary | None:
@@ -161,7 +111,7 @@ class Store:
         former, plain = key.former.key, Key(key.parts)
         for source in self._sources:
             found = load(Binary, source, entries.name_for(BINARIES, former))
-            if found is None:
+            if found is None or not self._is_sound(source, key.former):
                 continue
             binary = dataclasses.replace(found, key=plain, metadata={**found.metadata, "hash": key.digest})
             if self._copy(source, binary):
@@ -172,6 +122,16 @@ class Store:
             self._originals[key.digest] = former.digest
             return binary
         return None
+
+    def _is_sound(self, source: Readable, former: Former) -> bool:
+        if former.accepts is None:
+            return True
+        stages = load(entries.Stages, source, entries.name_for(STAGES, former.key))
+        try:
+            texts = {} if stages is None else unpack_stages(stages.packed)
+        except ValueError:
+            return False
+        return former.accepts(texts)
 
     def expect_binary(self, digest: str) -> None:
         """Note a stored winner's binary, so that its absence is reported like damage."""
@@ -195,7 +155,7 @@ class Store:
         try:
             return None if stages is None else unpack_stages(stages.packed)
         except ValueError as error:
-            _warn_unreadable(self.local, name, error)
+            warn_unreadable(self.local, name, error)
             return None
 
     def get_incidents(self, key: Key) -> Incidents | None:
@@ -218,31 +178,41 @@ class Store:
 
     def note_miss(self, key: Key, reason: str) -> None:
         """Keep this as the latest miss of the key's kernel."""
+        bursts.supersede((self.local.root, key.kernel))
         self._put(Miss(key, reason, time.time()))
+
+    def note_unknown(self, key: Key) -> None:
+        """Explain and note the miss of a key that has no tuning. In a burst of them, not every one."""
+        former = None if key.former is None else Former(key.former.key)  # it must keep no tuner alive
+        late = functools.partial(self._note_late, Key(key.parts, lambda: former), time.time())
+        if not bursts.hold_back((self.local.root, key.kernel), late):
+            self.note_miss(key, self.explain_miss(key))
+
+    def _note_late(self, key: Key, when: float) -> None:
+        """Unless the store is gone, the key has been tuned, or another process has noted a later miss."""
+        noted = load(Miss, self.local, entries.name_for(entries.MISSES, key))
+        is_tuned = os.path.exists(self.local.path(entries.name_for(TUNINGS, key)))
+        if noted is not None and noted.created <= when and not is_tuned:
+            self._put(Miss(key, self.explain_miss(key), when))
 
     def explain_miss(self, key: Key) -> str:
         """Which parts of a winner's or a binary's key differ from the nearest entry of its kernel."""
         if "signature" in key.parts:
-            return misses.explain(key, self._keys(lambda layer: layer.binary_names(key.kernel)), "binary")
-        family = os.path.dirname(entries.name_for(TUNINGS, key))
+            return misses.explain(key, self._binary_keys(key.kernel), "binary")
+        return misses.explain(key, self._neighbours.alike(key), "winner")
 
-        def family_first(layer: Layer) -> Iterator[str]:
-            yield from layer.names(family)
-            yield from (name for name in layer.names(os.path.dirname(family)) if not name.startswith(family))
+    def lock(self, key: Key, wait: float, *, brief: bool = False) -> Lock:
+        """`with store.lock(key, wait=seconds) as held:` makes this the one place that works on the key.
 
-        return misses.explain(key, self._keys(family_first), "winner")
+        `brief` says that it is held for no more than a read and a write.
+        """
+        lease = self.remote.lease(key.digest) if self.remote else None
+        return self.local.lock(key.digest, wait, lease, beats=not brief or self.remote is not None)
 
-    def lock(self, key: Key, wait: float) -> Lock:
-        """`with store.lock(key, wait=seconds) as held:` makes this the one place that works on the key."""
-        return self.local.lock(key.digest, wait, self.remote.lease(key.digest) if self.remote else None)
-
-    def _keys(self, names: Callable[[Layer], Iterable[str]]) -> dict[Key, Layer]:
-        found: dict[Key, Layer] = {}
+    def _binary_keys(self, kernel: str) -> Iterator[Key]:
         for layer in self.layers:
-            for name in itertools.islice(names(layer), MAX_COMPARED):
-                if (key := load_with(entries.decode_key, layer, name)) is not None:
-                    found.setdefault(key, layer)
-        return found
+            names = itertools.islice(layer.binary_names(kernel), index.MAX_COMPARED)
+            yield from filter(None, (load_with(entries.decode_key, layer, name) for name in names))
 
     def _get(self, kind: type[Built], name: str) -> Built | None:
         for source in self._sources:
@@ -262,6 +232,15 @@ class Store:
         """Store what was found under a former key. The original still serves, so a failure is silent."""
         return self._put(record, share=source is self.remote, quiet=True)
 
+    def _write(self, record: entries.Record, name: str, data: bytes) -> int:
+        if not isinstance(record, Tuning):
+            return self.local.write(name, data, record.key.kernel)
+        before = self.local.stamp(os.path.dirname(name))
+        searched = len(record.trials) != 1 or record.trials[0].samples > 0
+        added = self.local.write(name, data, record.key.kernel, flush=searched)
+        self._neighbours.note_own_write(record, before)
+        return added
+
     def _put(self, record: entries.Record, share: bool = False, quiet: bool = False) -> bool:
         """Says whether the local store took it."""
         name, kernel = entries.name_of(record), record.key.kernel
@@ -272,11 +251,12 @@ class Store:
             return False
         written = True
         try:
-            added = self.local.write(name, data, kernel)
+            added = self._write(record, name, data)
             if added and entries.kind_of(name) in eviction.CAPPED:
                 eviction.account(self.local, added, self.max_size)
         except OSError as error:
             written = False
+            self.has_lost_winners |= isinstance(record, Tuning) and not quiet
             if not quiet:
                 self.local.warn_unwritable(error)
         if share and self.remote is not None:

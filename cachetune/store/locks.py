@@ -20,6 +20,7 @@ DEVICE_FOLDER = "/tmp"
 """Not TMPDIR, which schedulers set for each job."""
 _FILE_POLL_SECONDS = 0.05
 _LEASE_POLL_SECONDS = 1.0
+_MOST_SIGNS = 1024
 
 
 def _disown(claims: dict[str, "Lock"]) -> None:
@@ -56,9 +57,10 @@ class Lock:
         mode: int | None,
         on_unwritable: Callable[[OSError], None],
         lease: Lease | None = None,
+        beats: bool = True,
     ) -> None:
         self._path, self._wait, self._mode = path, wait, mode
-        self._on_unwritable, self._lease = on_unwritable, lease
+        self._on_unwritable, self._lease, self._beats = on_unwritable, lease, beats
         self._thread = threading.current_thread()
         self._descriptor: int | None = None
         self._owns_file = self._owns_lease = self._hopeless = False
@@ -87,8 +89,9 @@ class Lock:
         if not self._poll(self._take_file, deadline, _FILE_POLL_SECONDS):
             return False
         _last_signs.pop(self._path, None)
-        with contextlib.suppress(RuntimeError):  # No thread starts at exit, or beyond the process limit.
-            threading.Thread(target=self._beat, name="cachetune-heartbeat", daemon=True).start()
+        if self._beats:
+            with contextlib.suppress(RuntimeError):  # No thread starts at exit, or beyond the process limit.
+                threading.Thread(target=self._beat, name="cachetune-heartbeat", daemon=True).start()
         if self._lease is None:
             return True
         self._owns_lease = self._poll(self._lease.take, deadline, _LEASE_POLL_SECONDS)
@@ -153,6 +156,8 @@ class Lock:
         sign, now = (status.st_ino, status.st_mtime_ns), time.monotonic()
         last = _last_signs.get(self._path)
         if last is None or last[0] != sign:
+            if len(_last_signs) >= _MOST_SIGNS:
+                _last_signs.clear()
             _last_signs[self._path] = (sign, now)
             return False
         if now - last[1] < SILENCE_SECONDS or not self._is_current(descriptor):

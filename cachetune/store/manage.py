@@ -13,7 +13,8 @@ from cachetune.core.records import Binary, Incidents, Miss, Tuning
 from cachetune.store import bundle, entries, eviction, files, moves, outline_files
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
-from cachetune.store.layered import Layer, Store, load, load_with
+from cachetune.store.layered import Store
+from cachetune.store.layers import Layer, load, load_with
 from cachetune.store.transfer import matches
 
 _KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)

@@ -14,7 +14,8 @@ from cachetune.store import bundle, entries, eviction, files, merging, moves
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
-from cachetune.store.layered import Store, load, load_with
+from cachetune.store.layered import Store
+from cachetune.store.layers import load, load_with
 
 
 @dataclasses.dataclass(frozen=True)

@@ -54,7 +54,7 @@ def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
         tuning = dataclasses.replace(tuning, provisional=True, times_hold=False)
     else:
         problem.store.put_tuning(tuning)
-    problem.memory[problem.key] = tuning
+    problem.remember(tuning)
     return Choice(tuning.winner, problem.candidates, Source.SEARCH, tuning)
 
 

@@ -1,9 +1,8 @@
 """Finds a winner without searching, and says what earlier searches know about the candidates."""
 
 import dataclasses
-import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cachetune.core import Failure, Trial, Tuning, counters
@@ -81,12 +80,10 @@ def _fastest_usable(tuning: Tuning, problem: Problem) -> str | None:
 
 def with_failed_configs(problem: Problem) -> Problem | None:
     """The call's first problem, if this one was posed without configs that cannot run the call."""
-    if len(problem.candidates) == len(problem.policy.owner.configs):
+    whole = problem.whole
+    if whole is None or not whole.keys() > problem.candidates.keys():
         return None
-    whole = configs.by_identity(problem.policy.candidates(problem.call))
-    return (
-        dataclasses.replace(problem, candidates=whole) if whole.keys() > problem.candidates.keys() else None
-    )
+    return dataclasses.replace(problem, candidates=whole)
 
 
 def winner(tuning: Tuning | None, problem: Problem) -> str | None:
@@ -116,20 +113,16 @@ def _chosen(tuning: Tuning, problem: Problem) -> str | None:
     return None
 
 
-def _neighbours(problem: Problem) -> list[Tuning]:
-    """The tunings of this key and of those that differ only in sizes, nearest first."""
-    related = problem.store.related_tunings(problem.key)
-    return [tuning for tuning in related if problem.key.distance(tuning.key) < math.inf]
+def winners_by_distance(problem: Problem) -> Iterator[str]:
+    """The best candidates for this key and for other sizes, nearest first. Tunings are read as needed."""
+    for tuning in problem.store.nearby_tunings(problem.key):
+        winners = (problem.decision(tuning), tuning.winner)
+        usable = [name for name in winners if name is not None and _usable(tuning, name, problem)]
+        yield from usable or filter(None, [_fastest_usable(tuning, problem)])
 
 
 def nearby_winners(problem: Problem) -> list[str]:
-    """The best candidate for this key and for other sizes, nearest first."""
-    names: list[str] = []
-    for tuning in _neighbours(problem):
-        winners = (problem.decision(tuning), tuning.winner)
-        usable = [name for name in winners if name is not None and _usable(tuning, name, problem)]
-        names += usable or filter(None, [_fastest_usable(tuning, problem)])
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(winners_by_distance(problem)))
 
 
 def distrusted(problem: Problem) -> set[str]:
@@ -137,7 +130,7 @@ def distrusted(problem: Problem) -> set[str]:
 
     A crash with another key's data does not count against a config that has run with this key's.
     """
-    neighbours = _neighbours(problem)
+    neighbours = list(problem.store.nearby_tunings(problem.key, dangerous=True))
     own = [trial for tuning in neighbours if tuning.key == problem.key for trial in tuning.trials]
     has_run = {trial.config for trial in own if trial.samples}
     names = set()
@@ -185,7 +178,7 @@ def _in_store(problem: Problem) -> Answer:
     if tuning is None or name is None:
         return Answer(known=tuning)
     counters.add("store_hits")
-    problem.memory[problem.key] = tuning
+    problem.remember(tuning)
     for trial in tuning.trials:
         if trial.config == name and trial.binary is not None:
             problem.store.expect_binary(trial.binary)

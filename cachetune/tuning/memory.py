@@ -107,12 +107,14 @@ class Memory:
         return self._shared({name: config for name, config in named.items() if name not in without})
 
     def renamed(self, choice: Choice) -> Choice:
-        """The choice of the same config, which has been edited since. Its old times are left behind."""
+        """The choice of the same config, which has been edited since."""
         name = self.state_of(choice.config).identity
         named = self._shared({**configs.by_identity(choice.candidates.values()), name: choice.config})
-        return dataclasses.replace(choice, name=name, candidates=named, tuning=None, on_launch=[])
+        return dataclasses.replace(choice, name=name, candidates=named, on_launch=[])
 
     def keep(self, slot: Hashable, choice: Choice, stamp: object) -> None:
+        """Its tuning is left out, as a recalled choice is only launched."""
+        choice = dataclasses.replace(choice, tuning=None)
         if len(self.tables.choices) >= MAX_REMEMBERED:
             self.tables = _Tables()
         self.tables.choices[slot] = _Kept(choice, stamp, self.listed, self._era)

@@ -31,7 +31,7 @@ def _only_candidate(problem: Problem) -> Choice:
 
 def _store_if_new(store: Store, tuning: Tuning) -> None:
     if store.get_tuning(tuning.key) is None:
-        with store.lock(tuning.key, wait=0) as held:
+        with store.lock(tuning.key, wait=0, brief=True) as held:
             if held and store.get_tuning(tuning.key) is None:
                 store.put_tuning(tuning)
 
@@ -45,13 +45,8 @@ def _put_off(problem: Problem, attempts: int) -> Choice:
 
 def _compile_in_background(problem: Problem, previous: Tuning | None) -> Choice:
     name = stand_ins.name_for(problem, quickest=True)
-    waiting = Search(problem, previous).prefetch(name)
-
-    def all_compiled() -> bool:
-        waiting[:] = [build for build in waiting if build.outcome is None]
-        return not waiting
-
-    return stand_ins.choice(problem, name, all_compiled, attempts=1)
+    started = Search(problem, previous).prefetch(name)
+    return stand_ins.choice(problem, name, stand_ins.when_built(problem, started), attempts=1)
 
 
 def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
@@ -66,7 +61,7 @@ def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
     if under_profiler():  # times taken under a profiler serve only for as long as it runs
         log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
         return stand_ins.choice(problem, tuning.winner, lambda: not under_profiler())
-    problem.memory[problem.key] = tuning
+    problem.remember(tuning)
     problem.store.put_tuning(tuning)
     return Choice(tuning.winner, problem.candidates, Source.SEARCH, tuning)
 
@@ -119,6 +114,18 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
     return "the list of configs has changed since the stored search"
 
 
+def _note_miss(problem: Problem, known: Tuning | None) -> None:
+    """Raises `CacheMissError` in strict mode."""
+    is_strict = problem.settings.mode == "strict"
+    if known is None and not is_strict:
+        problem.store.note_unknown(problem.key)
+        return
+    reason = _miss_reason(problem, known)
+    problem.store.note_miss(problem.key, reason)
+    if is_strict:
+        raise CacheMissError(f"strict mode: {problem.key.kernel} has no stored winner: {reason}")
+
+
 def decide(problem: Problem, attempts: int = 0) -> Choice | None:
     """Gives `None` if the grid is empty. `attempts` is that of the stand-in which this replaces."""
     mode = problem.settings.mode
@@ -133,10 +140,7 @@ def decide(problem: Problem, attempts: int = 0) -> Choice | None:
     if choice is not None or not stand_ins.has_work(problem):
         return choice
     if not attempts:
-        reason = _miss_reason(problem, known)
-        problem.store.note_miss(problem.key, reason)
-        if mode == "strict":
-            raise CacheMissError(f"strict mode: {problem.key.kernel} has no stored winner: {reason}")
+        _note_miss(problem, known)
     if not problem.may_search:
         return stand_ins.choice(problem, stand_ins.name_for(problem, quickest=False))
     if capturing():

@@ -29,6 +29,10 @@ from cachetune.tuning import former
 from cachetune.tuning.strategies import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
+MOST_TUNINGS = 128
+MOST_UNSTORED_TUNINGS = 4096
+"""How many tunings a tuner keeps if the store could not give them back."""
+
 Retry = Callable[[], bool] | None
 """Says when to choose again. Without it a choice lasts until the settings change."""
 
@@ -45,7 +49,7 @@ class Source(enum.Enum):
     STAND_IN = enum.auto()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Choice:
     """The config that a key's calls launch."""
 
@@ -200,9 +204,20 @@ class Problem:
     key: Key
     candidates: Mapping[str, Config]
     memory: dict[Key, Tuning]
-    """The tuner's own copy of its tunings, which serves where the store cannot be written."""
+    """The tuner's own copy of its latest tunings, which serves where the store cannot be written."""
+    whole: Mapping[str, Config] | None = None
+    """The candidates before those that failed for this call were taken out."""
 
-    @property
+    def remember(self, tuning: Tuning) -> None:
+        key = Key(self.key.parts)  # without what finds the former key
+        self.memory.pop(key, None)
+        self.memory[key] = dataclasses.replace(tuning, key=key)
+        most = MOST_UNSTORED_TUNINGS if self.store.has_lost_winners else MOST_TUNINGS
+        if len(self.memory) > most:
+            for old in list(self.memory)[: most // 4]:
+                self.memory.pop(old, None)
+
+    @functools.cached_property
     def store(self) -> Store:
         return open_store(self.settings)
 

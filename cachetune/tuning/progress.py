@@ -44,7 +44,9 @@ def _report_failures(finished: events.SearchFinished) -> None:
         more = f"\n  and {len(lines) - _LISTED_FAILURES} more: see `cachetune show`"
         listed = "".join(lines[:_LISTED_FAILURES]) + (more if len(lines) > _LISTED_FAILURES else "")
         kernel = printable(finished.started.kernel)
-        log.once((kernel, listed), f"{kernel}: {len(lines)} config(s) cannot run:{listed}", logging.INFO)
+        log.once(
+            (kernel, hash(listed)), f"{kernel}: {len(lines)} config(s) cannot run:{listed}", logging.INFO
+        )
 
 
 class _Display:

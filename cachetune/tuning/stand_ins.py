@@ -1,13 +1,20 @@
 """What a call launches while its key has no winner."""
 
+import functools
+import weakref
+from collections.abc import Hashable, Iterable
+
 from cachetune._triton import frontend
 from cachetune.compiler import builds
-from cachetune.core import ConfigFailure, counters, log
+from cachetune.core import ConfigFailure, counters, log, process
 from cachetune.core.errors import CannotTime, first_line
 from cachetune.tuning import lookup
 from cachetune.tuning.problem import Choice, Problem, Retry, Source
 
 _MOST_PROBED = 64
+
+_awaited = process.Part(weakref.WeakValueDictionary[Hashable, builds.Build])
+"""One build for each compile, which all the stand-ins that wait for it share."""
 
 
 def has_work(problem: Problem) -> bool:
@@ -35,7 +42,7 @@ def name_for(problem: Problem, *, quickest: bool) -> str:
     """The nearest winner, else the first config. `quickest` prefers one that starts soon to the first."""
     distrusted = lookup.distrusted(problem)
     names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
-    for name in lookup.nearby_winners(problem):
+    for name in lookup.winners_by_distance(problem):
         if name in names:
             return name
     if not quickest:
@@ -47,6 +54,22 @@ def name_for(problem: Problem, *, quickest: bool) -> str:
 def choice(problem: Problem, name: str, retry: Retry = None, attempts: int = 0) -> Choice:
     counters.add("stand_ins")
     return Choice(name, problem.candidates, Source.STAND_IN, retry=retry, attempts=attempts)
+
+
+def _all_built(awaited: tuple[builds.Build, ...]) -> bool:
+    return all(build.outcome is not None for build in awaited)
+
+
+def when_built(problem: Problem, started: Iterable[builds.Build]) -> Retry:
+    """Says when these are done. A key may never come again, so it keeps no build of its own."""
+    awaited = []
+    for build in started:
+        slot = (problem.settings.dir, *build.variant.key_parts.values())
+        shared = _awaited().get(slot)
+        if shared is None or shared.outcome is not None:
+            shared = _awaited()[slot] = build
+        awaited.append(shared)
+    return functools.partial(_all_built, tuple(awaited))
 
 
 def warn_untuned(problem: Problem, reason: str) -> None:

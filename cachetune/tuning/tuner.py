@@ -149,14 +149,16 @@ class Tuner:
             self.launcher.start_afresh()
         memory, failed = self._memory(), failed or {}
         backend = backend or self.launcher.backend_for(call)[0]
-        candidates = memory.candidates(self.policy.candidates(call), without=failed)
+        pruned = self.policy.candidates(call)
+        candidates = memory.candidates(pruned, without=failed)
         if not candidates:
             raise no_viable_config(self.kernel.name, failed)
         key = self.policy.winner_key(backend, call.given)
         now = settings.current()
         # What is decided after a fault of the machine serves this call alone.
         tunings = {} if _by_accident(failed) else memory.tables.tunings
-        return Problem(self.policy, self.launcher, call, backend, now, key, candidates, tunings)
+        whole = memory.candidates(pruned, without=()) if failed else None
+        return Problem(self.policy, self.launcher, call, backend, now, key, candidates, tunings, whole)
 
     def adopt(self, problem: Problem, choice: Choice, failed: Mapping[str, Failure] | None = None) -> None:
         """Make `choice` the answer to calls like the problem's."""

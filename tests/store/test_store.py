@@ -8,7 +8,7 @@ import pytest
 
 from cachetune.core.records import Miss, pack_stages
 from cachetune.core.settings import Settings
-from cachetune.store import entries, layered, manage, open_store
+from cachetune.store import entries, manage, neighbours, open_store
 from tests.store.samples import (
     STAGES,
     as_newer,
@@ -78,7 +78,7 @@ def test_reads_and_ordinary_writes_scan_no_folder(store, monkeypatch):
 
 
 def test_related_tunings_are_the_nearest_of_the_family(store, monkeypatch):
-    monkeypatch.setattr(layered, "MAX_RELATED", 2)
+    monkeypatch.setattr(neighbours, "MAX_RELATED", 2)
     for each in (tuning(16), tuning(512), tuning(4096), tuning(1000, gpu="A100")):
         store.put_tuning(each)
     assert store.related_tunings(winner_key(1000)) == [tuning(512), tuning(4096)]
