@@ -24,8 +24,8 @@ import triton.language as tl
 
 import cachetune
 from benchmarks import harness
-from cachetune.core import Key, settings
-from cachetune.store import Store, manage
+from cachetune.core import Key
+from cachetune.store import entries, manage, open_store
 
 CASES = {
     "tune": ("tune", 0.0),
@@ -50,11 +50,12 @@ def launcher(out):
 
 def store_winners(sizes):
     """Copies of the one winner that is stored."""
-    store = Store(settings.current())  # not the engine's, which would remember what it wrote
+    store = open_store()
     [tuning] = [each.record for each in manage.list_entries(store, binaries=False)]
     settled = dataclasses.replace(tuning, provisional=False)
     for n in sizes:
-        store.put_tuning(dataclasses.replace(settled, key=Key({**tuning.key.parts, "key.n": str(n)})))
+        copy = dataclasses.replace(settled, key=Key({**tuning.key.parts, "key.n": str(n)}))
+        store.local.write(entries.name_of(copy), entries.encode(copy), copy.key.kernel, flush=False)
 
 
 def memory():

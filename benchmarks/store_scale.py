@@ -64,11 +64,16 @@ def measure(folder, entries):
     store = open_store(Settings(dir=folder))
     stored = random.Random(0).choices(range(entries // 2), k=SAMPLES)
     absent = range(entries, entries + SAMPLES)
+
+    def nearest(key):
+        return next(store.nearby_tunings(key))
+
     figures = {
         "Winner hit (us)": median_us(store.get_tuning, map(winner_key, stored), bool),
         "Binary hit (us)": median_us(store.get_binary, map(binary_key, range(SAMPLES)), bool),
         "Miss (us)": median_us(store.get_tuning, map(winner_key, absent), lambda found: found is None),
-        "Nearest winners (us)": median_us(store.related_tunings, map(winner_key, absent[:9]), bool),
+        "First nearest winner (us)": median_us(nearest, map(winner_key, absent[:KERNELS]), bool),
+        "Nearest winner (us)": median_us(nearest, map(winner_key, absent), bool),
     }
     new = (binary(SAMPLES + entries + random.getrandbits(60)) for _ in range(20))
     figures["Binary write (us)"] = median_us(lambda each: store.put_binary(each, b""), new)
