@@ -163,14 +163,14 @@ def test_a_new_key_parses_nothing_for_its_former_key(simulated, monkeypatch):
     assert parsed == []
 
 
-def test_a_winner_that_does_not_fit_costs_one_more_pruning(simulated):
+def test_a_winner_that_does_not_fit_costs_one_more_pruning(simulated, counted):
     simulated.cost, pruned = lambda settings: settings["BLOCK"], []
     prune = {"early_config_prune": lambda configs, *args, **kwargs: pruned.append(1) or configs}
     tuned = cachetune.autotune(blocks(1, 2, 4), [], prune_configs_by=prune)(kernels.mark)
     tuned[(1,)](torch.zeros(1), 5)
     pruned.clear()
     tuned[lambda meta: (1, 10**6 if meta["BLOCK"] == 1 else 1)](torch.zeros(1), 16)
-    assert tuned.best_config.kwargs["BLOCK"] == 2 and len(pruned) == 1
+    assert tuned.best_config.kwargs["BLOCK"] == 2 and (len(pruned), counted.searches) == (1, 1)
 
 
 def test_the_topics_of_warnings_are_bounded(warned):
