@@ -153,7 +153,7 @@ def _reader(kind: Any) -> Callable[[Any], Any]:
     if kind in _NESTED:
         return functools.partial(_build, kind)
     allowed = (float, int) if kind is float else (kind,)
-    return lambda value: _expect(value, *allowed)
+    return lambda value: value if type(value) in allowed else _expect(value, *allowed)
 
 
 @functools.cache
