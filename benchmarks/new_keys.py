@@ -16,7 +16,9 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
@@ -26,6 +28,8 @@ import cachetune
 from benchmarks import harness
 from cachetune.core import Key
 from cachetune.store import entries, manage, open_store
+
+Launch = Callable[[int], object]
 
 CASES = {
     "tune": ("tune", 0.0),
@@ -42,13 +46,13 @@ def fill(out, n, BLOCK: tl.constexpr):
     tl.store(out + tl.arange(0, BLOCK), n)
 
 
-def launcher(out):
+def launcher(out: torch.Tensor) -> Launch:
     configs = [triton.Config({"BLOCK": 2**power}) for power in range(4, 10)]
     launch = cachetune.autotune(configs, key=["n"])(fill)[(1,)]
     return lambda n: launch(out, n)
 
 
-def store_winners(sizes):
+def store_winners(sizes: list[int]) -> None:
     """Copies of the one winner that is stored."""
     store = open_store()
     [tuning] = [each.record for each in manage.list_entries(store, binaries=False)]
@@ -58,14 +62,14 @@ def store_winners(sizes):
         store.local.write(entries.name_of(copy), entries.encode(copy), copy.key.kernel, flush=False)
 
 
-def memory():
+def memory() -> tuple[int, int]:
     """Resident bytes, and the blocks that Python has allocated."""
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE"), sys.getallocatedblocks()
 
 
-def run_stretch(launch, sizes, deadline):
+def run_stretch(launch: Launch, sizes: list[int], deadline: float) -> dict[str, Any]:
     times, before = [], memory()
     for n in sizes:
         started = time.perf_counter()
@@ -85,7 +89,7 @@ def run_stretch(launch, sizes, deadline):
     }
 
 
-def measure(case, keys, seconds, device):
+def measure(case: str, keys: int, seconds: float, device: str) -> dict[str, Any]:
     deadline = time.monotonic() + seconds
     mode, share = CASES[case]
     shuffled = random.Random(0).sample(range(2, 100 * keys), 2 * keys + 2)
@@ -111,10 +115,10 @@ def measure(case, keys, seconds, device):
     return {**figures, "first": stretches[0], "last": stretches[-1]}
 
 
-def main():
+def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--keys", type=int, default=10_000)
-    parser.add_argument("--seconds", type=float, default=50.0, help="the time that each case may take")
+    parser.add_argument("--seconds", type=float, default=300.0, help="the time that each case may take")
     parser.add_argument("--case", choices=CASES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.keys < 100:
@@ -126,7 +130,7 @@ def main():
         return
     limits = ["--keys", str(options.keys), "--seconds", str(options.seconds)]
 
-    def in_child(case):
+    def in_child(case: str) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as caches:
             return harness.in_child("benchmarks.new_keys", ["--case", case, *limits], Path(caches))
 

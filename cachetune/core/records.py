@@ -13,6 +13,8 @@ from typing import Any
 from cachetune.core.keys import Key
 
 MAX_STAGES_BYTES = 2**30
+STRIKES = 3
+"""A doubtful failure is the config's own once this many starts have seen it."""
 
 
 @dataclasses.dataclass(frozen=True)

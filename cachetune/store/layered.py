@@ -53,6 +53,8 @@ class Store:
         """
         known = None
         for source, found, former in self._tunings(key):
+            if source in self.layers[1:]:
+                found = merging.as_mounted(found)
             extended = found if known is None else merging.extend(found, known)
             if former is not None:
                 moves.note(self.local, former, key)

@@ -2,7 +2,8 @@
 
 import dataclasses
 
-from cachetune.core import Trial, Tuning
+from cachetune.core import FailureKind, Trial, Tuning
+from cachetune.core.records import STRIKES
 
 
 def _rejections(tuning: Tuning, other: Tuning) -> dict[str, Trial]:
@@ -23,7 +24,21 @@ def extend(best: Tuning, other: Tuning) -> Tuning:
         theirs = {digest: name for digest, name in other.decisions.items() if name not in wrong}
         decisions = theirs | decisions
     trials |= _rejections(other, best)
-    return dataclasses.replace(best, trials=tuple(trials.values()), decisions=decisions)
+    own = {trial.config for trial in best.trials}
+    adopted = {name: count for name, count in other.strikes.items() if name in trials and name not in own}
+    strikes = {**adopted, **best.strikes}
+    return dataclasses.replace(best, trials=tuple(trials.values()), decisions=decisions, strikes=strikes)
+
+
+def as_mounted(tuning: Tuning) -> Tuning:
+    """With its compile timeouts settled. A mount counts no strikes, so each container would wait for them."""
+    failures = {trial.config: trial.failure.kind for trial in tuning.trials if trial.failure}
+    slow = [name for name, kind in failures.items() if kind is FailureKind.COMPILER_TIMEOUT]
+    return (
+        dataclasses.replace(tuning, strikes={**tuning.strikes, **dict.fromkeys(slow, STRIKES)})
+        if slow
+        else tuning
+    )
 
 
 def merge(ours: Tuning, theirs: Tuning) -> Tuning:

@@ -3,15 +3,14 @@
 A process that began before a tuning was stored takes it as it is, so processes that start together agree.
 """
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 from cachetune.core import FailureKind, Settings, Trial, Tuning, faults, origin
+from cachetune.core.records import STRIKES
 from cachetune.runner import extents
 from cachetune.runner.extents import Extents
 from cachetune.tuning.problem import Problem
-
-STRIKES = 3
-"""A failure is the config's own once this many starts have seen it."""
 
 _NEVER_THE_CONFIGS = (FailureKind.MACHINE, FailureKind.LOST)
 
@@ -52,34 +51,36 @@ def _extents(problem: Problem, tuning: Tuning) -> Extents:
     return extents.measure(problem.call, problem.backend)
 
 
-def _is_due(kind: FailureKind, strikes: int, tuning: Tuning, problem: Problem, *, expired: bool) -> bool:
-    if kind.value in tuning.limits and limits(problem.settings)[kind.value] > tuning.limits[kind.value]:
-        return True
+def _is_due(name: str, kind: FailureKind, tuning: Tuning, now: Callable[[], Extents], expired: bool) -> bool:
+    strikes = tuning.strikes.get(name, 0)
     if not (_is_later_start(tuning) or expired):
         return False
     if kind in _NEVER_THE_CONFIGS:
         return True
-    if kind.accidental:
+    if not kind.fatal:
         return strikes < STRIKES
-    now = _extents(problem, tuning)
-    if extents.mended(tuning.extents, now):
+    if extents.mended(tuning.extents, now()):
         return True
-    if kind.fatal and not strikes and tuning.limits:  # it was skipped, as it could not be isolated
+    if not strikes and tuning.limits:  # it was skipped, as it could not be isolated
         return expired
-    if kind is FailureKind.CRASH and now == tuning.extents:
+    if kind is FailureKind.CRASH and extents.same(tuning.extents, now()):
         return False
     return strikes < STRIKES
 
 
 def due(tuning: Tuning, problem: Problem, *, expired: bool) -> set[str]:
     """The candidates that this process should try again. `expired` says that the tuning is an old one."""
-    if not problem.may_search:
+    doubted = kinds(tuning.trials) if problem.may_search else {}
+    if not doubted:
         return set()
+    raised = {
+        kind for kind, limit in limits(problem.settings).items() if limit > tuning.limits.get(kind, limit)
+    }
+    now = functools.cache(functools.partial(_extents, problem, tuning))
     return {
         name
-        for name, kind in kinds(tuning.trials).items()
-        if name in problem.candidates
-        and _is_due(kind, tuning.strikes.get(name, 0), tuning, problem, expired=expired)
+        for name, kind in doubted.items()
+        if name in problem.candidates and (kind.value in raised or _is_due(name, kind, tuning, now, expired))
     }
 
 

@@ -11,6 +11,7 @@ from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
 from cachetune.core import ConfigFailure, Failure, Trial, Tuning, counters, events
 from cachetune.core.errors import first_line
+from cachetune.core.records import STRIKES
 from cachetune.runner import extents
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
@@ -231,5 +232,5 @@ class Search:
         events.emit(events.SearchFinished(started, seconds, winner.name, ms, failures=failures))
         trials = self._new_trials()
         seen = tuple(trial for name, trial in trials.items() if name not in suspects.skipped)
-        strikes = doubts.count_strikes(latest, seen) | dict.fromkeys(crash_log.convicted, doubts.STRIKES)
+        strikes = doubts.count_strikes(latest, seen) | dict.fromkeys(crash_log.convicted, STRIKES)
         return self._record(winner.name, trials, strikes, data)

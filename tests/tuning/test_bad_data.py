@@ -232,3 +232,11 @@ def test_on_a_gpu_the_best_config_wins_once_the_index_is_mended(script):
     second = script(TAKE, 0)
     assert second.stdout.split() == ["1024"] and "skipping" not in second.stderr, second.stderr
     assert not failures() and not stored("incidents")
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(torch.uint8, 8), (torch.uint32, 8), (torch.int64, 2**20 + 1)])
+def test_no_tensor_of_integers_is_taken_for_unchanged(simulated, dtype, size):
+    def measured(value):
+        return extents.measure(Call({"index": torch.full((size,), value, dtype=dtype)}, 0, None), simulated)
+
+    assert extents.has_indices(measured(200)) and not extents.same(measured(200), measured(3))

@@ -17,8 +17,8 @@ from cachetune.compiler import builds
 from cachetune.compiler.pool import Pool, pool
 from cachetune.compiler.processes import Worker
 from cachetune.core import ConfigFailure, Failure, FailureKind, Tuning
+from cachetune.core.records import STRIKES
 from cachetune.store import entries, open_store
-from cachetune.tuning import doubts
 from tests import kernels
 from tests.runner.kernels import prefers
 from tests.watching import failures, stored
@@ -82,17 +82,17 @@ def test_a_strategy_that_proposes_nothing_more_does_not_keep_the_missing_config_
 @pytest.mark.parametrize("kind", ACCIDENTS + SHORTAGES + [FailureKind.COMPILE])
 def test_only_a_failure_that_can_be_the_configs_settles(broken, restart, counted, kind):
     broken[BEST] = kind
-    for _ in range(doubts.STRIKES + 2):
+    for _ in range(STRIKES + 2):
         restart()
         assert [launched(), launched()] == [1, 1]
-    expected = {FailureKind.COMPILE: 1, **dict.fromkeys(ACCIDENTS, doubts.STRIKES)}
-    assert counted.searches == expected.get(kind, doubts.STRIKES + 2)
+    expected = {FailureKind.COMPILE: 1, **dict.fromkeys(ACCIDENTS, STRIKES)}
+    assert counted.searches == expected.get(kind, STRIKES + 2)
     assert stored()[0].provisional == (kind in SHORTAGES)
 
 
 def test_a_settled_timeout_is_tried_again_under_a_higher_limit(broken, restart):
     broken[BEST] = FailureKind.COMPILER_TIMEOUT
-    for _ in range(doubts.STRIKES):
+    for _ in range(STRIKES):
         restart()
         launched()
     broken.clear()
@@ -137,10 +137,10 @@ def test_an_accident_in_a_mount_settles_too(broken, restart, counted, fresh_stor
     store_as_the_first_release_did(Failure(FailureKind.COMPILER_CRASH, "the compiler's process died"))
     cachetune.configure(mounts=[fresh_store.rename(fresh_store.with_name("mounted"))])
     counted.reset()
-    for _ in range(doubts.STRIKES + 2):
+    for _ in range(STRIKES + 2):
         restart()
         launched()
-    assert counted.searches == doubts.STRIKES
+    assert counted.searches == STRIKES
 
 
 def test_the_new_fields_of_a_tuning_are_optional(broken):
@@ -286,3 +286,16 @@ def test_however_few_files_are_left_no_compile_is_blamed(script):
             os.close(held.pop())
     """
     assert set(script(text).stdout.split()) == {"machine", "compiled"}
+
+
+def test_a_mounts_compile_timeout_is_waited_for_again_only_under_a_higher_limit(
+    broken, restart, counted, fresh_store, tmp_path
+):
+    broken[BEST] = FailureKind.COMPILER_TIMEOUT
+    launched()
+    broken.clear()
+    restart()
+    cachetune.configure(dir=tmp_path / "container", mounts=[fresh_store])
+    assert launched() == 1 and counted.searches == 1
+    cachetune.configure(compile_timeout=1000)
+    assert launched() == BEST
