@@ -118,7 +118,7 @@ def measure(case: str, keys: int, seconds: float, device: str) -> dict[str, Any]
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--keys", type=int, default=10_000)
-    parser.add_argument("--seconds", type=float, default=300.0, help="the time that each case may take")
+    parser.add_argument("--seconds", type=float, default=600.0, help="the time that each case may take")
     parser.add_argument("--case", choices=CASES, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.keys < 100:
