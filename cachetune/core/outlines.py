@@ -6,7 +6,7 @@ An outline ignores comments, docstrings and layout, and is the same on every Pyt
 import ast
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 FORMAT = 1
@@ -15,7 +15,7 @@ FORMAT = 1
 _IGNORED_FIELDS = ("ctx", "kind", "simple", "type_comment", "type_ignores")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS)
+_SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef)
 _MUTATORS = frozenset({"add", "append", "appendleft", "clear", "extend", "insert", "setdefault", "update"})
 
 
@@ -125,8 +125,10 @@ def _locals(scope: ast.AST) -> set[str]:
 class _Reads:
     """Collects the names that are read while no local of that name is sure to be set."""
 
-    def __init__(self) -> None:
+    def __init__(self, outside: Collection[str]) -> None:
         self.names: set[str] = set()
+        self._outside = outside
+        """Names that may come from outside even where they have been set."""
 
     def visit(self, node: Any, known: set[str]) -> None:
         """`known` gains the locals that `node` is sure to set."""
@@ -156,6 +158,9 @@ class _Reads:
         elif isinstance(node, _FUNCTIONS):
             self.visit([node.args, getattr(node, "decorator_list", None)], known)
             self.visit(node.body, known | _locals(node))
+        elif isinstance(node, ast.ClassDef):  # what it sets is no local of the code around or inside it
+            for child in _children(node):
+                self.visit(child, set(known))
         elif isinstance(node, _COMPREHENSIONS):
             self.visit(node.generators[0].iter, known)
             self.visit(_children(node), known | _locals(node))
@@ -163,12 +168,12 @@ class _Reads:
             name = _dotted(node)
             if name is None:
                 self.visit(_children(node), known)
-            elif _root(name) not in known:
+            elif _root(name) not in known or _root(name) in self._outside:
                 self.names.add(name)
 
 
-def _reads(nodes: Any, known: set[str]) -> list[str]:
-    reads = _Reads()
+def _reads(nodes: Any, known: set[str], outside: Collection[str] = ()) -> list[str]:
+    reads = _Reads(outside)
     reads.visit(nodes, known)
     return sorted(reads.names)
 
@@ -222,16 +227,18 @@ def parse(source: str) -> Outline:
         name for node in acting if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names
     }
     stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    read = sorted({*_reads(function.body, parameters), *declared})
+    imports = [found for node in acting for found in _imports(node)]
+    outside = declared | {name for name, _, _ in imports}
+    read = sorted({*_reads(function.body, parameters, outside), *declared})
     return Outline(
         digest=_digest(_normal(function)),
-        reads=[name for name in read if _root(name) not in local],
+        reads=[name for name in read if _root(name) not in local - outside],
         early=[name for name in read if _root(name) in local | stored],
         defaults=_reads(arguments.defaults, set()),
         annotations=_reads([argument.annotation for argument in with_defaults], set()),
         attributes=sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)}),
         changed=sorted({name for node in acting for name in _changed(node) if name}),
-        imports=[found for node in acting for found in _imports(node)],
+        imports=imports,
     )
 
 

@@ -92,6 +92,15 @@ REACHED = {
     + through("return len(P)"),
     "an import": through("import neighbour; return neighbour.A"),
     "an import of a name": through("from neighbour import A as b; return b"),
+    "an import with a fallback": through(
+        "try:\n        from neighbour import A\n    except ImportError:\n        A = 0\n    return A"
+    ),
+    "an import of a module with a fallback": through(
+        "try:\n        import neighbour as n\n    except ImportError:\n        n = None\n    return n.A"
+    ),
+    "an import that is then converted": through("from neighbour import A; A = int(A); return A"),
+    "an import over a local": through("A = 0; from neighbour import A; return A"),
+    "a global named like a local class's member": "G = NUMBER" + through("class C: G = 0\n    return G"),
     "a helper's global": "G = NUMBER\ndef helper():\n    return G" + HELPED,
     "a helper's default": "G = NUMBER\ndef helper(g=G):\n    return g" + HELPED,
     "a helper's closure": "helper = (lambda g:\n    lambda: g)(NUMBER)" + HELPED,
