@@ -1,6 +1,7 @@
 """Stable text for data, classes and objects, with the guards under which that text stays true."""
 
 import abc
+import collections
 import dataclasses
 import enum
 import functools
@@ -15,7 +16,7 @@ from typing import Any
 import triton.language as tl
 
 from cachetune._triton import origins
-from cachetune._triton.members import CONSTRUCTORS, SPECIAL, defaults_of, written_in
+from cachetune._triton.members import CONSTRUCTORS, SPECIAL, added_to, defaults_of, written_in
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import digest_of
 from cachetune.core.guards import Guard, watch, watch_contents
@@ -128,32 +129,52 @@ class Describer(abc.ABC):
 
     def _data(self, value: Any) -> str | None:
         kind = type(value)
-        if isinstance(value, tl.constexpr):
-            self.watch(value, "value", rarely=self._in_tritons)
-            return self.text(value.value)
-        if isinstance(value, tl.dtype):
-            return f"tl.{value}"
+        if isinstance(value, (tl.constexpr, tl.dtype, tl.tuple)):
+            return self._of_language(value) + self.additions(value)
         if isinstance(value, enum.Enum):
-            added = {name: item for name, item in vars(value).items() if not SPECIAL.fullmatch(name)}
+            added = added_to(value)
             self._watch_contents(vars(value), rarely=not added)
             self.unseen |= bool(added)
             suffix = self._fields("", added) if added else ""
             return f"{self.text(kind)}.{value.name}({self.text(value.value)}){suffix}"
-        if isinstance(value, tl.tuple):
-            self._watch_contents(value.values, rarely=True)
-            names = value.type.fields
-            items = self.text(tuple(value.values))
-            return items + str(list(names)) if names and any(names) else items
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             fields = dict(zip(value._fields, value, strict=True))
             return self._fields(self.text(kind, constructs=False), fields | getattr(value, "__dict__", {}))
         if dataclasses.is_dataclass(value):
             return self._dataclass(value)
         text = self._contents(value) if isinstance(value, _CONTAINERS) else self._scalar(value)
-        if text is not None and (origin(kind) is Origin.USER or hasattr(value, "default_factory")):
+        if text is None or kind in _CONTAINERS or origins.module_of(kind) in ("builtins", "torch"):
+            return text
+        if origin(kind) is Origin.USER or isinstance(value, collections.defaultdict):
             self.unseen = True
             return text + self._object(value)
-        return text
+        added = self._fields("", vars(value)) if getattr(value, "__dict__", None) else ""
+        return f"{kind.__name__.rstrip('_')}({text}){added}"  # a library's type has its own arithmetic
+
+    def _of_language(self, value: Any) -> str:
+        if isinstance(value, tl.constexpr):
+            self.watch(value, "value", rarely=self._in_tritons)
+            return self.text(value.value)
+        if isinstance(value, tl.dtype):
+            is_const = isinstance(value, tl.pointer_type) and value.const
+            self.unseen |= is_const
+            return f"tl.{value}{' const' * is_const}"
+        self._watch_contents(value.values, rarely=True)
+        names = value.type.fields
+        items = self.text(tuple(value.values))
+        return items + str(list(names)) if names and any(names) else items
+
+    def additions(self, value: Any) -> str:
+        """What the user has added to a function or to an object of Triton's, or to its class."""
+        added = added_to(value)
+        for name in added:
+            self.watch(value, name)
+        if hasattr(value, "__dict__"):
+            self.checks[id(value), None] = Guard(vars(value), None, len(vars(value)))
+        if origin(type(value)) is Origin.USER:
+            added["<class>"] = type(value)
+        self.unseen |= bool(added)
+        return self._fields("", added) if added else ""
 
     def _contents(self, value: Any) -> str:
         if isinstance(value, (list, set, dict)):
@@ -252,7 +273,7 @@ class Describer(abc.ABC):
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
             members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
         elif defaults_of(kind):
-            self.unseen |= any(name not in members for name in defaults_of(kind))
+            self.unseen |= any(members.get(name, self) is not each for name, each in defaults_of(kind).items())
             members["<defaults>"] = tuple(defaults_of(kind).items())
         for name, member in members.items():
             if SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:
@@ -263,6 +284,7 @@ class Describer(abc.ABC):
             self.unseen = True
             members["<metaclass>"] = type(kind)
         names = [*getattr(kind, "_fields", ()), *getattr(kind, "__dataclass_fields__", ())]
+        names += kind.__members__ if issubclass(kind, enum.Enum) else ()
         return f"{kind.__name__}@{digest_of(self._fields(repr(names), dict(sorted(members.items()))))[:32]}"
 
     def _members(self, base: type, *, is_own: bool) -> dict[str, Any]:

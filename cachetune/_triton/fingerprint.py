@@ -6,6 +6,7 @@ machines. Where the text may not pin the code down it is incomplete, and binarie
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -95,6 +96,8 @@ def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
     if type(value) in PLAIN:
         return repr(value)
+    if isinstance(value, numbers.Real) and type(value).__module__ == "numpy":
+        return repr(int(value) if isinstance(value, numbers.Integral) else float(value))
     known = _described.get(id(value))
     if known is not None and hold(known.guards):
         return known.text

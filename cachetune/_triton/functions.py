@@ -79,7 +79,8 @@ class FunctionDescriber(Describer):
             patches = self._patches_in(value)
             return self.named(value) + (f"@{digest_of(patches)[:32]}" if patches else "")
         if origins.is_jitted(value):
-            return f"{value.fn.__name__}@{digest_of(self.jitted_parts(value))[:32]}"
+            added = self.additions(value) + self.additions(value.fn)
+            return f"{value.fn.__name__}@{digest_of(self.jitted_parts(value))[:32]}{added}"
         return self.unresolved(f"{value.__qualname__}@{digest_of(self._helper_parts(value))[:32]}")
 
     def changed_by(self, method: Any) -> Collection[str]:
@@ -163,8 +164,8 @@ class FunctionDescriber(Describer):
             owner, slot, value = self._look_up(function, name.partition(".")[0])
             if value is _MISSING:
                 self.watch(owner, slot, rarely=True)
-            elif isinstance(value, (tl.constexpr, JITCallable, tl.dtype, types.ModuleType)):
-                self.unseen |= isinstance(value, (tl.dtype, types.ModuleType))
+            else:
+                self.unseen |= not isinstance(value, (tl.constexpr, JITCallable))
                 texts[name] = self._read(function, name.split("."))
         return {name: text for name, text in texts.items() if text is not None}
 

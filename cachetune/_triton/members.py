@@ -1,6 +1,8 @@
 """Tells what the user wrote into a class from what Python put there, which differs between its releases."""
 
 import dataclasses
+import dis
+import enum
 import functools
 import inspect
 import re
@@ -12,6 +14,8 @@ from cachetune._triton.origins import Origin, origin
 
 SPECIAL = re.compile(r"_.*_|_(fields|field_defaults|make|replace|asdict|abc_impl|is_\w*protocol)")
 """Names under which Python puts things into a class. Only the user's own functions count there."""
+_SUNDER = re.compile(r"_[^_].*_")
+_OF_ENUM_MEMBERS = ("_value_", "_name_", "_sort_order_", "_inverted_", "__objclass__")
 CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
 
 
@@ -30,6 +34,8 @@ def _is_written(base: type, name: str, member: Any) -> bool:
     function = _function_in(member)
     if origins.is_jitted(function) or not SPECIAL.fullmatch(name):
         return True
+    if _SUNDER.fullmatch(name) and not issubclass(base, enum.Enum):
+        return True
     if not callable(function) or isinstance(function, type) or name.startswith("__annotate"):
         return False
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -47,7 +53,36 @@ def defaults_of(kind: type) -> dict[str, Any]:
             found[field.name] = field.default_factory
         elif field.default is not dataclasses.MISSING:
             found[field.name] = field.default
+    generates = hasattr(kind, "_fields") or dataclasses.is_dataclass(kind)
+    for name in ("__new__", "__init__") if generates else ():
+        constructor = getattr(kind, name)
+        if isinstance(constructor, types.FunctionType):  # its defaults can be replaced
+            for parameter in inspect.signature(constructor).parameters.values():
+                is_marker = origins.module_of(type(parameter.default)) == "dataclasses"
+                if parameter.default is not parameter.empty and not is_marker:
+                    found[parameter.name] = parameter.default
     return found
+
+
+@functools.lru_cache(maxsize=64)
+def _stock_attributes(kind: type) -> frozenset[str]:
+    """Those of a class of Triton's, and those that its constructors set."""
+    names: set[str] = set()
+    for base in kind.__mro__:
+        if origin(base) is Origin.TRITON:
+            names.update(vars(base))
+            code = getattr(vars(base).get("__init__"), "__code__", None)
+            steps = dis.get_instructions(code) if code else ()
+            names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
+    return frozenset(names)
+
+
+def added_to(value: Any) -> dict[str, Any]:
+    """The attributes that the user has put on a function, an enum's member or an object of Triton's."""
+    kind: type = type(value)
+    stock = _OF_ENUM_MEMBERS if isinstance(value, enum.Enum) else _stock_attributes(kind)
+    found = getattr(value, "__dict__", {})
+    return {name: item for name, item in found.items() if name not in stock and not name.startswith("__")}
 
 
 @functools.lru_cache(maxsize=256)

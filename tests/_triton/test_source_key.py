@@ -115,6 +115,21 @@ REACHED = {
     + through("return [g for g in [0]][0] + g"),
     "what an enum's constructor adds": "import enum\nclass E(enum.Enum):\n    A = 1\n"
     "    def __init__(self, _):\n        self.a = NUMBER\nG = E.A" + through("return G.a"),
+    "a namedtuple's replaced defaults": "import collections\nP = collections.namedtuple('P', 'a')\n"
+    "P.__new__.__defaults__ = (NUMBER,)" + through("return P().a"),
+    "a dataclass's replaced defaults": "@dataclasses.dataclass\nclass P:\n    a: int = 0\n"
+    "P.__init__.__defaults__ = (NUMBER,)" + through("return P().a"),
+    "an attribute of a jitted function": "@triton.jit\ndef f(): pass\nf.a = NUMBER"
+    + through("return [f][0].a"),
+    "an attribute of a constexpr": "G = tl.constexpr(0)\nG.a = NUMBER" + through("return G.a"),
+    "a subclass of constexpr": "class C(tl.constexpr):\n    a = NUMBER\nG = C(0)" + through("return G.a"),
+    "a member between underscores": "class P:\n    _a_ = NUMBER" + through("return [P][0]._a_"),
+    "a class that a local shadows": "class P(typing.NamedTuple):\n    a: int = NUMBER\n"
+    "@triton.jit\ndef value():\n    P = P().a\n    return P\n",
+    "the order of an enum": "import enum\nE = enum.Enum('E', [('A', 3), ('B', 7)][:: 1 if NUMBER == 3 else -1])"
+    + through("return list(E)[0].value"),
+    "the type of a number": "import numpy\nG = {3: numpy.float32, 7: numpy.float64}[NUMBER](1)"
+    + through("return G.itemsize - 1"),
     "a list": "G = [NUMBER]" + through("return G[0]"),
     "a function on tl.extra": JITTED + "tl.extra.mine = mine\n@triton.jit\ndef value():\n"
     "    return tl.extra.mine(1.0)\n",
@@ -124,6 +139,7 @@ REACHED = {
     "a patch that Triton's own function calls": JITTED + "tl.math.exp = mine\n@triton.jit\ndef value():\n"
     "    return tl.sigmoid(tl.program_id(0) * 1.0)\n",
 }
+SEEN_BY_IR = ("a list", "the order of an enum", "the type of a number")
 
 
 @pytest.mark.parametrize("kind", REACHED)
@@ -137,7 +153,7 @@ def test_an_edit_between_two_starts_changes_the_keys(load, restored_triton, kind
     assert seen[0] == seen[2]
     assert seen[0][0] != seen[1][0] and seen[0][1] != seen[1][1]
     former = key_of(module.kernel).former
-    is_checked = former is None or "ir" in former.key.parts or (kind == "a list" and former.accepts)
+    is_checked = former is None or "ir" in former.key.parts or (kind in SEEN_BY_IR and former.accepts)
     assert is_checked, "the first release's key did not see this"
 
 
