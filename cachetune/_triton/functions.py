@@ -49,6 +49,17 @@ def _is_code(value: Any) -> bool:
     )
 
 
+def _leads_to_language(value: Any, attributes: Sequence[str]) -> bool:
+    """Whether these attributes of a library's module are something that is written for kernels."""
+    for name in attributes:
+        if not isinstance(value, types.ModuleType) or origin(value) is Origin.TRITON:
+            break
+        value = vars(value).get(name)
+    if isinstance(value, (types.ModuleType, types.FunctionType)):
+        return origin(value) is Origin.TRITON
+    return origins.is_jitted(value) or isinstance(value, (tl.constexpr, tl.dtype))
+
+
 def _is_reflective(attribute: str) -> bool:
     """Through such as `__class__` and `__globals__`, code can reach anything."""
     return attribute.startswith("__") and attribute not in ("__name__", "__version__")
@@ -250,11 +261,11 @@ class FunctionDescriber(Describer):
                 break
             if isinstance(value, types.ModuleType):
                 source = origins.of_module(value.__name__)
-                if source is Origin.LIBRARY:
+                if source is Origin.LIBRARY and not _leads_to_language(value, attributes[position:]):
                     self.complete = False
                     return f"{_LIBRARY} {value.__name__}>"
                 owner, value = value, self._in_module(value, name)
-                if source is not Origin.USER and self._is_stock(value, name, source):
+                if source in (Origin.TRITON, Origin.PURE) and self._is_stock(value, name, source):
                     self.watch(vars(owner), name, rarely=True)
                     if not isinstance(value, types.ModuleType):
                         return self._stock(owner, value, attributes[position:])

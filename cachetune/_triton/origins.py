@@ -3,6 +3,8 @@
 import builtins
 import enum
 import functools
+import importlib.util
+import os
 import sys
 import types
 from typing import Any
@@ -17,7 +19,8 @@ _PURE_BUILTINS = frozenset(
     frozenset getattr hasattr hex int isinstance issubclass iter len list map max min next object oct ord pow
     print range repr reversed round set slice sorted str sum super tuple zip NoneType""".split()  # noqa: SIM905
 )
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "cachetune"})
+_LIBRARIES = ("torch", "numpy")
+_STANDARD_FOLDER = os.path.dirname(functools.__file__)
 
 
 class Origin(enum.Enum):
@@ -37,14 +40,35 @@ def is_jitted(value: Any) -> bool:
     return isinstance(value, JITCallable) or is_interpreted(value)
 
 
+def _file_of(name: str) -> str:
+    """Empty if it has none. Nothing is imported."""
+    if name in sys.modules:
+        found = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+    else:
+        spec = None if "." in name else importlib.util.find_spec(name)
+        found = spec.origin if spec and spec.has_location else None
+    return found if isinstance(found, str) else ""
+
+
 @functools.lru_cache(maxsize=1024)
+def _is_standard(package: str, file: str) -> bool:
+    if not file.endswith(".py"):  # built in, or an extension, whose folder depends on the platform
+        return True
+    return file.startswith(os.path.join(_STANDARD_FOLDER, package))
+
+
 def of_module(name: str) -> Origin:
+    """A library's name is not enough: the user's files and generated modules can have such names too."""
     package = name.partition(".")[0]
     if package == "triton":
         return Origin.TRITON
-    if package in _PURE_PACKAGES:
-        return Origin.PURE
-    return Origin.LIBRARY if package in _LIBRARIES else Origin.USER
+    if package in sys.stdlib_module_names and _is_standard(package, _file_of(package)):
+        return Origin.PURE if package in _PURE_PACKAGES else Origin.LIBRARY
+    if package in _LIBRARIES:
+        file = _file_of(name)
+        is_inside = not os.path.isabs(file) or file.startswith(os.path.dirname(_file_of(package)) + os.sep)
+        return Origin.LIBRARY if is_inside else Origin.USER
+    return Origin.LIBRARY if package == "cachetune" else Origin.USER
 
 
 def module_of(value: Any) -> str:
@@ -61,7 +85,8 @@ def module_of(value: Any) -> str:
 def origin(value: Any) -> Origin:
     """Of a function, class or module. A library's wrapper around the user's function is the user's."""
     if not isinstance(value, types.FunctionType) and is_jitted(value):
-        return origin(value.fn) if hasattr(value, "fn") else Origin.USER
+        is_tritons = hasattr(value, "fn") and origin(value.fn) is Origin.TRITON
+        return Origin.TRITON if is_tritons else Origin.USER
     module = module_of(value)
     if not module and isinstance(value, types.BuiltinFunctionType):
         return Origin.LIBRARY

@@ -185,6 +185,30 @@ def test_a_function_given_as_a_constant_is_followed_too(load, monkeypatch):
     assert keys[0] != keys[1]
 
 
+@pytest.mark.parametrize("name", ["wave", "torch._inductor.runtime.compile_tasks.abc", "torch.nn.inside"])
+def test_jitted_functions_are_read_whatever_their_module_is_called(load, monkeypatch, name):
+    taken = []
+    for number in "37":
+        beside = f"{HEAD}N = tl.constexpr({number})\n@triton.jit\ndef f():\n    return N\n"
+        module = load("import neighbour", "neighbour.f()", beside)
+        module.neighbour.__name__ = name
+        if name == "torch.nn.inside":
+            module.neighbour.__file__ = torch.nn.__file__
+        monkeypatch.setitem(sys.modules, name, module.neighbour)
+        taken.append(Kernel(module.kernel).fingerprint)
+        assert taken[-1].complete and not taken[-1].formerly_blind
+        module.neighbour.f = None
+        assert not guards.hold(taken[-1].guards)
+    assert taken[0].digest != taken[1].digest
+
+
+def test_a_users_file_with_a_standard_name_is_no_library(load, monkeypatch):
+    module = load("import neighbour", "neighbour.A", beside="A = 1")
+    module.neighbour.__name__ = "wave"
+    monkeypatch.setitem(sys.modules, "wave", module.neighbour)
+    assert Kernel(module.kernel).fingerprint.complete
+
+
 def test_an_annotation_that_triton_evaluates_is_read(load):
     text = "KIND = {}\n@triton.jit\ndef value(a: KIND = 1):\n    return a\n"
     first, second = (Kernel(load(text.format(kind)).kernel) for kind in ("tl.constexpr", "tl.int32"))
