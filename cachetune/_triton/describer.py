@@ -85,10 +85,13 @@ class Describer(abc.ABC):
         if slot not in self._seen:
             self._seen[slot] = (value, "<recursion>")
             self._depth += 1
-            if isinstance(value, type):
-                text = self._class(value, constructs)
-            else:
-                text = self._code(value) or self._data(value) or self._object(value)
+            try:
+                if isinstance(value, type):
+                    text = self._class(value, constructs)
+                else:
+                    text = self._code(value) or self._data(value) or self._object(value)
+            except Exception:  # looking at a value can run its code, which the kernel may never do
+                text = self.unresolved(type(value).__name__)
             self._depth -= 1
             self._seen[slot] = (value, text)
         return self._seen[slot][1]
@@ -210,7 +213,7 @@ class Describer(abc.ABC):
         return text
 
     def _attributes(self, value: Any, *, rarely: bool = False) -> dict[str, Any]:
-        found = dict(getattr(value, "__dict__", {}))
+        found = {str(name): item for name, item in getattr(value, "__dict__", {}).items()}
         if hasattr(value, "__dict__"):
             self._watch_contents(vars(value), rarely=rarely)
         for base in type(value).__mro__:

@@ -3,10 +3,12 @@
 import builtins
 import collections
 import enum
-import importlib
+import functools
+import importlib.util
 import inspect
+import sys
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import triton.language as tl
@@ -241,21 +243,47 @@ class FunctionDescriber(Describer):
 
     def _imported(self, function: Any, statement: Sequence[str], chain: Sequence[str]) -> str:
         local, module, taken = statement
-        if origins.of_module(module) is Origin.LIBRARY:
+        if module.startswith("."):
+            package = function.__globals__.get("__package__") or ""
+            if len(module) - len(module.lstrip(".")) > len(package.split(".")) or not package:
+                return self.unresolved(module)
+            module = importlib.util.resolve_name(module, package)
+        bound = local if not taken and local == module.partition(".")[0] else module
+        attributes = [taken, *chain[1:]] if taken else chain[1:]
+        source = origins.of_module(module)
+        if source is Origin.LIBRARY:
             self.complete = False
             return f"{_LIBRARY} {module}>"
-        self.unseen |= origins.of_module(module) is Origin.USER
+        if source is Origin.USER:
+            return self._users_import(f"{module}.{taken}" if taken else module, bound, attributes)
         try:
-            found = importlib.import_module(module, function.__globals__.get("__package__"))
-            if taken:
-                __import__(found.__name__, fromlist=[taken])
-            elif local == module.partition(".")[0]:
-                found = importlib.import_module(local)
+            __import__(module, fromlist=[taken] if taken else [])
         except Exception:  # the function may never reach this import, or may catch its error
             return self.unresolved(module)
-        return self._follow(found, [taken, *chain[1:]] if taken else chain[1:])
+        return self._follow(sys.modules[bound], attributes)
+
+    def _users_import(self, name: str, bound: str, attributes: Sequence[str]) -> str:
+        """Only the front end may run the module, so the text goes by its file, and guards come later."""
+        self.unseen = True
+        self.watch(sys.modules, bound)
+        if bound in sys.modules:
+            self._watch_only(functools.partial(self._follow, sys.modules[bound], attributes))
+        with hooks.language_lock():
+            return self.unresolved(f"import@{sources.digest_of_module(name)}")
+
+    def _watch_only(self, describe: Callable[[], object]) -> None:
+        """Keeps the guards of a description, and lets it change no later text."""
+        seen, helpers = dict(self._seen), self._helpers
+        describe()
+        self._seen, self._helpers = seen, helpers
 
     def _follow(self, value: Any, attributes: Sequence[str]) -> str:
+        try:
+            return self._walk(value, attributes)
+        except Exception:  # as in `text`
+            return self.unresolved(type(value).__name__)
+
+    def _walk(self, value: Any, attributes: Sequence[str]) -> str:
         for position, name in enumerate(attributes):
             if _is_reflective(name):
                 break

@@ -1,9 +1,11 @@
-"""Finds the outline of a function that is not jitted, and so keeps no source of its own."""
+"""Finds the source of functions that are not jitted, and of modules, without running any of it."""
 
 import ast
 import functools
+import importlib.util
 import inspect
 import types
+from pathlib import Path
 
 from cachetune.core import digest_of, outlines
 from cachetune.core.outlines import Outline
@@ -38,6 +40,31 @@ def _outline(code: types.CodeType, filename: str) -> Outline:
         return outlines.outline_of(source)
     except (OSError, SyntaxError, ValueError):
         return _from_bytecode(code)
+
+
+def _files_of(module: str) -> list[Path]:
+    """Those of a module and of the packages above it."""
+    top, *below = module.split(".")
+    spec = importlib.util.find_spec(top)
+    if spec is None:
+        return []
+    files = [Path(spec.origin)] if spec.origin else []
+    folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
+    for name in below:
+        folders = [folder / name for folder in folders]
+        files += [file for folder in folders for file in (folder / "__init__.py", folder.with_suffix(".py"))]
+    return [file for file in files if file.suffix == ".py" and file.is_file()]
+
+
+_meaning = functools.lru_cache(maxsize=32)(outlines.meaning)
+
+
+def digest_of_module(module: str) -> str:
+    """The same whether or not it has been imported. Empty if its source cannot be read."""
+    try:
+        return digest_of([_meaning(file.read_bytes()) for file in _files_of(module)])[:32]
+    except (ImportError, OSError, SyntaxError, ValueError):
+        return ""
 
 
 def outline_of_code(code: types.CodeType) -> Outline:

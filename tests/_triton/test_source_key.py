@@ -209,6 +209,24 @@ def test_a_users_file_with_a_standard_name_is_no_library(load, monkeypatch):
     assert Kernel(module.kernel).fingerprint.complete
 
 
+def test_a_key_imports_nothing_and_is_the_same_after_the_import(load):
+    text = through("if False:\n        import neighbour\n        return neighbour.A\n    return 1")
+    assert "ir" in key_of(load(text, beside="raise SystemExit").kernel).parts
+    module = load(through("from neighbour import A; return A"), beside="A = 1")
+    before = Kernel(module.kernel).fingerprint.digest
+    assert "neighbour" not in sys.modules
+    assert key_of(module.kernel).parts["source"] == Kernel(module.kernel).fingerprint.digest == before
+    assert "neighbour" in sys.modules
+
+
+@pytest.mark.parametrize("odd", ["S.b = weakref.proxy(D())", "S.b = Shy()", "vars(S)[1] = 2"])
+def test_a_value_that_cannot_be_looked_at_is_unresolved(load, odd):
+    text = "import weakref\nclass D:\n    a = 1\nclass Shy:\n    __repr__ = lambda self: 1 / 0\n"
+    module = load(f"{text}S = D()\n{odd}" + through("return [S][0].a"))
+    assert "ir" in key_of(module.kernel).parts
+    assert describe(module.S).startswith("<unresolved D@")
+
+
 def test_an_annotation_that_triton_evaluates_is_read(load):
     text = "KIND = {}\n@triton.jit\ndef value(a: KIND = 1):\n    return a\n"
     first, second = (Kernel(load(text.format(kind)).kernel) for kind in ("tl.constexpr", "tl.int32"))
