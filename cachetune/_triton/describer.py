@@ -1,6 +1,7 @@
 """Stable text for data, classes and objects, with the guards under which that text stays true."""
 
 import abc
+import argparse
 import collections
 import dataclasses
 import enum
@@ -10,7 +11,7 @@ import numbers
 import os
 import re
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import triton.language as tl
@@ -26,6 +27,7 @@ UNRESOLVED = "<unresolved "
 
 PLAIN = (type(None), bool, int, float, str, bytes)
 _CONTAINERS = (tuple, list, set, frozenset, dict)
+NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _FORMERLY_SEEN = ("__getitem__", "__getattr__", "__repr__")
 _INERT_MODULES = ("builtins", "enum", "typing", "abc")
 _DEEPEST = 48
@@ -55,10 +57,6 @@ class Describer(abc.ABC):
     @abc.abstractmethod
     def function(self, value: Any) -> str:
         """For a function, jitted or not."""
-
-    @abc.abstractmethod
-    def changed_by(self, method: Any) -> Collection[str]:
-        """The attributes of its object in which a method keeps notes."""
 
     def watch(self, owner: Any, name: str, *, rarely: bool = False) -> None:
         guard = Guard(owner, name, owner.get(name)) if type(owner) is dict else watch(owner, name)
@@ -224,28 +222,16 @@ class Describer(abc.ABC):
                     found[name] = getattr(value, name, None)
         return found
 
-    def _notes(self, kind: type) -> set[str]:
-        """The attributes that its own methods fill. With them, each use would give an object a new text."""
-        notes: set[str] = set()
-        for base in kind.__mro__:
-            for name, member in written_in(base).items() if origin(base) is Origin.USER else ():
-                if isinstance(member, functools.cached_property):
-                    notes.add(name)
-                elif name not in CONSTRUCTORS:
-                    notes.update(self.changed_by(member))
-        return notes
-
     def _object(self, value: Any) -> str:
         kind = type(value)
         if hasattr(kind, "data_ptr") and hasattr(value, "shape"):
             return self.unresolved(f"{value.dtype}{list(value.shape)}")
         if isinstance(value, type(os.environ)):
             return self.unresolved("environ")
-        if origin(kind) is Origin.USER or kind is types.SimpleNamespace:
+        if origin(kind) is Origin.USER or kind in NAMESPACES:
             has_text = inspect.getattr_static(kind, "__repr__") is not vars(object)["__repr__"]
             self.unseen |= callable(value) or not has_text
-            notes = self._notes(kind)
-            fields = {n: item for n, item in sorted(self._attributes(value).items()) if n not in notes}
+            fields = dict(sorted(self._attributes(value).items()))
             text = self._fields(self.text(kind, constructs=False), fields)
             # An extension's class has state that only its text shows.
             shown = self._shown(value) if has_text and not fields else ""

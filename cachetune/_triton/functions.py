@@ -8,7 +8,7 @@ import importlib.util
 import inspect
 import sys
 import types
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton.language as tl
@@ -96,13 +96,6 @@ class FunctionDescriber(Describer):
             return f"{value.fn.__name__}@{digest_of(self.jitted_parts(value))[:32]}{added}"
         return self.unresolved(f"{value.__qualname__}@{digest_of(self._helper_parts(value))[:32]}")
 
-    def changed_by(self, method: Any) -> Collection[str]:
-        if not isinstance(method, types.FunctionType) or not method.__code__.co_argcount:
-            return ()
-        with hooks.language_lock():
-            changed = [name.split(".") for name in sources.outline_of_code(method.__code__).changed]
-        return [chain[1] for chain in changed if chain[0] == method.__code__.co_varnames[0] and chain[1:]]
-
     def jitted_parts(self, jitted: Any) -> dict[str, str]:
         """A jitted or constexpr function's digest and, by dotted name, each outside value that it reads."""
         if origins.is_interpreted(jitted):
@@ -133,10 +126,13 @@ class FunctionDescriber(Describer):
             outline = sources.outline_of_code(function.__code__)
         parts = {"<source>": outline.digest}
         if self._helpers <= _MOST_HELPERS:
-            read = self._defaults(function) | self._body(function, outline)
-            self.unseen |= any(not text.startswith(_LIBRARY) for text in read.values())
-            parts |= read
+            parts |= self._helper_reads(function, outline)
         return parts
+
+    def _helper_reads(self, function: types.FunctionType, outline: Outline) -> dict[str, str]:
+        read = self._defaults(function) | self._body(function, outline)
+        self.unseen |= any(not text.startswith(_LIBRARY) for text in read.values())
+        return read
 
     def _defaults(self, function: Any) -> dict[str, str]:
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -147,13 +143,16 @@ class FunctionDescriber(Describer):
 
     def _body(self, function: Any, outline: Outline) -> dict[str, str]:
         parts = {}
-        changed = [f"{name}." for name in outline.changed if self._is_state(function, name.split("."))]
+        places = [name.partition("[")[0] for name in outline.changed]
+        changed = [f"{name}." for name in places if self._is_state(function, name.split("."))]
         for name in outline.reads:
             chain = name.split(".")
             imports = [each for each in outline.imports if each[0] == chain[0]]
             texts = [self._imported(function, each, chain) for each in imports]
             if f"{name}.".startswith(tuple(changed)):
-                self.complete = False  # its value follows the function's own calls, so it cannot name it
+                # Each compile would give it another text. It is still watched, and the IR tells the rest.
+                self._watch_only(functools.partial(self._read, function, chain))
+                texts.append(self.unresolved("state"))
             else:
                 texts.append(self._read(function, chain, expected=not imports) or "")
             if any(texts):

@@ -4,8 +4,10 @@ import ast
 import functools
 import importlib.util
 import inspect
+import linecache
 import types
 from pathlib import Path
+from typing import Any
 
 from cachetune.core import digest_of, outlines
 from cachetune.core.outlines import Outline
@@ -30,7 +32,8 @@ def _from_bytecode(code: types.CodeType) -> Outline:
     ]
     digest = digest_of([code.co_code.hex(), constants, code.co_names, [each.digest for each in inner]])
     reads = {*code.co_names, *code.co_freevars, *(name for each in inner for name in each.reads)}
-    return Outline(digest, sorted(reads))
+    attributes = {*code.co_names, *(name for each in inner for name in each.attributes)}
+    return Outline(digest, sorted(reads), attributes=sorted(attributes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -64,6 +67,17 @@ def digest_of_module(module: str) -> str:
     try:
         return digest_of([_meaning(file.read_bytes()) for file in _files_of(module)])[:32]
     except (ImportError, OSError, SyntaxError, ValueError):
+        return ""
+
+
+_assignments = functools.lru_cache(maxsize=32)(outlines.assignments)
+
+
+def assignment_of(namespace: dict[str, Any], name: str) -> str:
+    """A digest of the statements in a module's file that set this global. Empty if there are none."""
+    try:
+        return _assignments("".join(linecache.getlines(namespace.get("__file__") or ""))).get(name, "")
+    except (SyntaxError, ValueError):
         return ""
 
 

@@ -17,6 +17,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef)
 _MUTATORS = frozenset({"add", "append", "appendleft", "clear", "extend", "insert", "setdefault", "update"})
+ANY_ATTRIBUTE = "*"
 
 
 class Outline(NamedTuple):
@@ -31,9 +32,12 @@ class Outline(NamedTuple):
     annotations: Sequence[str] = ()
     """Those of parameters with defaults, which are the ones that Triton evaluates."""
     attributes: Sequence[str] = ()
-    """Every attribute that it names, of whatever object."""
+    """Every attribute that it names, of whatever object, and `ANY_ATTRIBUTE` if it computes a name."""
     changed: Sequence[str] = ()
-    """What it keeps notes in: containers that it adds to, counters, and globals that it sets."""
+    """The containers that it adds to, and the attributes and globals that it sets.
+
+    `name[key` stands for one item of a dict.
+    """
     imports: Sequence[Sequence[str]] = ()
     """Each is a local name, a module, and the name taken from that module or an empty text."""
 
@@ -178,18 +182,34 @@ def _reads(nodes: Any, known: set[str], outside: Collection[str] = ()) -> list[s
     return sorted(reads.names)
 
 
+def _place(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Attribute):
+        return _dotted(node) or f".{node.attr}"
+    if not isinstance(node, ast.Subscript):
+        return _dotted(node)
+    owner, key = _place(node.value), getattr(node.slice, "value", None)
+    return f"{owner}[{key}" if owner and "[" not in owner and isinstance(key, str) else owner
+
+
 def _changed(node: ast.AST) -> list[str | None]:
     if isinstance(node, (ast.Global, ast.Nonlocal)):
         return list(node.names)
-    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return [_dotted(node.value)]
-    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Attribute):
-        return [_dotted(node.target)]
+    if isinstance(node, (ast.Subscript, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
+        return [_place(node)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         method = node.value.func
         if isinstance(method, ast.Attribute) and method.attr in _MUTATORS:
-            return [_dotted(method.value)]
+            return [_place(method.value)]
     return []
+
+
+def _attribute(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if not isinstance(node, ast.Call) or _dotted(node.func) not in ("getattr", "hasattr", "vars"):
+        return None
+    name = getattr(node.args[1], "value", None) if node.args[1:] else None
+    return name if isinstance(name, str) else ANY_ATTRIBUTE
 
 
 def _imports(node: ast.AST) -> list[list[str]]:
@@ -210,6 +230,16 @@ def meaning(module_source: str | bytes) -> str:
     return _digest(_normal(ast.parse(module_source)))
 
 
+def assignments(module_source: str) -> dict[str, str]:
+    """By global, a digest of the statements that assign it. Raises `SyntaxError` or `ValueError`."""
+    found: dict[str, str] = {}
+    for node in _below(ast.parse(module_source), stop_at=_SCOPES):
+        if isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
+            for name in _locals(node):
+                found[name] = _digest(found.get(name, "") + _normal(node))
+    return found
+
+
 def parse(source: str) -> Outline:
     """`source` holds one function or lambda, and may be indented. Raises `SyntaxError`."""
     tree = ast.parse(f"if True:\n{source}" if source[:1] in " \t" else source)
@@ -222,7 +252,7 @@ def parse(source: str) -> Outline:
     parameters = {node.arg for node in _below(arguments) if isinstance(node, ast.arg)}
     with_defaults = arguments.args[max(0, len(arguments.args) - len(arguments.defaults)) :]
     local = _locals(function)
-    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript))]
+    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript, ast.Attribute))]
     declared = {
         name for node in acting if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names
     }
@@ -236,7 +266,7 @@ def parse(source: str) -> Outline:
         early=[name for name in read if _root(name) in local | stored],
         defaults=_reads(arguments.defaults, set()),
         annotations=_reads([argument.annotation for argument in with_defaults], set()),
-        attributes=sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)}),
+        attributes=sorted(filter(None, set(map(_attribute, nodes)))),
         changed=sorted({name for node in acting for name in _changed(node) if name}),
         imports=imports,
     )

@@ -140,10 +140,11 @@ class KeyedPolicy(WatchedPolicy):
     def basis(self) -> object:
         pruning = [getattr(self.owner, name) for name in autotuner.PRUNING]
         steering = (dict(self.owner.buckets or {}), self.owner.search) if self._own else None
-        return pruning, list(map(type, pruning)), steering, self.verify  # a top_k of 1.0 is not one of 1
+        kinds = list(map(type, pruning))  # a top_k of 1.0 is not one of 1
+        return pruning, kinds, steering, self.verify, self.verify_keywords()
 
     def guards(self) -> Iterable[Guard]:
-        return [watch(self.owner, name) for name in ("cache", *autotuner.PRUNING)]
+        return [*super().guards(), *(watch(self.owner, name) for name in ("cache", *autotuner.PRUNING))]
 
     def call_guards(self, call: Call) -> Iterable[Guard]:
         keys = self._cache_keys(call)

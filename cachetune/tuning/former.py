@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cachetune._triton import former
+from cachetune._triton.callbacks import callback
 from cachetune._triton.fingerprint import Fingerprint, former_text, is_jitted
 from cachetune.core import Key, digest_of
 from cachetune.core.keys import Former
@@ -50,5 +51,4 @@ def list_digest(candidates: Mapping[str, Config], strategy: Strategy | None) -> 
 
 def reference(verify: object) -> str:
     """Empty if the first release's digest did not tell this function from others."""
-    text = former_text(verify)
-    return "" if text is None else digest_of(text)[:16]
+    return "" if callback(verify).binds else digest_of(former.describe(verify))[:16]

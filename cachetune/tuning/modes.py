@@ -106,6 +106,8 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
     if known is None:
         return problem.store.explain_miss(problem.key)
     if problem.verify and not any(t.verified for t in lookup.settled_trials(known, problem).values()):
+        if problem.reference and any(t.reference and not problem.checked(t) for t in known.trials):
+            return "the stored winner was not verified by this verify function, whose code or values differ"
         return "the stored winner was not verified"
     if lookup.with_failed_configs(problem) is not None:
         return "no config that the stored search timed can run this call"

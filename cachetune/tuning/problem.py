@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from cachetune._triton.callbacks import callback
 from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
@@ -81,11 +82,11 @@ def _device(backend: Backend) -> str:
 
 
 def _reference(verify: Reference) -> str:
-    return digest_of(describe(verify))[:16]
+    return digest_of(callback(verify).text)[:16]
 
 
 def _list_digest(candidates: Iterable[str], strategy: Strategy | None) -> str:
-    return digest_of([sorted(candidates), None if strategy is None else describe(strategy)])
+    return digest_of([sorted(candidates), None if strategy is None else callback(strategy).text])
 
 
 class Policy(abc.ABC):
@@ -139,7 +140,11 @@ class Policy(abc.ABC):
         return None
 
     def guards(self) -> Iterable[Guard]:
-        return ()
+        return callback(self.verify).guards if callable(self.verify) else ()
+
+    def verify_keywords(self) -> list[str]:
+        """What `guards` watches of the `verify` function. Its verdicts last while this stays equal."""
+        return [callback(guard.expected).text for guard in Policy.guards(self)]
 
     def call_guards(self, call: Call) -> Iterable[Guard]:
         """While these hold, `pinned` gives the same answer for calls like this one."""

@@ -1,10 +1,12 @@
 """What tells one stored winner, strategy or `verify` function from another."""
 
+import argparse
 import dataclasses
 import enum
 import functools
 import importlib.util
 import inspect
+import itertools
 import shutil
 import sys
 
@@ -95,7 +97,40 @@ def counting(number, calls=[]):  # noqa: B006
     return reference
 
 
+class Settable:
+    def __init__(self, number):
+        self.numbers = {"out": number}
+
+    def set(self, name, number):
+        self.numbers[name] = number
+
+    def expected(self):
+        return self.numbers["out"]
+
+    def __call__(self, arguments):
+        return expect(self.expected(), arguments)
+
+
+def noting(number):
+    notes = {"number": number}
+
+    def reference(arguments):
+        notes["called"] = True
+        return expect(notes["number"], arguments)
+
+    return reference
+
+
+def with_namespace(number):
+    options = argparse.Namespace(number=number, run=next(RUNS))
+    return lambda arguments, options=options: expect(options.number, arguments)
+
+
+RUNS = itertools.count()
 REFERENCES = {
+    "an object with a setter": Settable,
+    "a dict with one written item": noting,
+    "a namespace": with_namespace,
     "partial": lambda number: functools.partial(expect, number),
     "closure": closure,
     "default": with_default,
@@ -117,6 +152,66 @@ def test_the_first_releases_verdict_is_not_used_where_it_missed_the_values(simul
     make = REFERENCES[kind]
     store_as_first_release(simulated, NAMES, reference=digest_of(former_texts.describe(make(2)))[:16])
     assert winner(verify=make(1)) == 1
+
+
+START = next(RUNS)
+
+
+def timed(arguments):
+    return expect(1 + 0 * START, arguments)
+
+
+class Trainer:
+    def __init__(self):
+        self.run, self.last, self.history = next(RUNS), None, []
+
+    def __repr__(self):
+        return f"run {self.run}"
+
+    def reference(self, arguments):
+        return expect(1, arguments)
+
+    def propose(self, state):
+        self.history.append(self.last)
+        self.last = next(RUNS)
+        return [0, 1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [lambda: {"verify": timed}, lambda: {"verify": Trainer().reference}, lambda: {"search": Trainer()}],
+    ids=["a global", "a method", "a strategy"],
+)
+def test_what_differs_at_each_start_is_left_out(simulated, monkeypatch, options):
+    first = options()
+    winners = [winner(blocks(1, 2, 4), n, **first) for n in (1, 2)]
+    monkeypatch.setitem(globals(), "START", next(RUNS))
+    with cachetune.configure(mode="strict"):
+        assert [winner(blocks(1, 2, 4), n, **options()) for n in (1, 2)] == winners
+
+
+def test_a_miss_says_that_the_reference_differs(simulated):
+    winner(verify=closure(1))
+    with cachetune.configure(mode="strict"), pytest.raises(cachetune.CacheMissError, match="values differ"):
+        winner(verify=closure(2))
+
+
+@pytest.mark.parametrize("decorator", [functools.partial(cachetune.autotune, key=[]), cachetune.cached_autotune])
+def test_a_warm_launch_follows_a_partials_keywords(simulated, decorator):
+    verify = functools.partial(lambda arguments, number: expect(number, arguments), number=2)
+    tuned, out = decorator(blocks(1, 2), verify=verify)(mark), torch.zeros(1)
+    for number in (2, 2, 1):
+        verify.keywords["number"] = number
+        tuned[(1,)](out, 1)
+        assert out.item() == number
+
+
+def test_a_global_of_a_reference_goes_by_its_assignment(simulated, tmp_path, monkeypatch):
+    text = "import torch\nN = {}\ndef reference(arguments):\n    return {{'out': torch.full((1,), N)}}\n"
+    for number in (2, 1):
+        path = tmp_path / f"assigned{number}.py"
+        path.write_text(text.format(float(number)))
+        assert winner(verify=imported(path, monkeypatch).reference) == number
 
 
 OWN = """
