@@ -27,6 +27,7 @@ UNRESOLVED = "<unresolved "
 
 PLAIN = (type(None), bool, int, float, str, bytes)
 _CONTAINERS = (tuple, list, set, frozenset, dict)
+_EDITABLE = (list, set, dict, collections.deque)
 NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _FORMERLY_SEEN = ("__getitem__", "__getattr__", "__repr__")
 _INERT_MODULES = ("builtins", "enum", "typing", "abc")
@@ -236,8 +237,19 @@ class Describer(abc.ABC):
             # An extension's class has state that only its text shows.
             shown = self._shown(value) if has_text and not fields else ""
             return self.unresolved(f"{kind.__name__}@{digest_of([text, shown])[:32]}")
-        factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+        self._watch_inside(value)
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
         return self.unresolved(self.text(factory) if factory else self._shown(value))
+
+    def _watch_inside(self, value: Any) -> None:
+        """For a library's object: its attributes, and the containers among them. Not what lies deeper."""
+        if isinstance(value, types.MappingProxyType):
+            self.guards[id(value), None] = Guard(value.values(), None, tuple(value.values()))
+        state = getattr(value, "__dict__", None)
+        held = [value, state, *state.values()] if type(state) is dict else [value]
+        for each in held:
+            if issubclass(type(each), _EDITABLE):
+                self._watch_contents(each)
 
     def _shown(self, value: Any) -> str:
         """Only a short text without an address can be trusted to repeat and to hold no secrets."""
@@ -259,6 +271,8 @@ class Describer(abc.ABC):
                     self.unseen = True
                     name += "'"
                 members[name] = member
+                if base is not kind:  # the class itself may come to shadow it
+                    self.watch(kind, name)
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
             members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
         elif defaults_of(kind):

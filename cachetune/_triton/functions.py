@@ -104,7 +104,8 @@ class FunctionDescriber(Describer):
         self.watch(jitted, "_src")
         with hooks.language_lock():
             outline = outlines.outline_of(jitted.src)
-        parts = {"<source>": outline.digest, **self._defaults(function), **self._body(function, outline)}
+        defaults = self._defaults(function, is_run=not isinstance(jitted, JITFunction))
+        parts = {"<source>": outline.digest, **defaults, **self._body(function, outline)}
         if isinstance(jitted, JITFunction):
             self.watch(jitted, "noinline", rarely=True)
             parts["<noinline>"] = repr(bool(jitted.noinline))
@@ -134,9 +135,13 @@ class FunctionDescriber(Describer):
         self.unseen |= any(not text.startswith(_LIBRARY) for text in read.values())
         return read
 
-    def _defaults(self, function: Any) -> dict[str, str]:
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            self.watch(function, name, rarely=True)
+    def _defaults(self, function: Any, *, is_run: bool = True) -> dict[str, str]:
+        """Only a function that Python runs takes notice of new defaults."""
+        self.watch(function, "__code__", rarely=True)
+        for name in ("__defaults__", "__kwdefaults__"):
+            self.watch(function, name, rarely=not (is_run and getattr(function, name, None)))
+        if is_run and getattr(function, "__kwdefaults__", None):
+            self._watch_contents(function.__kwdefaults__)
         given = [*enumerate(getattr(function, "__defaults__", None) or ())]
         given += (getattr(function, "__kwdefaults__", None) or {}).items()
         return {f"<default {name}>": self.text(value) for name, value in given}

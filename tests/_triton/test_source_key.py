@@ -292,6 +292,38 @@ IN_PLACE = {
         "value()",
         "S = 5.0",
     ),
+    "a namespace": ("import argparse\nS = tl.constexpr(argparse.Namespace(a=1.0))", "S.a", "S.value.a = 5.0"),
+    "a deque": ("import collections\nS = tl.constexpr(collections.deque([1.0]))", "S[0]", "S.value[0] = 5.0"),
+    "a library's object": (
+        "import collections\nS = tl.constexpr(collections.UserList([1.0]))",
+        "S[0]",
+        "S.value[0] = 5.0",
+    ),
+    "an inherited attribute": (
+        "class B:\n    a = 1.0\nclass C(B): pass\nS = tl.constexpr(C)",
+        "S.a",
+        "C.a = 5.0",
+    ),
+    "a default": (
+        "@triton.constexpr_function\ndef value(a=1.0):\n    return a",
+        "value()",
+        "value.fn.__defaults__ = (5.0,)",
+    ),
+    "an object with a setter": (
+        "class C:\n    def put(self, a):\n        self.d[0] = a\nS = tl.constexpr(C())\nS.value.d = [1.0]",
+        "S.d[0]",
+        "S.value.put(5.0)",
+    ),
+    "a dict that the function adds to": (
+        "S = {'a': 1.0}" + through("S.setdefault('b', 0)\n    return S['a']"),
+        "value()",
+        "S['a'] = 5.0",
+    ),
+    "an imported value": (
+        through("from neighbour import A; return A"),
+        "value()",
+        "import neighbour; neighbour.A = 5.0",
+    ),
     "an alias of a module": (
         "import neighbour\nlib = neighbour\nother = type(os)('other')\nother.A = 5.0",
         "lib.A",
