@@ -48,6 +48,8 @@ class Describer(abc.ABC):
         """It met something that the first release's text left out."""
         self.mutable = False
         """It met contents that can be edited in place, which the first release did not watch."""
+        self.doubtful = False
+        """It met a constexpr, a class or a library's type, whose changes the first release could miss."""
         self.guards: dict[tuple[int, Any], Guard] = {}
         self.checks: dict[tuple[int, Any], Guard] = {}
         """Guards that too rarely fail to be worth a warm launch's time."""
@@ -150,11 +152,13 @@ class Describer(abc.ABC):
         if origin(kind) is Origin.USER or isinstance(value, collections.defaultdict):
             self.unseen = True
             return text + self._object(value)
+        self.doubtful = True
         added = self._fields("", vars(value)) if getattr(value, "__dict__", None) else ""
         return f"{kind.__name__.rstrip('_')}({text}){added}"  # a library's type has its own arithmetic
 
     def _of_language(self, value: Any) -> str:
         if isinstance(value, tl.constexpr):
+            self.doubtful = True
             self.watch(value, "value", rarely=self._in_tritons)
             return self.text(value.value)
         if isinstance(value, tl.dtype):
@@ -264,6 +268,7 @@ class Describer(abc.ABC):
             self.complete = False  # its fields and constructor are hidden in a closure
         elif origin(kind) is not Origin.USER:
             return self.named(kind)
+        self.doubtful = True
         members: dict[str, Any] = {}
         for base in kind.__mro__:
             for name, member in self._members(base, is_own=base is kind).items():

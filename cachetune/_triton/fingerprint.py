@@ -32,6 +32,8 @@ class Fingerprint:
     """The first release's digest missed something that the kernel reads."""
     formerly_unwatched: bool
     """The first release missed edits in place, after which it stored binaries under the unedited key."""
+    formerly_doubtful: bool
+    """It could have missed an edit, though such edits are rare."""
 
     def holds(self) -> bool:
         return hold(self.guards) and hold(self.checks)
@@ -52,7 +54,14 @@ def fingerprint(function: Any) -> Fingerprint:
     digest = digest_of(describer.jitted_parts(function))
     guards, checks = tuple(describer.guards.values()), tuple(describer.checks.values())
     return Fingerprint(
-        function, digest, describer.complete, guards, checks, describer.unseen, describer.mutable
+        function,
+        digest,
+        describer.complete,
+        guards,
+        checks,
+        formerly_blind=describer.unseen,
+        formerly_unwatched=describer.mutable,
+        formerly_doubtful=describer.doubtful,
     )
 
 
@@ -63,13 +72,14 @@ class Listing(NamedTuple):
     complete: bool
     guards: tuple[Guard, ...]
     formerly_blind: bool
+    formerly_doubtful: bool
 
 
 def listing(values: Mapping[str, Any]) -> Listing:
     describer = FunctionDescriber()
     text = ", ".join(f"{name}={describer.text(value)}" for name, value in values.items())
     guards = (*describer.guards.values(), *describer.checks.values())
-    return Listing(text, describer.complete, guards, describer.unseen)
+    return Listing(text, describer.complete, guards, describer.unseen, describer.doubtful)
 
 
 class _Described(NamedTuple):

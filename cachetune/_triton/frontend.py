@@ -179,13 +179,18 @@ def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former
     if blind or not state.resolved:
         return None
 
+    unwatched = state.fingerprint.formerly_unwatched
+    doubtful = state.fingerprint.formerly_doubtful or state.constants.formerly_doubtful
+
     def has_same_ir(stored: Mapping[str, str]) -> bool:
+        if "source" not in stored:
+            return not unwatched
         try:
-            return "source" in stored and ir_digest(stored["source"]) == ir_digest(lower(variant).text)
+            return ir_digest(stored["source"]) == ir_digest(lower(variant).text)
         except ConfigFailure:
             return False
 
-    return Former(Key(parts), accepts=has_same_ir if state.fingerprint.formerly_unwatched else None)
+    return Former(Key(parts), accepts=has_same_ir if unwatched or doubtful else None)
 
 
 def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:

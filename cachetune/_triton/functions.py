@@ -309,6 +309,7 @@ class FunctionDescriber(Describer):
             elif isinstance(value, _WHOLE) or not _is_plain_attribute(value, name):
                 break
             else:
+                self.doubtful = True
                 self.watch(value, name)
                 if not isinstance(value, type) and name not in getattr(value, "__dict__", ()):
                     self.watch(type(value), name)

@@ -349,6 +349,17 @@ def test_a_warm_launch_follows_an_edit_and_the_store_stays_right(load, driver, k
     assert [constant(unedited, out), constant(unedited, out[1:])] == ["1", "1"]
 
 
+@pytest.mark.parametrize("kind", ["a wrapper", "an inherited attribute"])
+def test_a_binary_of_the_first_release_is_checked_if_it_has_its_stages(load, kind):
+    text, stored, edit = IN_PLACE[kind]
+    module = load(text, stored)
+    sound = frontend.lower(variant_of(module.kernel)).text
+    exec(edit, vars(module))
+    edited = frontend.lower(variant_of(module.kernel)).text
+    accepts = key_of(load(text, stored).kernel).former.accepts
+    assert [accepts(stages) for stages in ({"source": sound}, {"source": edited}, {})] == [True, False, True]
+
+
 EDITING = """
 import sys, torch, triton, triton.language as tl, cachetune
 S = tl.constexpr([1.0])
