@@ -14,7 +14,7 @@ from cachetune._triton import former
 from cachetune._triton.describer import PLAIN, UNRESOLVED as UNRESOLVED
 from cachetune._triton.functions import FunctionDescriber
 from cachetune._triton.origins import is_interpreted as is_interpreted, is_jitted as is_jitted
-from cachetune.core import digest_of
+from cachetune.core import digest_of, outlines
 from cachetune.core.guards import Guard, hold
 
 
@@ -52,6 +52,7 @@ class Fingerprint:
 def fingerprint(function: Any) -> Fingerprint:
     describer = FunctionDescriber()
     digest = digest_of(describer.jitted_parts(function))
+    outlines.save()
     guards, checks = tuple(describer.guards.values()), tuple(describer.checks.values())
     return Fingerprint(
         function,
@@ -78,6 +79,7 @@ class Listing(NamedTuple):
 def listing(values: Mapping[str, Any]) -> Listing:
     describer = FunctionDescriber()
     text = ", ".join(f"{name}={describer.text(value)}" for name, value in values.items())
+    outlines.save()
     guards = (*describer.guards.values(), *describer.checks.values())
     return Listing(text, describer.complete, guards, describer.unseen, describer.doubtful)
 

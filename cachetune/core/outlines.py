@@ -4,6 +4,8 @@ An outline ignores comments, docstrings and layout, and is the same on every Pyt
 """
 
 import ast
+import collections
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable, Collection, Sequence
@@ -50,6 +52,7 @@ class Shelf(Protocol):
 
 
 _shelves: list[Callable[[], Shelf]] = []
+_unsaved: collections.deque[tuple[str, Outline]] = collections.deque(maxlen=4096)
 
 
 def keep_on(find_shelf: Callable[[], Shelf]) -> None:
@@ -281,6 +284,14 @@ def outline_of(source: str) -> Outline:
         if found is not None:
             return found
     outline = parse(source)
-    for shelf in shelves:
-        shelf.put(digest, outline)
+    _unsaved.append((digest, outline))
     return outline
+
+
+def save() -> None:
+    """Call it when a key is made. Before that, the program may not have chosen its store."""
+    with contextlib.suppress(IndexError):
+        while True:
+            digest, outline = _unsaved.popleft()
+            for find in _shelves:
+                find().put(digest, outline)

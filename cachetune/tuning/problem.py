@@ -12,7 +12,7 @@ from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Guard, Settings, Trial, Tuning
+from cachetune.core import Guard, Settings, Trial, Tuning, outlines
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.runner.isolated.runner import IsolatedRunner
 from cachetune.runner.ranks import Ranks, declared
@@ -81,12 +81,18 @@ def _device(backend: Backend) -> str:
     return backend.target.name + ("" if backend.sm_count is None else f", {backend.sm_count} SMs")
 
 
+def _text(given: Reference | Strategy) -> str:
+    text = callback(given).text
+    outlines.save()
+    return text
+
+
 def _reference(verify: Reference) -> str:
-    return digest_of(callback(verify).text)[:16]
+    return digest_of(_text(verify))[:16]
 
 
 def _list_digest(candidates: Iterable[str], strategy: Strategy | None) -> str:
-    return digest_of([sorted(candidates), None if strategy is None else callback(strategy).text])
+    return digest_of([sorted(candidates), None if strategy is None else _text(strategy)])
 
 
 class Policy(abc.ABC):

@@ -6,7 +6,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import triton
 
+import cachetune
+from cachetune._triton.fingerprint import fingerprint
 from cachetune.core import outlines
 from cachetune.store import layered, manage, open_store, outline_files, transfer
 
@@ -40,8 +43,10 @@ def parses(monkeypatch):
         layered._stores().cache_clear()
         calls.clear()
         assert outlines.outline_of(source) == outlines.outline_of(source) == expected
+        outlines.save()
         return len(calls)
 
+    outlines._unsaved.clear()
     return parses
 
 
@@ -78,6 +83,17 @@ def test_what_an_outline_says():
 )
 def test_different_code_has_different_digests(first, second):
     assert outlines.parse(f"lambda: {first}").digest != outlines.parse(f"lambda: {second}").digest
+
+
+def test_nothing_is_written_before_a_key_is_made(fresh_store):
+    @triton.constexpr_function
+    def seldom():
+        return "only here"
+
+    cachetune.hash_configs([triton.Config({"F": seldom})])
+    assert not fresh_store.exists()
+    fingerprint(seldom)
+    assert list((fresh_store / "v1" / "outlines").iterdir())
 
 
 def test_a_later_process_does_not_parse(parses):
