@@ -28,6 +28,8 @@ class Fingerprint:
     """What a warm launch checks."""
     checks: tuple[Guard, ...]
     """Further guards, such as those on Triton's own modules, which are checked before a key is made."""
+    sources: list[str]
+    """The text of the kernel and of each callee."""
     formerly_blind: bool
     """The first release's digest missed something that the kernel reads."""
     formerly_unwatched: bool
@@ -37,11 +39,6 @@ class Fingerprint:
 
     def holds(self) -> bool:
         return hold(self.guards) and hold(self.checks)
-
-    @property
-    def sources(self) -> list[str]:
-        """The text of the kernel and of each callee."""
-        return [text for _, name, text in self.guards if name == "_src" and isinstance(text, str)]
 
     @functools.cached_property
     def former(self) -> former.Fingerprint:
@@ -60,6 +57,7 @@ def fingerprint(function: Any) -> Fingerprint:
         describer.complete,
         guards,
         checks,
+        list(describer.sources.values()),
         formerly_blind=describer.unseen,
         formerly_unwatched=describer.mutable,
         formerly_doubtful=describer.doubtful,

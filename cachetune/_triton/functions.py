@@ -84,6 +84,7 @@ def _is_plain_attribute(owner: Any, name: str) -> bool:
 class FunctionDescriber(Describer):
     def __init__(self) -> None:
         super().__init__()
+        self.sources: dict[int, str] = {}
         self._helpers = 0
         self._patches: dict[int, dict[str, str]] = {}
 
@@ -102,6 +103,7 @@ class FunctionDescriber(Describer):
             jitted = JITFunction(jitted.fn, **jitted.kwargs)
         function = jitted.fn if isinstance(jitted, JITFunction) else inspect.unwrap(jitted.fn)
         self.watch(jitted, "_src")
+        self.sources[id(jitted.fn)] = jitted.src
         with hooks.language_lock():
             outline = outlines.outline_of(jitted.src)
         defaults = self._defaults(function, is_run=not isinstance(jitted, JITFunction))

@@ -57,9 +57,10 @@ def copies(layers: Iterable[object]) -> dict[str, str]:
     """By an original's digest, that of its copy, for the copies that these layers still hold."""
     found: dict[str, str] = {}
     for layer in layers:
-        if isinstance(layer, Folder) and _noted(layer):
-            present = _digests(layer)
-            found |= {pair[0]: pair[-1] for pair in _noted(layer).values() if pair[-1] in present}
+        if isinstance(layer, Folder):
+            noted = _noted(layer)
+            present = _digests(layer) if noted else set()
+            found |= {pair[0]: pair[-1] for pair in noted.values() if pair[-1] in present}
     return found
 
 
