@@ -281,7 +281,9 @@ class Describer(abc.ABC):
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
             members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
         elif defaults_of(kind):
-            self.unseen |= any(members.get(name, self) is not each for name, each in defaults_of(kind).items())
+            self.unseen |= any(
+                members.get(name, self) is not each for name, each in defaults_of(kind).items()
+            )
             members["<defaults>"] = tuple(defaults_of(kind).items())
         for name, member in members.items():
             if SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:

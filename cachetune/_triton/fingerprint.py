@@ -106,13 +106,15 @@ def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
     if type(value) in PLAIN:
         return repr(value)
-    if isinstance(value, numbers.Real) and type(value).__module__ == "numpy":
+    if type(value).__module__ == "numpy" and isinstance(value, (numbers.Integral, float)):  # a size is a size
         return repr(int(value) if isinstance(value, numbers.Integral) else float(value))
     known = _described.get(id(value))
     if known is not None and hold(known.guards):
         return known.text
     describer = FunctionDescriber()
     text = describer.text(value)
+    if not describer.complete and UNRESOLVED not in text:
+        text = describer.unresolved(text)
     _remember(_described, value, text, describer)
     return text
 

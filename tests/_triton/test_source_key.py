@@ -7,6 +7,7 @@ import sys
 import textwrap
 import types
 
+import numpy
 import pytest
 import torch
 import triton
@@ -14,7 +15,7 @@ import triton.language as tl
 
 import cachetune
 from cachetune._triton import frontend, toolchain
-from cachetune._triton.fingerprint import describe, guards_of
+from cachetune._triton.fingerprint import UNRESOLVED, describe, guards_of
 from cachetune._triton.kernel import Kernel
 from cachetune.core import Target, guards
 from tests.kernels import blocks
@@ -222,9 +223,15 @@ def test_a_key_imports_nothing_and_is_the_same_after_the_import(load):
 @pytest.mark.parametrize("odd", ["S.b = weakref.proxy(D())", "S.b = Shy()", "vars(S)[1] = 2"])
 def test_a_value_that_cannot_be_looked_at_is_unresolved(load, odd):
     text = "import weakref\nclass D:\n    a = 1\nclass Shy:\n    __repr__ = lambda self: 1 / 0\n"
-    module = load(f"{text}S = D()\n{odd}" + through("return [S][0].a"))
-    assert "ir" in key_of(module.kernel).parts
+    module = load(f"{text}S = D()\n{odd}", "BLOCK.a")
+    assert "ir" in key_of(module.kernel, module.S).parts
     assert describe(module.S).startswith("<unresolved D@")
+
+
+def test_arguments_that_may_compile_otherwise_do_not_pass_for_equal(load):
+    assert describe(numpy.float32(1)) != describe(numpy.float64(1)) == describe(1.0)
+    assert describe(numpy.int64(1)) == "1"
+    assert UNRESOLVED in describe(load("S = {}" + through("S[0] = 1")).value)
 
 
 def test_an_annotation_that_triton_evaluates_is_read(load):
@@ -315,7 +322,7 @@ IN_PLACE = {
         "S.value.put(5.0)",
     ),
     "a dict that the function adds to": (
-        "S = {'a': 1.0}" + through("S.setdefault('b', 0)\n    return S['a']"),
+        "S = {'a': 1.0}" + through("S['b'] = 0\n    return S['a']"),
         "value()",
         "S['a'] = 5.0",
     ),

@@ -196,7 +196,9 @@ def test_a_miss_says_that_the_reference_differs(simulated):
         winner(verify=closure(2))
 
 
-@pytest.mark.parametrize("decorator", [functools.partial(cachetune.autotune, key=[]), cachetune.cached_autotune])
+@pytest.mark.parametrize(
+    "decorator", [functools.partial(cachetune.autotune, key=[]), cachetune.cached_autotune]
+)
 def test_a_warm_launch_follows_a_partials_keywords(simulated, decorator):
     verify = functools.partial(lambda arguments, number: expect(number, arguments), number=2)
     tuned, out = decorator(blocks(1, 2), verify=verify)(mark), torch.zeros(1)
