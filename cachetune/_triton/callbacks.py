@@ -59,10 +59,20 @@ class _CallbackDescriber(FunctionDescriber):
         return FunctionDescriber().text(value) if origins.is_jitted(value) else super().function(value)
 
     def _code(self, value: Any) -> str | None:
-        if isinstance(value, functools.partial):
-            self.binds = True
-            self.keywords.append(watch_contents(value.keywords))
-        return super()._code(value)
+        if not isinstance(value, functools.partial):
+            return super()._code(value)
+        self.binds = True
+        self.keywords.append(watch_contents(value.keywords))
+        names, outline = [], Outline("")
+        if isinstance(value.func, types.FunctionType):
+            code = value.func.__code__
+            names = list(code.co_varnames[: code.co_argcount])
+            with hooks.language_lock():
+                outline = sources.outline_of_code(code)
+        names += map(str, range(len(value.args)))
+        given = [*zip(names, value.args, strict=False), *sorted(value.keywords.items())]
+        bound = {name: self._bound(item, [name], outline) for name, item in given}
+        return f"partial({self.text(value.func)}, {bound})"
 
     def _helper_reads(self, function: types.FunctionType, outline: Outline) -> dict[str, str]:
         self.named_now.update(outline.attributes)
@@ -74,6 +84,7 @@ class _CallbackDescriber(FunctionDescriber):
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
             if parameter.default is not parameter.empty:
                 parts[f"<default {name}>"] = self._bound(parameter.default, [name], outline)
+                self.binds |= bool(outline.defaults)  # a literal is part of the source
         for name in outline.reads:
             chain = name.split(".")
             imports = [each for each in outline.imports if each[0] == chain[0]]
@@ -81,6 +92,7 @@ class _CallbackDescriber(FunctionDescriber):
                 parts[name] = " ".join(self._imported(function, each, chain) for each in imports)
             elif chain[0] in function.__code__.co_freevars:
                 parts[name] = self._bound(self._look_up(function, chain[0])[2], chain, outline)
+                self.binds = True
             else:
                 parts[name] = self._global(function.__globals__, chain)
         return parts
@@ -93,7 +105,6 @@ class _CallbackDescriber(FunctionDescriber):
             return self._in(value, chain[1:])
         if chain[0] in outline.changed and not callable(value):
             return ""
-        self.binds = True
         return self.text(_without_items(value, chain[0], outline.changed)) + self._own(value, chain[1:])
 
     def _own(self, value: Any, attributes: Sequence[str]) -> str:
@@ -113,7 +124,7 @@ class _CallbackDescriber(FunctionDescriber):
             return self._in(namespace[chain[0]], chain[1:])
         with hooks.language_lock():
             assigned = sources.assignment_of(namespace, chain[0])
-        if origin(kind) is Origin.USER:
+        if origin(kind) is Origin.USER and not issubclass(kind, type):
             return assigned + self.text(kind, constructs=False)
         return self.text(value) if callable(value) else assigned
 
@@ -132,7 +143,8 @@ class _CallbackDescriber(FunctionDescriber):
         return fields
 
     def _dataclass(self, value: Any) -> str:
-        return self._object(value) if origin(type(value)) is Origin.USER else super()._dataclass(value)
+        is_users = origin(type(value)) is Origin.USER and "__stored_as__" not in vars(type(value))
+        return self._object(value) if is_users else super()._dataclass(value)
 
     def _shown(self, value: Any) -> str:
         """The text of the user's object would show the attributes that are left out."""
@@ -153,6 +165,6 @@ def callback(value: Any) -> Callback:
     while True:  # each pass reaches the methods that the one before found named
         describer = _CallbackDescriber(named, written)
         text = describer.text(value)
-        if (describer.named_now, describer.written_now) == (named, written):
+        if describer.named_now == named and describer.written_now == written:
             return Callback(text, describer.binds, tuple(describer.keywords))
         named, written = frozenset(describer.named_now), frozenset(describer.written_now)

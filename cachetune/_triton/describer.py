@@ -153,8 +153,8 @@ class Describer(abc.ABC):
             self.unseen = True
             return text + self._object(value)
         self.doubtful = True
-        added = self._fields("", vars(value)) if getattr(value, "__dict__", None) else ""
-        return f"{kind.__name__.rstrip('_')}({text}){added}"  # a library's type has its own arithmetic
+        suffix = self._fields("", vars(value)) if getattr(value, "__dict__", None) else ""
+        return f"{kind.__name__.rstrip('_')}({text}){suffix}"  # a library's type has its own arithmetic
 
     def _of_language(self, value: Any) -> str:
         if isinstance(value, tl.constexpr):
@@ -175,7 +175,7 @@ class Describer(abc.ABC):
         added = added_to(value)
         for name in added:
             self.watch(value, name)
-        if hasattr(value, "__dict__"):
+        if origins.is_jitted(value) or isinstance(value, tl.constexpr):
             self.checks[id(value), None] = Guard(vars(value), None, len(vars(value)))
         if origin(type(value)) is Origin.USER:
             added["<class>"] = type(value)

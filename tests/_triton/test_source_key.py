@@ -127,7 +127,7 @@ REACHED = {
     "a member between underscores": "class P:\n    _a_ = NUMBER" + through("return [P][0]._a_"),
     "a class that a local shadows": "class P(typing.NamedTuple):\n    a: int = NUMBER\n"
     "@triton.jit\ndef value():\n    P = P().a\n    return P\n",
-    "the order of an enum": "import enum\nE = enum.Enum('E', [('A', 3), ('B', 7)][:: 1 if NUMBER == 3 else -1])"
+    "the order of an enum": "import enum\nE = enum.Enum('E', [('A', 3), ('B', 7)][:: (5 - NUMBER) // 2])"
     + through("return list(E)[0].value"),
     "the type of a number": "import numpy\nG = {3: numpy.float32, 7: numpy.float64}[NUMBER](1)"
     + through("return G.itemsize - 1"),

@@ -16,7 +16,7 @@ import triton
 
 import cachetune
 from cachetune._triton import former as former_texts
-from cachetune._triton.fingerprint import describe
+from cachetune._triton.callbacks import callback
 from cachetune.core import Key, Target, Trial, Tuning, digest_of
 from cachetune.core.records import Incidents
 from cachetune.decorators.autotune import tuner_of
@@ -121,6 +121,11 @@ def noting(number):
     return reference
 
 
+def logging_to(calls, arguments, number):
+    calls.append(next(RUNS))
+    return expect(number, arguments)
+
+
 def with_namespace(number):
     options = argparse.Namespace(number=number, run=next(RUNS))
     return lambda arguments, options=options: expect(options.number, arguments)
@@ -130,6 +135,7 @@ RUNS = itertools.count()
 REFERENCES = {
     "an object with a setter": Settable,
     "a dict with one written item": noting,
+    "a partial with a log": lambda number: functools.partial(logging_to, [next(RUNS)], number=number),
     "a namespace": with_namespace,
     "partial": lambda number: functools.partial(expect, number),
     "closure": closure,
@@ -188,6 +194,12 @@ def test_what_differs_at_each_start_is_left_out(simulated, monkeypatch, options)
     monkeypatch.setitem(globals(), "START", next(RUNS))
     with cachetune.configure(mode="strict"):
         assert [winner(blocks(1, 2, 4), n, **options()) for n in (1, 2)] == winners
+
+
+def test_the_first_releases_verdict_serves_where_nothing_is_bound(simulated):
+    store_as_first_release(simulated, NAMES, reference=digest_of(former_texts.describe(timed))[:16])
+    with cachetune.configure(mode="strict"):
+        assert winner(verify=timed) == 2
 
 
 def test_a_miss_says_that_the_reference_differs(simulated):
@@ -250,9 +262,9 @@ def test_a_built_in_strategy_is_named_whatever_its_source(strategy, tmp_path, mo
     path = shutil.copy(inspect.getfile(strategy), tmp_path / "revised.py")
     path.write_text(path.read_text().replace("        return []", "        return list()"))
     revised = getattr(imported(path, monkeypatch), strategy.__name__)
-    assert describe(revised()) == describe(strategy())
+    assert callback(revised()).text == callback(strategy()).text
     first = dataclasses.fields(strategy)[0].name
-    assert describe(strategy(**{first: 2})) != describe(strategy())
+    assert callback(strategy(**{first: 2})).text != callback(strategy()).text
     before = former_texts.describe(strategy())
     monkeypatch.setattr(strategy, "propose", revised.propose)
     assert former_texts.describe(strategy()) == before
