@@ -16,6 +16,7 @@ from triton.runtime.jit import JITCallable, JITFunction
 
 from cachetune._triton import hooks, origins, sources
 from cachetune._triton.describer import PLAIN, Describer
+from cachetune._triton.members import is_plain_attribute
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import digest_of, outlines
 from cachetune.core.outlines import Outline
@@ -32,53 +33,9 @@ _MOST_HELPERS = 64
 """Beyond this many functions that are not jitted, what they read is no longer followed."""
 
 
-def _is_tritons(value: Any, name: str) -> bool:
-    """Whether this is what Triton itself keeps under that name."""
-    if origins.is_interpreters(value):
-        return True
-    if isinstance(value, (types.ModuleType, type)):
-        return origin(value) is Origin.TRITON
-    if isinstance(value, types.FunctionType) or origins.is_jitted(value):
-        return (
-            getattr(getattr(value, "fn", value), "__name__", None) == name and origin(value) is Origin.TRITON
-        )
-    return False
-
-
-def _is_code(value: Any) -> bool:
-    return isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)) or origins.is_jitted(
-        value
-    )
-
-
-def _leads_to_language(value: Any, attributes: Sequence[str]) -> bool:
-    """Whether these attributes of a library's module are something that is written for kernels."""
-    for name in attributes:
-        if not isinstance(value, types.ModuleType) or origin(value) is Origin.TRITON:
-            break
-        value = vars(value).get(name)
-    if isinstance(value, (types.ModuleType, types.FunctionType)):
-        return origin(value) is Origin.TRITON
-    return origins.is_jitted(value) or isinstance(value, (tl.constexpr, tl.dtype))
-
-
 def _is_reflective(attribute: str) -> bool:
     """Through such as `__class__` and `__globals__`, code can reach anything."""
     return attribute.startswith("__") and attribute not in ("__name__", "__version__")
-
-
-def _is_plain_attribute(owner: Any, name: str) -> bool:
-    """Whether reading it runs no code of the user's."""
-    found = inspect.getattr_static(owner, name, _MISSING)
-    if found is _MISSING or isinstance(
-        inspect.getattr_static(type(owner), "__getattribute__"), types.FunctionType
-    ):
-        return False
-    if isinstance(owner, type):
-        is_function = isinstance(found, (staticmethod, types.FunctionType, JITCallable))
-        return is_function or not hasattr(type(found), "__get__")
-    is_own = getattr(owner, "__dict__", {}).get(name, _MISSING) is found
-    return is_own or not hasattr(type(found), "__get__")
 
 
 class FunctionDescriber(Describer):
@@ -216,7 +173,7 @@ class FunctionDescriber(Describer):
                     if type(namespace) is dict:
                         self.watch(namespace, attribute, rarely=True)
                         reached = namespace.get(attribute)
-                if _is_code(reached) and origin(reached) is Origin.USER:
+                if origins.is_code(reached) and origin(reached) is Origin.USER:
                     self.unseen = True
                     found[name] = self.text(reached)
                 else:
@@ -241,10 +198,10 @@ class FunctionDescriber(Describer):
         if value is _MISSING:
             builtin = vars(builtins).get(chain[0], _MISSING)
             self.watch(owner, slot, rarely=builtin is not _MISSING or not expected)
-            if builtin is not _MISSING and not (_is_code(builtin) and origin(builtin) is Origin.PURE):
+            if builtin is not _MISSING and not (origins.is_code(builtin) and origin(builtin) is Origin.PURE):
                 self.complete = False
             return None
-        self.watch(owner, slot, rarely=chain[0] in _USUAL_ALIASES and _is_tritons(value, chain[0]))
+        self.watch(owner, slot, rarely=chain[0] in _USUAL_ALIASES and origins.is_tritons(value, chain[0]))
         return self._follow(value, chain[1:])
 
     def _imported(self, function: Any, statement: Sequence[str], chain: Sequence[str]) -> str:
@@ -295,7 +252,7 @@ class FunctionDescriber(Describer):
                 break
             if isinstance(value, types.ModuleType):
                 source = origins.of_module(value.__name__)
-                if source is Origin.LIBRARY and not _leads_to_language(value, attributes[position:]):
+                if source is Origin.LIBRARY and not origins.leads_to_language(value, attributes[position:]):
                     self.complete = False
                     return f"{_LIBRARY} {value.__name__}>"
                 owner, value = value, self._in_module(value, name)
@@ -308,7 +265,7 @@ class FunctionDescriber(Describer):
                     self.watch(owner, name)
                 if value is _MISSING:
                     return "<missing>"
-            elif isinstance(value, _WHOLE) or not _is_plain_attribute(value, name):
+            elif isinstance(value, _WHOLE) or not is_plain_attribute(value, name):
                 break
             else:
                 self.doubtful = True
@@ -316,7 +273,7 @@ class FunctionDescriber(Describer):
                 if not isinstance(value, type) and name not in getattr(value, "__dict__", ()):
                     self.watch(type(value), name)
                 value = getattr(value, name)
-        if _is_code(value) and origin(value) in (Origin.LIBRARY, Origin.PURE):
+        if origins.is_code(value) and origin(value) in (Origin.LIBRARY, Origin.PURE):
             return f"{_LIBRARY} {self.text(value)}>"
         return self.text(value)
 
@@ -330,16 +287,16 @@ class FunctionDescriber(Describer):
     def _is_stock(self, value: Any, name: str, source: Origin) -> bool:
         """Whether an attribute of Triton's or of a pure module is that module's own."""
         if source is Origin.PURE:
-            return type(value) in PLAIN or (_is_code(value) and origin(value) is not Origin.USER)
+            return type(value) in PLAIN or (origins.is_code(value) and origin(value) is not Origin.USER)
         if isinstance(value, tl.dtype):
             return vars(tl.core).get(name) is value or name.startswith("pi32")
-        return value is _MISSING or _is_tritons(value, name)
+        return value is _MISSING or origins.is_tritons(value, name)
 
     def _stock(self, module: types.ModuleType, value: Any, attributes: Sequence[str]) -> str:
         patches = self._patches_in(value)
         if isinstance(value, type) and attributes[1:]:
             member = vars(value).get(attributes[1])
-            if _is_code(member) and origin(member) is Origin.USER:
+            if origins.is_code(member) and origin(member) is Origin.USER:
                 self.unseen = True
                 patches = {attributes[1]: self.text(member)}
         # The module that holds it says nothing about where it was written, as `tl.exp = libdevice.exp` shows.

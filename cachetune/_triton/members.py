@@ -9,6 +9,8 @@ import re
 import types
 from typing import Any
 
+from triton.runtime.jit import JITCallable
+
 from cachetune._triton import origins
 from cachetune._triton.origins import Origin, origin
 
@@ -95,3 +97,18 @@ def written_in(base: type) -> dict[str, Any]:
     found = vars(base)
     contents = tuple(zip(found, map(id, found.values()), strict=True))
     return {name: found[name] for name in _written_names(base, contents)}
+
+
+def is_plain_attribute(owner: Any, name: str) -> bool:
+    """Whether reading it runs no code of the user's."""
+    missing = object()
+    found = inspect.getattr_static(owner, name, missing)
+    if found is missing or isinstance(
+        inspect.getattr_static(type(owner), "__getattribute__"), types.FunctionType
+    ):
+        return False
+    if isinstance(owner, type):
+        is_function = isinstance(found, (staticmethod, types.FunctionType, JITCallable))
+        return is_function or not hasattr(type(found), "__get__")
+    is_own = getattr(owner, "__dict__", {}).get(name, missing) is found
+    return is_own or not hasattr(type(found), "__get__")

@@ -7,8 +7,10 @@ import importlib.util
 import os
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
+import triton.language as tl
 from triton.runtime.jit import JITCallable
 
 _PURE_PACKAGES = frozenset(
@@ -112,3 +114,31 @@ def full_name(value: Any) -> str:
     if isinstance(named, types.ModuleType):
         return named.__name__
     return f"{getattr(named, '__module__', '')}.{getattr(named, '__qualname__', named.__name__)}"
+
+
+def is_tritons(value: Any, name: str) -> bool:
+    """Whether this is what Triton itself keeps under that name."""
+    if is_interpreters(value):
+        return True
+    if isinstance(value, (types.ModuleType, type)):
+        return origin(value) is Origin.TRITON
+    if isinstance(value, types.FunctionType) or is_jitted(value):
+        return (
+            getattr(getattr(value, "fn", value), "__name__", None) == name and origin(value) is Origin.TRITON
+        )
+    return False
+
+
+def is_code(value: Any) -> bool:
+    return isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)) or is_jitted(value)
+
+
+def leads_to_language(value: Any, attributes: Sequence[str]) -> bool:
+    """Whether these attributes of a library's module are something that is written for kernels."""
+    for name in attributes:
+        if not isinstance(value, types.ModuleType) or origin(value) is Origin.TRITON:
+            break
+        value = vars(value).get(name)
+    if isinstance(value, (types.ModuleType, types.FunctionType)):
+        return origin(value) is Origin.TRITON
+    return is_jitted(value) or isinstance(value, (tl.constexpr, tl.dtype))
