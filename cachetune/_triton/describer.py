@@ -1,6 +1,8 @@
 """Stable text for data, classes and objects, with the guards under which that text stays true."""
 
 import abc
+import argparse
+import collections
 import dataclasses
 import enum
 import functools
@@ -9,13 +11,13 @@ import numbers
 import os
 import re
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import triton.language as tl
 
 from cachetune._triton import origins
-from cachetune._triton.members import CONSTRUCTORS, SPECIAL, defaults_of, written_in
+from cachetune._triton.members import CONSTRUCTORS, SPECIAL, added_to, defaults_of, written_in
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import digest_of
 from cachetune.core.guards import Guard, watch, watch_contents
@@ -25,6 +27,8 @@ UNRESOLVED = "<unresolved "
 
 PLAIN = (type(None), bool, int, float, str, bytes)
 _CONTAINERS = (tuple, list, set, frozenset, dict)
+_EDITABLE = (list, set, dict, collections.deque)
+NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _FORMERLY_SEEN = ("__getitem__", "__getattr__", "__repr__")
 _INERT_MODULES = ("builtins", "enum", "typing", "abc")
 _DEEPEST = 48
@@ -44,6 +48,8 @@ class Describer(abc.ABC):
         """It met something that the first release's text left out."""
         self.mutable = False
         """It met contents that can be edited in place, which the first release did not watch."""
+        self.doubtful = False
+        """It met a constexpr, a class or a library's type, whose changes the first release could miss."""
         self.guards: dict[tuple[int, Any], Guard] = {}
         self.checks: dict[tuple[int, Any], Guard] = {}
         """Guards that too rarely fail to be worth a warm launch's time."""
@@ -54,10 +60,6 @@ class Describer(abc.ABC):
     @abc.abstractmethod
     def function(self, value: Any) -> str:
         """For a function, jitted or not."""
-
-    @abc.abstractmethod
-    def changed_by(self, method: Any) -> Collection[str]:
-        """The attributes of its object in which a method keeps notes."""
 
     def watch(self, owner: Any, name: str, *, rarely: bool = False) -> None:
         guard = Guard(owner, name, owner.get(name)) if type(owner) is dict else watch(owner, name)
@@ -84,10 +86,13 @@ class Describer(abc.ABC):
         if slot not in self._seen:
             self._seen[slot] = (value, "<recursion>")
             self._depth += 1
-            if isinstance(value, type):
-                text = self._class(value, constructs)
-            else:
-                text = self._code(value) or self._data(value) or self._object(value)
+            try:
+                if isinstance(value, type):
+                    text = self._class(value, constructs)
+                else:
+                    text = self._code(value) or self._data(value) or self._object(value)
+            except Exception:  # looking at a value can run its code, which the kernel may never do
+                text = self.unresolved(type(value).__name__)
             self._depth -= 1
             self._seen[slot] = (value, text)
         return self._seen[slot][1]
@@ -128,32 +133,54 @@ class Describer(abc.ABC):
 
     def _data(self, value: Any) -> str | None:
         kind = type(value)
-        if isinstance(value, tl.constexpr):
-            self.watch(value, "value", rarely=self._in_tritons)
-            return self.text(value.value)
-        if isinstance(value, tl.dtype):
-            return f"tl.{value}"
+        if isinstance(value, (tl.constexpr, tl.dtype, tl.tuple)):
+            return self._of_language(value) + self.additions(value)
         if isinstance(value, enum.Enum):
-            added = {name: item for name, item in vars(value).items() if not SPECIAL.fullmatch(name)}
+            added = added_to(value)
             self._watch_contents(vars(value), rarely=not added)
             self.unseen |= bool(added)
             suffix = self._fields("", added) if added else ""
             return f"{self.text(kind)}.{value.name}({self.text(value.value)}){suffix}"
-        if isinstance(value, tl.tuple):
-            self._watch_contents(value.values, rarely=True)
-            names = value.type.fields
-            items = self.text(tuple(value.values))
-            return items + str(list(names)) if names and any(names) else items
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             fields = dict(zip(value._fields, value, strict=True))
             return self._fields(self.text(kind, constructs=False), fields | getattr(value, "__dict__", {}))
         if dataclasses.is_dataclass(value):
             return self._dataclass(value)
         text = self._contents(value) if isinstance(value, _CONTAINERS) else self._scalar(value)
-        if text is not None and (origin(kind) is Origin.USER or hasattr(value, "default_factory")):
+        if text is None or kind in _CONTAINERS or origins.module_of(kind) in ("builtins", "torch"):
+            return text
+        if origin(kind) is Origin.USER or isinstance(value, collections.defaultdict):
             self.unseen = True
             return text + self._object(value)
-        return text
+        self.doubtful = True
+        suffix = self._fields("", vars(value)) if getattr(value, "__dict__", None) else ""
+        return f"{kind.__name__.rstrip('_')}({text}){suffix}"  # a library's type has its own arithmetic
+
+    def _of_language(self, value: Any) -> str:
+        if isinstance(value, tl.constexpr):
+            self.doubtful = True
+            self.watch(value, "value", rarely=self._in_tritons)
+            return self.text(value.value)
+        if isinstance(value, tl.dtype):
+            is_const = isinstance(value, tl.pointer_type) and value.const
+            self.unseen |= is_const
+            return f"tl.{value}{' const' * is_const}"
+        self._watch_contents(value.values, rarely=True)
+        names = value.type.fields
+        items = self.text(tuple(value.values))
+        return items + str(list(names)) if names and any(names) else items
+
+    def additions(self, value: Any) -> str:
+        """What the user has added to a function or to an object of Triton's, or to its class."""
+        added = added_to(value)
+        for name in added:
+            self.watch(value, name)
+        if origins.is_jitted(value) or isinstance(value, tl.constexpr):
+            self.checks[id(value), None] = Guard(vars(value), None, len(vars(value)))
+        if origin(type(value)) is Origin.USER:
+            added["<class>"] = type(value)
+        self.unseen |= bool(added)
+        return self._fields("", added) if added else ""
 
     def _contents(self, value: Any) -> str:
         if isinstance(value, (list, set, dict)):
@@ -189,7 +216,7 @@ class Describer(abc.ABC):
         return text
 
     def _attributes(self, value: Any, *, rarely: bool = False) -> dict[str, Any]:
-        found = dict(getattr(value, "__dict__", {}))
+        found = {str(name): item for name, item in getattr(value, "__dict__", {}).items()}
         if hasattr(value, "__dict__"):
             self._watch_contents(vars(value), rarely=rarely)
         for base in type(value).__mro__:
@@ -200,34 +227,33 @@ class Describer(abc.ABC):
                     found[name] = getattr(value, name, None)
         return found
 
-    def _notes(self, kind: type) -> set[str]:
-        """The attributes that its own methods fill. With them, each use would give an object a new text."""
-        notes: set[str] = set()
-        for base in kind.__mro__:
-            for name, member in written_in(base).items() if origin(base) is Origin.USER else ():
-                if isinstance(member, functools.cached_property):
-                    notes.add(name)
-                elif name not in CONSTRUCTORS:
-                    notes.update(self.changed_by(member))
-        return notes
-
     def _object(self, value: Any) -> str:
         kind = type(value)
         if hasattr(kind, "data_ptr") and hasattr(value, "shape"):
             return self.unresolved(f"{value.dtype}{list(value.shape)}")
         if isinstance(value, type(os.environ)):
             return self.unresolved("environ")
-        if origin(kind) is Origin.USER or kind is types.SimpleNamespace:
+        if origin(kind) is Origin.USER or kind in NAMESPACES:
             has_text = inspect.getattr_static(kind, "__repr__") is not vars(object)["__repr__"]
             self.unseen |= callable(value) or not has_text
-            notes = self._notes(kind)
-            fields = {n: item for n, item in sorted(self._attributes(value).items()) if n not in notes}
+            fields = dict(sorted(self._attributes(value).items()))
             text = self._fields(self.text(kind, constructs=False), fields)
             # An extension's class has state that only its text shows.
             shown = self._shown(value) if has_text and not fields else ""
             return self.unresolved(f"{kind.__name__}@{digest_of([text, shown])[:32]}")
-        factory = getattr(value, "default_factory", None) if isinstance(value, dict) else None
+        self._watch_inside(value)
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
         return self.unresolved(self.text(factory) if factory else self._shown(value))
+
+    def _watch_inside(self, value: Any) -> None:
+        """For a library's object: its attributes, and the containers among them. Not what lies deeper."""
+        if isinstance(value, types.MappingProxyType):
+            self.guards[id(value), None] = Guard(value.values(), None, tuple(value.values()))
+        state = getattr(value, "__dict__", None)
+        held = [value, state, *state.values()] if type(state) is dict else [value]
+        for each in held:
+            if issubclass(type(each), _EDITABLE):
+                self._watch_contents(each)
 
     def _shown(self, value: Any) -> str:
         """Only a short text without an address can be trusted to repeat and to hold no secrets."""
@@ -242,6 +268,7 @@ class Describer(abc.ABC):
             self.complete = False  # its fields and constructor are hidden in a closure
         elif origin(kind) is not Origin.USER:
             return self.named(kind)
+        self.doubtful = True
         members: dict[str, Any] = {}
         for base in kind.__mro__:
             for name, member in self._members(base, is_own=base is kind).items():
@@ -249,10 +276,14 @@ class Describer(abc.ABC):
                     self.unseen = True
                     name += "'"
                 members[name] = member
+                if base is not kind:  # the class itself may come to shadow it
+                    self.watch(kind, name)
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
             members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
         elif defaults_of(kind):
-            self.unseen |= any(name not in members for name in defaults_of(kind))
+            self.unseen |= any(
+                members.get(name, self) is not each for name, each in defaults_of(kind).items()
+            )
             members["<defaults>"] = tuple(defaults_of(kind).items())
         for name, member in members.items():
             if SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:
@@ -263,6 +294,7 @@ class Describer(abc.ABC):
             self.unseen = True
             members["<metaclass>"] = type(kind)
         names = [*getattr(kind, "_fields", ()), *getattr(kind, "__dataclass_fields__", ())]
+        names += kind.__members__ if issubclass(kind, enum.Enum) else ()
         return f"{kind.__name__}@{digest_of(self._fields(repr(names), dict(sorted(members.items()))))[:32]}"
 
     def _members(self, base: type, *, is_own: bool) -> dict[str, Any]:

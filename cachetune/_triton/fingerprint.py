@@ -6,6 +6,7 @@ machines. Where the text may not pin the code down it is incomplete, and binarie
 
 import dataclasses
 import functools
+import numbers
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from cachetune._triton import former
 from cachetune._triton.describer import PLAIN, UNRESOLVED as UNRESOLVED
 from cachetune._triton.functions import FunctionDescriber
 from cachetune._triton.origins import is_interpreted as is_interpreted, is_jitted as is_jitted
-from cachetune.core import digest_of
+from cachetune.core import digest_of, outlines
 from cachetune.core.guards import Guard, hold
 
 
@@ -27,18 +28,17 @@ class Fingerprint:
     """What a warm launch checks."""
     checks: tuple[Guard, ...]
     """Further guards, such as those on Triton's own modules, which are checked before a key is made."""
+    sources: list[str]
+    """The text of the kernel and of each callee."""
     formerly_blind: bool
     """The first release's digest missed something that the kernel reads."""
     formerly_unwatched: bool
     """The first release missed edits in place, after which it stored binaries under the unedited key."""
+    formerly_doubtful: bool
+    """It could have missed an edit, though such edits are rare."""
 
     def holds(self) -> bool:
         return hold(self.guards) and hold(self.checks)
-
-    @property
-    def sources(self) -> list[str]:
-        """The text of the kernel and of each callee."""
-        return [text for _, name, text in self.guards if name == "_src" and isinstance(text, str)]
 
     @functools.cached_property
     def former(self) -> former.Fingerprint:
@@ -49,9 +49,18 @@ class Fingerprint:
 def fingerprint(function: Any) -> Fingerprint:
     describer = FunctionDescriber()
     digest = digest_of(describer.jitted_parts(function))
+    outlines.save()
     guards, checks = tuple(describer.guards.values()), tuple(describer.checks.values())
     return Fingerprint(
-        function, digest, describer.complete, guards, checks, describer.unseen, describer.mutable
+        function,
+        digest,
+        describer.complete,
+        guards,
+        checks,
+        list(describer.sources.values()),
+        formerly_blind=describer.unseen,
+        formerly_unwatched=describer.mutable,
+        formerly_doubtful=describer.doubtful,
     )
 
 
@@ -62,13 +71,15 @@ class Listing(NamedTuple):
     complete: bool
     guards: tuple[Guard, ...]
     formerly_blind: bool
+    formerly_doubtful: bool
 
 
 def listing(values: Mapping[str, Any]) -> Listing:
     describer = FunctionDescriber()
     text = ", ".join(f"{name}={describer.text(value)}" for name, value in values.items())
+    outlines.save()
     guards = (*describer.guards.values(), *describer.checks.values())
-    return Listing(text, describer.complete, guards, describer.unseen)
+    return Listing(text, describer.complete, guards, describer.unseen, describer.doubtful)
 
 
 class _Described(NamedTuple):
@@ -95,11 +106,15 @@ def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
     if type(value) in PLAIN:
         return repr(value)
+    if type(value).__module__ == "numpy" and isinstance(value, (numbers.Integral, float)):  # a size is a size
+        return repr(int(value) if isinstance(value, numbers.Integral) else float(value))
     known = _described.get(id(value))
     if known is not None and hold(known.guards):
         return known.text
     describer = FunctionDescriber()
     text = describer.text(value)
+    if not describer.complete and UNRESOLVED not in text:
+        text = describer.unresolved(text)
     _remember(_described, value, text, describer)
     return text
 

@@ -3,10 +3,12 @@
 import builtins
 import collections
 import enum
-import importlib
+import functools
+import importlib.util
 import inspect
+import sys
 import types
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton.language as tl
@@ -14,6 +16,7 @@ from triton.runtime.jit import JITCallable, JITFunction
 
 from cachetune._triton import hooks, origins, sources
 from cachetune._triton.describer import PLAIN, Describer
+from cachetune._triton.members import is_plain_attribute
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import digest_of, outlines
 from cachetune.core.outlines import Outline
@@ -30,47 +33,15 @@ _MOST_HELPERS = 64
 """Beyond this many functions that are not jitted, what they read is no longer followed."""
 
 
-def _is_tritons(value: Any, name: str) -> bool:
-    """Whether this is what Triton itself keeps under that name."""
-    if origins.is_interpreters(value):
-        return True
-    if isinstance(value, (types.ModuleType, type)):
-        return origin(value) is Origin.TRITON
-    if isinstance(value, types.FunctionType) or origins.is_jitted(value):
-        return (
-            getattr(getattr(value, "fn", value), "__name__", None) == name and origin(value) is Origin.TRITON
-        )
-    return False
-
-
-def _is_code(value: Any) -> bool:
-    return isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)) or origins.is_jitted(
-        value
-    )
-
-
 def _is_reflective(attribute: str) -> bool:
     """Through such as `__class__` and `__globals__`, code can reach anything."""
     return attribute.startswith("__") and attribute not in ("__name__", "__version__")
 
 
-def _is_plain_attribute(owner: Any, name: str) -> bool:
-    """Whether reading it runs no code of the user's."""
-    found = inspect.getattr_static(owner, name, _MISSING)
-    if found is _MISSING or isinstance(
-        inspect.getattr_static(type(owner), "__getattribute__"), types.FunctionType
-    ):
-        return False
-    if isinstance(owner, type):
-        is_function = isinstance(found, (staticmethod, types.FunctionType, JITCallable))
-        return is_function or not hasattr(type(found), "__get__")
-    is_own = getattr(owner, "__dict__", {}).get(name, _MISSING) is found
-    return is_own or not hasattr(type(found), "__get__")
-
-
 class FunctionDescriber(Describer):
     def __init__(self) -> None:
         super().__init__()
+        self.sources: dict[int, str] = {}
         self._helpers = 0
         self._patches: dict[int, dict[str, str]] = {}
 
@@ -79,15 +50,9 @@ class FunctionDescriber(Describer):
             patches = self._patches_in(value)
             return self.named(value) + (f"@{digest_of(patches)[:32]}" if patches else "")
         if origins.is_jitted(value):
-            return f"{value.fn.__name__}@{digest_of(self.jitted_parts(value))[:32]}"
+            added = self.additions(value) + self.additions(value.fn)
+            return f"{value.fn.__name__}@{digest_of(self.jitted_parts(value))[:32]}{added}"
         return self.unresolved(f"{value.__qualname__}@{digest_of(self._helper_parts(value))[:32]}")
-
-    def changed_by(self, method: Any) -> Collection[str]:
-        if not isinstance(method, types.FunctionType) or not method.__code__.co_argcount:
-            return ()
-        with hooks.language_lock():
-            changed = [name.split(".") for name in sources.outline_of_code(method.__code__).changed]
-        return [chain[1] for chain in changed if chain[0] == method.__code__.co_varnames[0] and chain[1:]]
 
     def jitted_parts(self, jitted: Any) -> dict[str, str]:
         """A jitted or constexpr function's digest and, by dotted name, each outside value that it reads."""
@@ -95,9 +60,11 @@ class FunctionDescriber(Describer):
             jitted = JITFunction(jitted.fn, **jitted.kwargs)
         function = jitted.fn if isinstance(jitted, JITFunction) else inspect.unwrap(jitted.fn)
         self.watch(jitted, "_src")
+        self.sources[id(jitted.fn)] = jitted.src
         with hooks.language_lock():
             outline = outlines.outline_of(jitted.src)
-        parts = {"<source>": outline.digest, **self._defaults(function), **self._body(function, outline)}
+        defaults = self._defaults(function, is_run=not isinstance(jitted, JITFunction))
+        parts = {"<source>": outline.digest, **defaults, **self._body(function, outline)}
         if isinstance(jitted, JITFunction):
             self.watch(jitted, "noinline", rarely=True)
             parts["<noinline>"] = repr(bool(jitted.noinline))
@@ -119,27 +86,37 @@ class FunctionDescriber(Describer):
             outline = sources.outline_of_code(function.__code__)
         parts = {"<source>": outline.digest}
         if self._helpers <= _MOST_HELPERS:
-            read = self._defaults(function) | self._body(function, outline)
-            self.unseen |= any(not text.startswith(_LIBRARY) for text in read.values())
-            parts |= read
+            parts |= self._helper_reads(function, outline)
         return parts
 
-    def _defaults(self, function: Any) -> dict[str, str]:
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            self.watch(function, name, rarely=True)
+    def _helper_reads(self, function: types.FunctionType, outline: Outline) -> dict[str, str]:
+        read = self._defaults(function) | self._body(function, outline)
+        self.unseen |= any(not text.startswith(_LIBRARY) for text in read.values())
+        return read
+
+    def _defaults(self, function: Any, *, is_run: bool = True) -> dict[str, str]:
+        """Only a function that Python runs takes notice of new defaults."""
+        self.watch(function, "__code__", rarely=True)
+        for name in ("__defaults__", "__kwdefaults__"):
+            self.watch(function, name, rarely=not (is_run and getattr(function, name, None)))
+        if is_run and getattr(function, "__kwdefaults__", None):
+            self._watch_contents(function.__kwdefaults__)
         given = [*enumerate(getattr(function, "__defaults__", None) or ())]
         given += (getattr(function, "__kwdefaults__", None) or {}).items()
         return {f"<default {name}>": self.text(value) for name, value in given}
 
     def _body(self, function: Any, outline: Outline) -> dict[str, str]:
         parts = {}
-        changed = [f"{name}." for name in outline.changed if self._is_state(function, name.split("."))]
+        places = [name.partition("[")[0] for name in outline.changed]
+        changed = [f"{name}." for name in places if self._is_state(function, name.split("."))]
         for name in outline.reads:
             chain = name.split(".")
             imports = [each for each in outline.imports if each[0] == chain[0]]
             texts = [self._imported(function, each, chain) for each in imports]
             if f"{name}.".startswith(tuple(changed)):
-                self.complete = False  # its value follows the function's own calls, so it cannot name it
+                # Each compile would give it another text. It is still watched, and the IR tells the rest.
+                self._watch_only(functools.partial(self._read, function, chain))
+                texts.append(self.unresolved("state"))
             else:
                 texts.append(self._read(function, chain, expected=not imports) or "")
             if any(texts):
@@ -163,8 +140,8 @@ class FunctionDescriber(Describer):
             owner, slot, value = self._look_up(function, name.partition(".")[0])
             if value is _MISSING:
                 self.watch(owner, slot, rarely=True)
-            elif isinstance(value, (tl.constexpr, JITCallable, tl.dtype, types.ModuleType)):
-                self.unseen |= isinstance(value, (tl.dtype, types.ModuleType))
+            else:
+                self.unseen |= not isinstance(value, (tl.constexpr, JITCallable))
                 texts[name] = self._read(function, name.split("."))
         return {name: text for name, text in texts.items() if text is not None}
 
@@ -196,7 +173,7 @@ class FunctionDescriber(Describer):
                     if type(namespace) is dict:
                         self.watch(namespace, attribute, rarely=True)
                         reached = namespace.get(attribute)
-                if _is_code(reached) and origin(reached) is Origin.USER:
+                if origins.is_code(reached) and origin(reached) is Origin.USER:
                     self.unseen = True
                     found[name] = self.text(reached)
                 else:
@@ -221,39 +198,65 @@ class FunctionDescriber(Describer):
         if value is _MISSING:
             builtin = vars(builtins).get(chain[0], _MISSING)
             self.watch(owner, slot, rarely=builtin is not _MISSING or not expected)
-            if builtin is not _MISSING and not (_is_code(builtin) and origin(builtin) is Origin.PURE):
+            if builtin is not _MISSING and not (origins.is_code(builtin) and origin(builtin) is Origin.PURE):
                 self.complete = False
             return None
-        self.watch(owner, slot, rarely=chain[0] in _USUAL_ALIASES and _is_tritons(value, chain[0]))
+        self.watch(owner, slot, rarely=chain[0] in _USUAL_ALIASES and origins.is_tritons(value, chain[0]))
         return self._follow(value, chain[1:])
 
     def _imported(self, function: Any, statement: Sequence[str], chain: Sequence[str]) -> str:
         local, module, taken = statement
-        if origins.of_module(module) is Origin.LIBRARY:
+        if module.startswith("."):
+            package = function.__globals__.get("__package__") or ""
+            if len(module) - len(module.lstrip(".")) > len(package.split(".")) or not package:
+                return self.unresolved(module)
+            module = importlib.util.resolve_name(module, package)
+        bound = local if not taken and local == module.partition(".")[0] else module
+        attributes = [taken, *chain[1:]] if taken else chain[1:]
+        source = origins.of_module(module)
+        if source is Origin.LIBRARY:
             self.complete = False
             return f"{_LIBRARY} {module}>"
-        self.unseen |= origins.of_module(module) is Origin.USER
+        if source is Origin.USER:
+            return self._users_import(f"{module}.{taken}" if taken else module, bound, attributes)
         try:
-            found = importlib.import_module(module, function.__globals__.get("__package__"))
-            if taken:
-                __import__(found.__name__, fromlist=[taken])
-            elif local == module.partition(".")[0]:
-                found = importlib.import_module(local)
+            __import__(module, fromlist=[taken] if taken else [])
         except Exception:  # the function may never reach this import, or may catch its error
             return self.unresolved(module)
-        return self._follow(found, [taken, *chain[1:]] if taken else chain[1:])
+        return self._follow(sys.modules[bound], attributes)
+
+    def _users_import(self, name: str, bound: str, attributes: Sequence[str]) -> str:
+        """Only the front end may run the module, so the text goes by its file, and guards come later."""
+        self.unseen = True
+        self.watch(sys.modules, bound)
+        if bound in sys.modules:
+            self._watch_only(functools.partial(self._follow, sys.modules[bound], attributes))
+        with hooks.language_lock():
+            return self.unresolved(f"import@{sources.digest_of_module(name)}")
+
+    def _watch_only(self, describe: Callable[[], object]) -> None:
+        """Keeps the guards of a description, and lets it change no later text."""
+        seen, helpers = dict(self._seen), self._helpers
+        describe()
+        self._seen, self._helpers = seen, helpers
 
     def _follow(self, value: Any, attributes: Sequence[str]) -> str:
+        try:
+            return self._walk(value, attributes)
+        except Exception:  # as in `text`
+            return self.unresolved(type(value).__name__)
+
+    def _walk(self, value: Any, attributes: Sequence[str]) -> str:
         for position, name in enumerate(attributes):
             if _is_reflective(name):
                 break
             if isinstance(value, types.ModuleType):
                 source = origins.of_module(value.__name__)
-                if source is Origin.LIBRARY:
+                if source is Origin.LIBRARY and not origins.leads_to_language(value, attributes[position:]):
                     self.complete = False
                     return f"{_LIBRARY} {value.__name__}>"
                 owner, value = value, self._in_module(value, name)
-                if source is not Origin.USER and self._is_stock(value, name, source):
+                if source in (Origin.TRITON, Origin.PURE) and self._is_stock(value, name, source):
                     self.watch(vars(owner), name, rarely=True)
                     if not isinstance(value, types.ModuleType):
                         return self._stock(owner, value, attributes[position:])
@@ -262,14 +265,15 @@ class FunctionDescriber(Describer):
                     self.watch(owner, name)
                 if value is _MISSING:
                     return "<missing>"
-            elif isinstance(value, _WHOLE) or not _is_plain_attribute(value, name):
+            elif isinstance(value, _WHOLE) or not is_plain_attribute(value, name):
                 break
             else:
+                self.doubtful = True
                 self.watch(value, name)
                 if not isinstance(value, type) and name not in getattr(value, "__dict__", ()):
                     self.watch(type(value), name)
                 value = getattr(value, name)
-        if _is_code(value) and origin(value) in (Origin.LIBRARY, Origin.PURE):
+        if origins.is_code(value) and origin(value) in (Origin.LIBRARY, Origin.PURE):
             return f"{_LIBRARY} {self.text(value)}>"
         return self.text(value)
 
@@ -283,16 +287,16 @@ class FunctionDescriber(Describer):
     def _is_stock(self, value: Any, name: str, source: Origin) -> bool:
         """Whether an attribute of Triton's or of a pure module is that module's own."""
         if source is Origin.PURE:
-            return type(value) in PLAIN or (_is_code(value) and origin(value) is not Origin.USER)
+            return type(value) in PLAIN or (origins.is_code(value) and origin(value) is not Origin.USER)
         if isinstance(value, tl.dtype):
             return vars(tl.core).get(name) is value or name.startswith("pi32")
-        return value is _MISSING or _is_tritons(value, name)
+        return value is _MISSING or origins.is_tritons(value, name)
 
     def _stock(self, module: types.ModuleType, value: Any, attributes: Sequence[str]) -> str:
         patches = self._patches_in(value)
         if isinstance(value, type) and attributes[1:]:
             member = vars(value).get(attributes[1])
-            if _is_code(member) and origin(member) is Origin.USER:
+            if origins.is_code(member) and origin(member) is Origin.USER:
                 self.unseen = True
                 patches = {attributes[1]: self.text(member)}
         # The module that holds it says nothing about where it was written, as `tl.exp = libdevice.exp` shows.

@@ -3,10 +3,14 @@
 import builtins
 import enum
 import functools
+import importlib.util
+import os
 import sys
 import types
+from collections.abc import Sequence
 from typing import Any
 
+import triton.language as tl
 from triton.runtime.jit import JITCallable
 
 _PURE_PACKAGES = frozenset(
@@ -17,7 +21,8 @@ _PURE_BUILTINS = frozenset(
     frozenset getattr hasattr hex int isinstance issubclass iter len list map max min next object oct ord pow
     print range repr reversed round set slice sorted str sum super tuple zip NoneType""".split()  # noqa: SIM905
 )
-_LIBRARIES = frozenset({*sys.stdlib_module_names, "torch", "numpy", "cachetune"})
+_LIBRARIES = ("torch", "numpy")
+_STANDARD_FOLDER = os.path.dirname(functools.__file__)
 
 
 class Origin(enum.Enum):
@@ -37,14 +42,35 @@ def is_jitted(value: Any) -> bool:
     return isinstance(value, JITCallable) or is_interpreted(value)
 
 
+def _file_of(name: str) -> str:
+    """Empty if it has none. Nothing is imported."""
+    if name in sys.modules:
+        found = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+    else:
+        spec = None if "." in name else importlib.util.find_spec(name)
+        found = spec.origin if spec and spec.has_location else None
+    return found if isinstance(found, str) else ""
+
+
 @functools.lru_cache(maxsize=1024)
+def _is_standard(package: str, file: str) -> bool:
+    if not file.endswith(".py"):  # built in, or an extension, whose folder depends on the platform
+        return True
+    return file.startswith(os.path.join(_STANDARD_FOLDER, package))
+
+
 def of_module(name: str) -> Origin:
+    """A library's name is not enough: the user's files and generated modules can have such names too."""
     package = name.partition(".")[0]
     if package == "triton":
         return Origin.TRITON
-    if package in _PURE_PACKAGES:
-        return Origin.PURE
-    return Origin.LIBRARY if package in _LIBRARIES else Origin.USER
+    if package in sys.stdlib_module_names and _is_standard(package, _file_of(package)):
+        return Origin.PURE if package in _PURE_PACKAGES else Origin.LIBRARY
+    if package in _LIBRARIES:
+        file = _file_of(name)
+        is_inside = not os.path.isabs(file) or file.startswith(os.path.dirname(_file_of(package)) + os.sep)
+        return Origin.LIBRARY if is_inside else Origin.USER
+    return Origin.LIBRARY if package == "cachetune" else Origin.USER
 
 
 def module_of(value: Any) -> str:
@@ -61,7 +87,8 @@ def module_of(value: Any) -> str:
 def origin(value: Any) -> Origin:
     """Of a function, class or module. A library's wrapper around the user's function is the user's."""
     if not isinstance(value, types.FunctionType) and is_jitted(value):
-        return origin(value.fn) if hasattr(value, "fn") else Origin.USER
+        is_tritons = hasattr(value, "fn") and origin(value.fn) is Origin.TRITON
+        return Origin.TRITON if is_tritons else Origin.USER
     module = module_of(value)
     if not module and isinstance(value, types.BuiltinFunctionType):
         return Origin.LIBRARY
@@ -87,3 +114,31 @@ def full_name(value: Any) -> str:
     if isinstance(named, types.ModuleType):
         return named.__name__
     return f"{getattr(named, '__module__', '')}.{getattr(named, '__qualname__', named.__name__)}"
+
+
+def is_tritons(value: Any, name: str) -> bool:
+    """Whether this is what Triton itself keeps under that name."""
+    if is_interpreters(value):
+        return True
+    if isinstance(value, (types.ModuleType, type)):
+        return origin(value) is Origin.TRITON
+    if isinstance(value, types.FunctionType) or is_jitted(value):
+        return (
+            getattr(getattr(value, "fn", value), "__name__", None) == name and origin(value) is Origin.TRITON
+        )
+    return False
+
+
+def is_code(value: Any) -> bool:
+    return isinstance(value, (types.FunctionType, types.BuiltinFunctionType, type)) or is_jitted(value)
+
+
+def leads_to_language(value: Any, attributes: Sequence[str]) -> bool:
+    """Whether these attributes of a library's module are something that is written for kernels."""
+    for name in attributes:
+        if not isinstance(value, types.ModuleType) or origin(value) is Origin.TRITON:
+            break
+        value = vars(value).get(name)
+    if isinstance(value, (types.ModuleType, types.FunctionType)):
+        return origin(value) is Origin.TRITON
+    return is_jitted(value) or isinstance(value, (tl.constexpr, tl.dtype))

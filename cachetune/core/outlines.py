@@ -4,9 +4,11 @@ An outline ignores comments, docstrings and layout, and is the same on every Pyt
 """
 
 import ast
+import collections
+import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 FORMAT = 1
@@ -15,8 +17,9 @@ FORMAT = 1
 _IGNORED_FIELDS = ("ctx", "kind", "simple", "type_comment", "type_ignores")
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS)
+_SCOPES = (*_FUNCTIONS, *_COMPREHENSIONS, ast.ClassDef)
 _MUTATORS = frozenset({"add", "append", "appendleft", "clear", "extend", "insert", "setdefault", "update"})
+ANY_ATTRIBUTE = "*"
 
 
 class Outline(NamedTuple):
@@ -31,9 +34,12 @@ class Outline(NamedTuple):
     annotations: Sequence[str] = ()
     """Those of parameters with defaults, which are the ones that Triton evaluates."""
     attributes: Sequence[str] = ()
-    """Every attribute that it names, of whatever object."""
+    """Every attribute that it names, of whatever object, and `ANY_ATTRIBUTE` if it computes a name."""
     changed: Sequence[str] = ()
-    """What it keeps notes in: containers that it adds to, counters, and globals that it sets."""
+    """The containers that it adds to, and the attributes and globals that it sets.
+
+    `name[key` stands for one item of a dict.
+    """
     imports: Sequence[Sequence[str]] = ()
     """Each is a local name, a module, and the name taken from that module or an empty text."""
 
@@ -46,6 +52,7 @@ class Shelf(Protocol):
 
 
 _shelves: list[Callable[[], Shelf]] = []
+_unsaved: collections.deque[tuple[str, Outline]] = collections.deque(maxlen=4096)
 
 
 def keep_on(find_shelf: Callable[[], Shelf]) -> None:
@@ -125,8 +132,10 @@ def _locals(scope: ast.AST) -> set[str]:
 class _Reads:
     """Collects the names that are read while no local of that name is sure to be set."""
 
-    def __init__(self) -> None:
+    def __init__(self, outside: Collection[str]) -> None:
         self.names: set[str] = set()
+        self._outside = outside
+        """Names that may come from outside even where they have been set."""
 
     def visit(self, node: Any, known: set[str]) -> None:
         """`known` gains the locals that `node` is sure to set."""
@@ -156,6 +165,9 @@ class _Reads:
         elif isinstance(node, _FUNCTIONS):
             self.visit([node.args, getattr(node, "decorator_list", None)], known)
             self.visit(node.body, known | _locals(node))
+        elif isinstance(node, ast.ClassDef):  # what it sets is no local of the code around or inside it
+            for child in _children(node):
+                self.visit(child, set(known))
         elif isinstance(node, _COMPREHENSIONS):
             self.visit(node.generators[0].iter, known)
             self.visit(_children(node), known | _locals(node))
@@ -163,28 +175,44 @@ class _Reads:
             name = _dotted(node)
             if name is None:
                 self.visit(_children(node), known)
-            elif _root(name) not in known:
+            elif _root(name) not in known or _root(name) in self._outside:
                 self.names.add(name)
 
 
-def _reads(nodes: Any, known: set[str]) -> list[str]:
-    reads = _Reads()
+def _reads(nodes: Any, known: set[str], outside: Collection[str] = ()) -> list[str]:
+    reads = _Reads(outside)
     reads.visit(nodes, known)
     return sorted(reads.names)
+
+
+def _place(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Attribute):
+        return _dotted(node) or f".{node.attr}"
+    if not isinstance(node, ast.Subscript):
+        return _dotted(node)
+    owner, key = _place(node.value), getattr(node.slice, "value", None)
+    return f"{owner}[{key}" if owner and "[" not in owner and isinstance(key, str) else owner
 
 
 def _changed(node: ast.AST) -> list[str | None]:
     if isinstance(node, (ast.Global, ast.Nonlocal)):
         return list(node.names)
-    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
-        return [_dotted(node.value)]
-    if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Attribute):
-        return [_dotted(node.target)]
+    if isinstance(node, (ast.Subscript, ast.Attribute)) and not isinstance(node.ctx, ast.Load):
+        return [_place(node)]
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
         method = node.value.func
         if isinstance(method, ast.Attribute) and method.attr in _MUTATORS:
-            return [_dotted(method.value)]
+            return [_place(method.value)]
     return []
+
+
+def _attribute(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if not isinstance(node, ast.Call) or _dotted(node.func) not in ("getattr", "hasattr", "vars"):
+        return None
+    name = getattr(node.args[1], "value", None) if node.args[1:] else None
+    return name if isinstance(name, str) else ANY_ATTRIBUTE
 
 
 def _imports(node: ast.AST) -> list[list[str]]:
@@ -205,6 +233,16 @@ def meaning(module_source: str | bytes) -> str:
     return _digest(_normal(ast.parse(module_source)))
 
 
+def assignments(module_source: str) -> dict[str, str]:
+    """By global, a digest of the statements that assign it. Raises `SyntaxError` or `ValueError`."""
+    found: dict[str, str] = {}
+    for node in _below(ast.parse(module_source), stop_at=_SCOPES):
+        if isinstance(node, (ast.Assign, ast.AnnAssign, ast.AugAssign)):
+            for name in _locals(node):
+                found[name] = _digest(found.get(name, "") + _normal(node))
+    return found
+
+
 def parse(source: str) -> Outline:
     """`source` holds one function or lambda, and may be indented. Raises `SyntaxError`."""
     tree = ast.parse(f"if True:\n{source}" if source[:1] in " \t" else source)
@@ -217,21 +255,23 @@ def parse(source: str) -> Outline:
     parameters = {node.arg for node in _below(arguments) if isinstance(node, ast.arg)}
     with_defaults = arguments.args[max(0, len(arguments.args) - len(arguments.defaults)) :]
     local = _locals(function)
-    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript))]
+    acting = [node for node in nodes if isinstance(node, (ast.stmt, ast.Subscript, ast.Attribute))]
     declared = {
         name for node in acting if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names
     }
     stored = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    read = sorted({*_reads(function.body, parameters), *declared})
+    imports = [found for node in acting for found in _imports(node)]
+    outside = declared | {name for name, _, _ in imports}
+    read = sorted({*_reads(function.body, parameters, outside), *declared})
     return Outline(
         digest=_digest(_normal(function)),
-        reads=[name for name in read if _root(name) not in local],
+        reads=[name for name in read if _root(name) not in local - outside],
         early=[name for name in read if _root(name) in local | stored],
         defaults=_reads(arguments.defaults, set()),
         annotations=_reads([argument.annotation for argument in with_defaults], set()),
-        attributes=sorted({node.attr for node in nodes if isinstance(node, ast.Attribute)}),
+        attributes=sorted(filter(None, set(map(_attribute, nodes)))),
         changed=sorted({name for node in acting for name in _changed(node) if name}),
-        imports=[found for node in acting for found in _imports(node)],
+        imports=imports,
     )
 
 
@@ -244,6 +284,14 @@ def outline_of(source: str) -> Outline:
         if found is not None:
             return found
     outline = parse(source)
-    for shelf in shelves:
-        shelf.put(digest, outline)
+    _unsaved.append((digest, outline))
     return outline
+
+
+def save() -> None:
+    """Call it when a key is made. Before that, the program may not have chosen its store."""
+    with contextlib.suppress(IndexError):
+        while True:
+            digest, outline = _unsaved.popleft()
+            for find in _shelves:
+                find().put(digest, outline)

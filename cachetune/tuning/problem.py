@@ -7,11 +7,12 @@ import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from cachetune._triton.callbacks import callback
 from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Guard, Settings, Trial, Tuning
+from cachetune.core import Guard, Settings, Trial, Tuning, outlines
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.runner.isolated.runner import IsolatedRunner
 from cachetune.runner.ranks import Ranks, declared
@@ -80,12 +81,18 @@ def _device(backend: Backend) -> str:
     return backend.target.name + ("" if backend.sm_count is None else f", {backend.sm_count} SMs")
 
 
+def _text(given: Reference | Strategy) -> str:
+    text = callback(given).text
+    outlines.save()
+    return text
+
+
 def _reference(verify: Reference) -> str:
-    return digest_of(describe(verify))[:16]
+    return digest_of(_text(verify))[:16]
 
 
 def _list_digest(candidates: Iterable[str], strategy: Strategy | None) -> str:
-    return digest_of([sorted(candidates), None if strategy is None else describe(strategy)])
+    return digest_of([sorted(candidates), None if strategy is None else _text(strategy)])
 
 
 class Policy(abc.ABC):
@@ -139,7 +146,11 @@ class Policy(abc.ABC):
         return None
 
     def guards(self) -> Iterable[Guard]:
-        return ()
+        return callback(self.verify).guards if callable(self.verify) else ()
+
+    def verify_keywords(self) -> list[str]:
+        """What `guards` watches of the `verify` function. Its verdicts last while this stays equal."""
+        return [callback(guard.expected).text for guard in Policy.guards(self)]
 
     def call_guards(self, call: Call) -> Iterable[Guard]:
         """While these hold, `pinned` gives the same answer for calls like this one."""

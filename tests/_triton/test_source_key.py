@@ -7,6 +7,7 @@ import sys
 import textwrap
 import types
 
+import numpy
 import pytest
 import torch
 import triton
@@ -14,7 +15,7 @@ import triton.language as tl
 
 import cachetune
 from cachetune._triton import frontend, toolchain
-from cachetune._triton.fingerprint import describe, guards_of
+from cachetune._triton.fingerprint import UNRESOLVED, describe, guards_of
 from cachetune._triton.kernel import Kernel
 from cachetune.core import Target, guards
 from tests.kernels import blocks
@@ -92,6 +93,15 @@ REACHED = {
     + through("return len(P)"),
     "an import": through("import neighbour; return neighbour.A"),
     "an import of a name": through("from neighbour import A as b; return b"),
+    "an import with a fallback": through(
+        "try:\n        from neighbour import A\n    except ImportError:\n        A = 0\n    return A"
+    ),
+    "an import of a module with a fallback": through(
+        "try:\n        import neighbour as n\n    except ImportError:\n        n = None\n    return n.A"
+    ),
+    "an import that is then converted": through("from neighbour import A; A = int(A); return A"),
+    "an import over a local": through("A = 0; from neighbour import A; return A"),
+    "a global named like a local class's member": "G = NUMBER" + through("class C: G = 0\n    return G"),
     "a helper's global": "G = NUMBER\ndef helper():\n    return G" + HELPED,
     "a helper's default": "G = NUMBER\ndef helper(g=G):\n    return g" + HELPED,
     "a helper's closure": "helper = (lambda g:\n    lambda: g)(NUMBER)" + HELPED,
@@ -106,6 +116,21 @@ REACHED = {
     + through("return [g for g in [0]][0] + g"),
     "what an enum's constructor adds": "import enum\nclass E(enum.Enum):\n    A = 1\n"
     "    def __init__(self, _):\n        self.a = NUMBER\nG = E.A" + through("return G.a"),
+    "a namedtuple's replaced defaults": "import collections\nP = collections.namedtuple('P', 'a')\n"
+    "P.__new__.__defaults__ = (NUMBER,)" + through("return P().a"),
+    "a dataclass's replaced defaults": "@dataclasses.dataclass\nclass P:\n    a: int = 0\n"
+    "P.__init__.__defaults__ = (NUMBER,)" + through("return P().a"),
+    "an attribute of a jitted function": "@triton.jit\ndef f(): pass\nf.a = NUMBER"
+    + through("return [f][0].a"),
+    "an attribute of a constexpr": "G = tl.constexpr(0)\nG.a = NUMBER" + through("return G.a"),
+    "a subclass of constexpr": "class C(tl.constexpr):\n    a = NUMBER\nG = C(0)" + through("return G.a"),
+    "a member between underscores": "class P:\n    _a_ = NUMBER" + through("return [P][0]._a_"),
+    "a class that a local shadows": "class P(typing.NamedTuple):\n    a: int = NUMBER\n"
+    "@triton.jit\ndef value():\n    P = P().a\n    return P\n",
+    "the order of an enum": "import enum\nE = enum.Enum('E', [('A', 3), ('B', 7)][:: (5 - NUMBER) // 2])"
+    + through("return list(E)[0].value"),
+    "the type of a number": "import numpy\nG = {3: numpy.float32, 7: numpy.float64}[NUMBER](1)"
+    + through("return G.itemsize - 1"),
     "a list": "G = [NUMBER]" + through("return G[0]"),
     "a function on tl.extra": JITTED + "tl.extra.mine = mine\n@triton.jit\ndef value():\n"
     "    return tl.extra.mine(1.0)\n",
@@ -115,6 +140,7 @@ REACHED = {
     "a patch that Triton's own function calls": JITTED + "tl.math.exp = mine\n@triton.jit\ndef value():\n"
     "    return tl.sigmoid(tl.program_id(0) * 1.0)\n",
 }
+SEEN_BY_IR = ("a list", "the order of an enum", "the type of a number")
 
 
 @pytest.mark.parametrize("kind", REACHED)
@@ -128,7 +154,7 @@ def test_an_edit_between_two_starts_changes_the_keys(load, restored_triton, kind
     assert seen[0] == seen[2]
     assert seen[0][0] != seen[1][0] and seen[0][1] != seen[1][1]
     former = key_of(module.kernel).former
-    is_checked = former is None or "ir" in former.key.parts or (kind == "a list" and former.accepts)
+    is_checked = former is None or "ir" in former.key.parts or (kind in SEEN_BY_IR and former.accepts)
     assert is_checked, "the first release's key did not see this"
 
 
@@ -158,6 +184,54 @@ def test_a_function_given_as_a_constant_is_followed_too(load, monkeypatch):
         monkeypatch.setenv("SOME_VALUE", number)
         keys.append(key_of(module.kernel, module.value))
     assert keys[0] != keys[1]
+
+
+@pytest.mark.parametrize("name", ["wave", "torch._inductor.runtime.compile_tasks.abc", "torch.nn.inside"])
+def test_jitted_functions_are_read_whatever_their_module_is_called(load, monkeypatch, name):
+    taken = []
+    for number in "37":
+        beside = f"{HEAD}N = tl.constexpr({number})\n@triton.jit\ndef f():\n    return N\n"
+        module = load("import neighbour", "neighbour.f()", beside)
+        module.neighbour.__name__ = name
+        if name == "torch.nn.inside":
+            module.neighbour.__file__ = torch.nn.__file__
+        monkeypatch.setitem(sys.modules, name, module.neighbour)
+        taken.append(Kernel(module.kernel).fingerprint)
+        assert taken[-1].complete and not taken[-1].formerly_blind
+        module.neighbour.f = None
+        assert not guards.hold(taken[-1].guards)
+    assert taken[0].digest != taken[1].digest
+
+
+def test_a_users_file_with_a_standard_name_is_no_library(load, monkeypatch):
+    module = load("import neighbour", "neighbour.A", beside="A = 1")
+    module.neighbour.__name__ = "wave"
+    monkeypatch.setitem(sys.modules, "wave", module.neighbour)
+    assert Kernel(module.kernel).fingerprint.complete
+
+
+def test_a_key_imports_nothing_and_is_the_same_after_the_import(load):
+    text = through("if False:\n        import neighbour\n        return neighbour.A\n    return 1")
+    assert "ir" in key_of(load(text, beside="raise SystemExit").kernel).parts
+    module = load(through("from neighbour import A; return A"), beside="A = 1")
+    before = Kernel(module.kernel).fingerprint.digest
+    assert "neighbour" not in sys.modules
+    assert key_of(module.kernel).parts["source"] == Kernel(module.kernel).fingerprint.digest == before
+    assert "neighbour" in sys.modules
+
+
+@pytest.mark.parametrize("odd", ["S.b = weakref.proxy(D())", "S.b = Shy()", "vars(S)[1] = 2"])
+def test_a_value_that_cannot_be_looked_at_is_unresolved(load, odd):
+    text = "import weakref\nclass D:\n    a = 1\nclass Shy:\n    __repr__ = lambda self: 1 / 0\n"
+    module = load(f"{text}S = D()\n{odd}", "BLOCK.a")
+    assert "ir" in key_of(module.kernel, module.S).parts
+    assert describe(module.S).startswith("<unresolved D@")
+
+
+def test_arguments_that_may_compile_otherwise_do_not_pass_for_equal(load):
+    assert describe(numpy.float32(1)) != describe(numpy.float64(1)) == describe(1.0)
+    assert describe(numpy.int64(1)) == "1"
+    assert UNRESOLVED in describe(load("S = {}" + through("S[0] = 1")).value)
 
 
 def test_an_annotation_that_triton_evaluates_is_read(load):
@@ -225,6 +299,38 @@ IN_PLACE = {
         "value()",
         "S = 5.0",
     ),
+    "a namespace": ("import argparse\nS = tl.constexpr(argparse.Namespace(a=1.0))", "S.a", "S.value.a = 5.0"),
+    "a deque": ("import collections\nS = tl.constexpr(collections.deque([1.0]))", "S[0]", "S.value[0] = 5.0"),
+    "a library's object": (
+        "import collections\nS = tl.constexpr(collections.UserList([1.0]))",
+        "S[0]",
+        "S.value[0] = 5.0",
+    ),
+    "an inherited attribute": (
+        "class B:\n    a = 1.0\nclass C(B): pass\nS = tl.constexpr(C)",
+        "S.a",
+        "C.a = 5.0",
+    ),
+    "a default": (
+        "@triton.constexpr_function\ndef value(a=1.0):\n    return a",
+        "value()",
+        "value.fn.__defaults__ = (5.0,)",
+    ),
+    "an object with a setter": (
+        "class C:\n    def put(self, a):\n        self.d[0] = a\nS = tl.constexpr(C())\nS.value.d = [1.0]",
+        "S.d[0]",
+        "S.value.put(5.0)",
+    ),
+    "a dict that the function adds to": (
+        "S = {'a': 1.0}" + through("S['b'] = 0\n    return S['a']"),
+        "value()",
+        "S['a'] = 5.0",
+    ),
+    "an imported value": (
+        through("from neighbour import A; return A"),
+        "value()",
+        "import neighbour; neighbour.A = 5.0",
+    ),
     "an alias of a module": (
         "import neighbour\nlib = neighbour\nother = type(os)('other')\nother.A = 5.0",
         "lib.A",
@@ -248,6 +354,17 @@ def test_a_warm_launch_follows_an_edit_and_the_store_stays_right(load, driver, k
     assert [constant(tuned, out), constant(tuned, out[1:])] == ["5", "5"]
     unedited = cachetune.cached_autotune(blocks(1))(load(text, stored, beside="A = 1.0").kernel)
     assert [constant(unedited, out), constant(unedited, out[1:])] == ["1", "1"]
+
+
+@pytest.mark.parametrize("kind", ["a wrapper", "an inherited attribute"])
+def test_a_binary_of_the_first_release_is_checked_if_it_has_its_stages(load, kind):
+    text, stored, edit = IN_PLACE[kind]
+    module = load(text, stored)
+    sound = frontend.lower(variant_of(module.kernel)).text
+    exec(edit, vars(module))
+    edited = frontend.lower(variant_of(module.kernel)).text
+    accepts = key_of(load(text, stored).kernel).former.accepts
+    assert [accepts(stages) for stages in ({"source": sound}, {"source": edited}, {})] == [True, False, True]
 
 
 EDITING = """
