@@ -25,8 +25,8 @@ from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.tuning.memory import WatchedPolicy, without_memory
-from cachetune.tuning.problem import Choice, Source
+from cachetune.tuning.memory import without_memory
+from cachetune.tuning.problem import Choice, Policy, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
@@ -42,7 +42,7 @@ def _hashable(value: Any) -> Hashable:
     return without_memory(value)
 
 
-class KeyedPolicy(WatchedPolicy):
+class KeyedPolicy(Policy):
     """Serves any `Autotuner`, and keeps its attributes as Triton would."""
 
     owner: Autotuner

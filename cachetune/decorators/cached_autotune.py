@@ -25,8 +25,7 @@ from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.store import best_config_file
 from cachetune.tuning import lookup, modes
-from cachetune.tuning.memory import WatchedPolicy
-from cachetune.tuning.problem import Choice, Problem, Source
+from cachetune.tuning.problem import Choice, Policy, Problem, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
@@ -62,7 +61,7 @@ def _best_config_path(filename: object) -> Path:
     return best_config_file.path_for(os.path.abspath(filename))
 
 
-class _CachedPolicy(WatchedPolicy):
+class _CachedPolicy(Policy):
     owner: "CachingAutotuner"
 
     def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], path: Path | None) -> None:

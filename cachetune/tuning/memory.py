@@ -1,6 +1,5 @@
 """What a tuner remembers between calls, and how it tells that this is still true."""
 
-import abc
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,31 +8,10 @@ from cachetune._triton.autotuner import config_guards
 from cachetune._triton.fingerprint import describe, guards_of
 from cachetune.core import Guard, Key, Tuning
 from cachetune.runtime import arguments, configs
-from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.launcher import MAX_REMEMBERED, Loaded
-from cachetune.tuning.problem import Choice, Policy, Source
-
-
-class WatchedPolicy(Policy):
-    """A policy that says which edits of its owner outdate what."""
-
-    @abc.abstractmethod
-    def built_on(self) -> Iterable[Guard]:
-        """When one of these fails, the owner needs a new policy and tuner."""
-
-    @abc.abstractmethod
-    def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Make the call with that new tuner."""
-
-    def basis(self) -> object:
-        """Choices are kept while this stays equal. It is asked for after a guard has failed."""
-        return None
-
-    def stamp(self, call: Call) -> object:
-        """The choice for calls like this one is kept while this is the same object."""
-        return None
+from cachetune.tuning.problem import Choice, Source
 
 
 def without_memory(value: Any) -> Any:

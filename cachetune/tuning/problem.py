@@ -141,6 +141,22 @@ class Policy(abc.ABC):
     def decided(self, call: Call, key: Key, choice: Choice) -> None:
         """Told of each winner, searched or adopted."""
 
+    @abc.abstractmethod
+    def built_on(self) -> Iterable[Guard]:
+        """When one of these fails, the owner needs a new policy and tuner."""
+
+    @abc.abstractmethod
+    def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make the call with that new tuner."""
+
+    def basis(self) -> object:
+        """Choices are kept while this stays equal. It is asked for after a guard has failed."""
+        return None
+
+    def stamp(self, call: Call) -> object:
+        """The choice for calls like this one is kept while this is the same object."""
+        return None
+
     def pinned(self, call: Call) -> Config | None:
         """A config that the user has fixed for this call."""
         return None

@@ -20,8 +20,8 @@ from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.dispatcher import Reply
 from cachetune.runtime.launcher import Launcher, Pick
 from cachetune.tuning import lookup, modes, progress
-from cachetune.tuning.memory import Memory, WatchedPolicy, without_memory
-from cachetune.tuning.problem import Choice, Problem, Source
+from cachetune.tuning.memory import Memory, without_memory
+from cachetune.tuning.problem import Choice, Policy, Problem, Source
 
 events.subscribe(progress.listen)
 
@@ -48,9 +48,7 @@ class Tuner:
     It serves for as long as `fits()`. Then the owner makes another, which takes over from `previous`.
     """
 
-    def __init__(
-        self, policy: WatchedPolicy, binder: Binder | None = None, previous: "Tuner | None" = None
-    ) -> None:
+    def __init__(self, policy: Policy, binder: Binder | None = None, previous: "Tuner | None" = None) -> None:
         self.policy, self.kernel = policy, policy.kernel
         self._built_on = tuple(policy.built_on())
         self.fits = native.checker(self._built_on)
