@@ -41,7 +41,7 @@ def tune(request):
 def test_edits_of_the_winner_reach_the_gpu(tune, counted):
     kernel, seen = tune(blocks(1, 2))(kernels.mark), []
     out = torch.zeros(1, dtype=torch.int32, device="cuda")
-    for _ in range(3):
+    for _ in range(4):  # a process's first call connects the driver, and leaves no route
         kernel[(1,)](out, 5)
     winner = kernel.best_config
     winner.kwargs["BLOCK"] = 7
