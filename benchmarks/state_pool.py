@@ -2,7 +2,7 @@
 
 Each side is a new process. It first tunes on a pool of one row, so that no compile is in the time.
 Triton's tuner needs `restore_value` for a right result, and cachetune is given the same arguments.
-Passes are the bytes that torch copies in a further search, over the size of the pool.
+Passes are the bytes that are copied or compared in a further search, over the size of the pool.
 """
 
 import tempfile
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import triton
@@ -18,6 +19,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import cachetune
 from benchmarks import harness
+from cachetune.runtime.backends import comparison
+from cachetune.runtime.backends.driver import Driver
 
 ROW = 4096
 ROWS = 2**18
@@ -64,9 +67,15 @@ def measure(side: str, room: bool) -> dict[str, Any]:
         figures = {"seconds": seconds(lambda: launch(pool, x, row, 1, ROW))}
     except torch.OutOfMemoryError:
         return {"error": "out of memory"}
-    with Traffic() as traffic:
+    with (
+        Traffic() as traffic,
+        mock.patch.object(Driver, "launch", autospec=True, side_effect=Driver.launch) as own,
+    ):
         launch(pool, x, row, 2, ROW)
-    figures["passes"] = traffic.copied / pool.nbytes
+    compared = sum(
+        call.args[2] * comparison.BLOCK for call in own.call_args_list
+    )  # by cachetune's own kernel
+    figures["passes"] = (traffic.copied + compared) / pool.nbytes
     del ballast
     expected = torch.empty_like(pool).uniform_(generator=torch.Generator("cuda").manual_seed(0))
     expected[row] = expected[row] + x + x

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,8 +11,7 @@ import torch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-_TENSOR_FIELDS = ("data_ptr", "dtype", "device_type", "device_index", "sizes", "strides")
-_TENSOR_FUNCTIONS = (*(f"get_{field}" for field in _TENSOR_FIELDS), "dtype_element_size")
+_TENSOR_FUNCTIONS = ("get_data_ptr", "get_sizes", "get_strides", "dtype_element_size")
 _WORD = 8
 _MOST_WORDS = 24
 """How far into one of torch's objects a field is looked for."""
@@ -61,11 +61,12 @@ class TensorLayout(NamedTuple):
     handle: int = 0
     """In the Python object."""
     storage: int = 0
-    """This and the next four are in the tensor that the handle points to."""
+    """This and the next five are in the tensor that the handle points to."""
     rank: int = 0
     sizes: int = 0
     strides: int = 0
     start: int = 0
+    kind: int = 0
     data: int = 0
     """This and the next are in the storage."""
     capacity: int = 0
@@ -83,33 +84,50 @@ def _place(address: int, *words: int) -> int:
 def _layout_of(sample: torch.Tensor) -> TensorLayout:
     tensor, storage = sample._cdata, sample.untyped_storage()
     rank = _place(tensor, sample.dim(), *sample.shape)
+    start = _place(tensor, int(sample.storage_offset()), sample.numel())
     return TensorLayout(
         handle=_place(id(sample), tensor),
         storage=_place(tensor, storage._cdata),
         rank=rank,
         sizes=rank + _WORD,
         strides=_place(tensor, *sample.stride()),
-        start=_place(tensor, int(sample.storage_offset()), sample.numel()),
+        start=start,
+        kind=start + 2 * _WORD,
         data=_place(storage._cdata, storage.data_ptr()),
         capacity=_place(storage._cdata, storage.nbytes()),
     )
 
 
+def _asked(library: ctypes.CDLL, field: str, kind: Any, sample: torch.Tensor, layout: TensorLayout) -> Any:
+    """What torch's C function says of the sample, or `None`."""
+    answer = kind()
+    handle = ctypes.c_void_p(id(sample) + layout.handle)
+    status = library[f"aoti_torch_get_{field}"](handle, ctypes.byref(answer))
+    return answer.value if status == 0 else None
+
+
+def _has_kind_in_place(library: ctypes.CDLL, sample: torch.Tensor, layout: TensorLayout) -> bool:
+    fields = ("dtype", "device_type", "device_index")
+    asked = tuple(_asked(library, field, ctypes.c_int32, sample, layout) for field in fields)
+    return asked == struct.unpack("Hbb", ctypes.string_at(sample._cdata + layout.kind, 4))
+
+
 def tensor_access() -> tuple[tuple[int, ...], TensorLayout]:
     """torch's C functions for a tensor's fields, and the layout of tensors. Zeros if either is unknown.
 
-    The layout differs between releases, so it is found on one sample and then proved on another.
+    The layout differs between releases, so it is found on one sample and then proved on others.
     """
     library = _library("libtorch_cpu.so")
     functions = tuple(address_in(library, f"aoti_torch_{name}") for name in _TENSOR_FUNCTIONS)
     first = torch.empty(1031, dtype=torch.int16, device="cpu").as_strided((3, 5, 7), (101, 17, 2), 11)
     second = torch.empty(2063, dtype=torch.int32, device="cpu").as_strided((13, 19), (59, 3), 23)
-    if all(functions) and type(first) is torch.Tensor and missing_data(first) is None:
-        read_address = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)(functions[0])
+    if library and all(functions) and type(first) is torch.Tensor and missing_data(first) is None:
         with contextlib.suppress(LookupError):
-            layout, address = _layout_of(first), ctypes.c_void_p()
-            status = read_address(id(second) + layout.handle, ctypes.byref(address))
-            if status == 0 and address.value == second.data_ptr() and layout == _layout_of(second):
+            layout = _layout_of(first)
+            address = _asked(library, "data_ptr", ctypes.c_void_p, second, layout)
+            samples = (first, second, torch.empty(0, dtype=torch.float64, device="meta"))
+            kinds_agree = all(_has_kind_in_place(library, sample, layout) for sample in samples)
+            if kinds_agree and address == second.data_ptr() and layout == _layout_of(second):
                 return functions, layout
     return (0,) * len(functions), TensorLayout()
 

@@ -30,8 +30,9 @@ static inline int append_leaf(Arguments *arguments, int role, Leaf leaf) {
 }
 
 typedef struct {
-    int32_t dtype, device_type, device_index, alignment;
-} TensorKey;
+    uint16_t dtype;
+    int8_t device_type, device_index;
+} TensorKind; /* as torch keeps it */
 
 #define FIELD(type, object, name) (*(type *)((char *)(object) + runtime.layout.name))
 
@@ -44,11 +45,12 @@ static inline uint64_t item_size(int32_t dtype) {
     return *size;
 }
 
-/* Reads the dtype, unless some of the tensor's elements lie outside its storage. Asking torch's
- * functions for each of these fields would double the cost of a tensor. */
-static inline int read_dtype_if_backed(void *handle, int32_t *dtype) {
+/* Reads the dtype and device, unless some of the tensor's elements lie outside its storage. Asking
+ * torch's functions for each of these fields would treble the cost of a tensor. */
+static inline int read_kind_if_backed(void *handle, TensorKind *kind) {
     void *tensor = *(void **)handle, *storage = FIELD(void *, tensor, storage);
-    if (!storage || runtime.dtype(handle, dtype)) return DECLINED;
+    if (!storage) return DECLINED;
+    *kind = FIELD(TensorKind, tensor, kind);
     int64_t rank = FIELD(int64_t, tensor, rank);
     int64_t *sizes = &FIELD(int64_t, tensor, sizes), *strides = &FIELD(int64_t, tensor, strides);
     if (rank > strides - sizes && (runtime.sizes(handle, &sizes) || runtime.strides(handle, &strides)))
@@ -58,17 +60,17 @@ static inline int read_dtype_if_backed(void *handle, int32_t *dtype) {
         if (!sizes[axis]) return DONE;
         end += (uint64_t)(sizes[axis] - 1) * (uint64_t)strides[axis];
     }
-    return FIELD(void *, storage, data) && end * item_size(*dtype) <= FIELD(uint64_t, storage, capacity);
+    return FIELD(void *, storage, data) && end * item_size(kind->dtype) <= FIELD(uint64_t, storage, capacity);
 }
 
 /* Whether `tensor` is one, and is known to have its data. */
 int is_readable(PyObject *tensor) {
-    int32_t dtype;
+    TensorKind kind;
     return runtime.address && PyObject_TypeCheck(tensor, (PyTypeObject *)PyTuple_GET_ITEM(runtime.tensor_types, 0)) &&
-           read_dtype_if_backed(handle_of(tensor), &dtype);
+           read_kind_if_backed(handle_of(tensor), &kind);
 }
 
-static int read_tensor_by_attributes(Arguments *arguments, PyObject *tensor, TensorKey *key, void **address) {
+static int read_tensor_by_attributes(Arguments *arguments, PyObject *tensor, TensorKind *kind, void **address) {
     PyObject *missing = PyObject_CallOneArg(runtime.missing_data, tensor);
     PyObject *number = missing == Py_None ? PyObject_CallMethod(tensor, "data_ptr", NULL) : NULL;
     Py_XDECREF(missing);
@@ -77,7 +79,7 @@ static int read_tensor_by_attributes(Arguments *arguments, PyObject *tensor, Ten
     int status = DECLINED;
     if (device) {
         *address = PyLong_AsVoidPtr(number);
-        key->device_index = (int32_t)PyLong_AsLong(device);
+        kind->device_index = (int8_t)PyLong_AsLong(device);
         /* torch's dtypes are singletons that live as long as the process. */
         status = !PyErr_Occurred() && append_tagged(arguments, 'y', &dtype, sizeof dtype);
     }
@@ -89,19 +91,18 @@ static int read_tensor_by_attributes(Arguments *arguments, PyObject *tensor, Ten
 }
 
 static int read_tensor(Arguments *arguments, PyObject *tensor, int role) {
-    TensorKey key = {0};
+    TensorKind kind = {0};
     void *address = NULL;
     if (runtime.address) {
         void *handle = handle_of(tensor);
-        if (!read_dtype_if_backed(handle, &key.dtype) || runtime.address(handle, &address) ||
-            runtime.device_type(handle, &key.device_type) || runtime.device_index(handle, &key.device_index))
-            return DECLINED;
-    } else if (!read_tensor_by_attributes(arguments, tensor, &key, &address)) {
+        /* Asking for the address also gives a lazily cloned tensor its own memory. */
+        if (!read_kind_if_backed(handle, &kind) || runtime.address(handle, &address)) return DECLINED;
+    } else if (!read_tensor_by_attributes(arguments, tensor, &kind, &address)) {
         return DECLINED;
     }
     /* An empty CPU tensor may stand beside GPU ones, so it must not share a key with a full one. */
-    key.alignment = !address ? 2 : (role & ROLE_ALIGNMENT) && (uintptr_t)address % 16 == 0;
-    char packed[4] = {(char)key.dtype, (char)key.device_type, (char)key.device_index, (char)key.alignment};
+    char alignment = !address ? 2 : (role & ROLE_ALIGNMENT) && (uintptr_t)address % 16 == 0;
+    char packed[4] = {(char)kind.dtype, kind.device_type, kind.device_index, alignment};
     return append_tagged(arguments, 'T', packed, sizeof packed) &&
            append_leaf(arguments, role, (Leaf){LEAF_INTEGER, {.integer = (int64_t)(intptr_t)address}});
 }

@@ -20,9 +20,9 @@ typedef int32_t (*TensorField)(void *tensor, void *out);
 
 /* Where torch keeps what, in bytes from the start of each object. Mirrored in _torch.py. */
 typedef struct {
-    Py_ssize_t handle;                                 /* in the Python object */
-    Py_ssize_t storage, rank, sizes, strides, start;   /* in the tensor that this points to */
-    Py_ssize_t data, capacity;                         /* in its storage */
+    Py_ssize_t handle;                                     /* in the Python object */
+    Py_ssize_t storage, rank, sizes, strides, start, kind; /* in the tensor that this points to */
+    Py_ssize_t data, capacity;                             /* in its storage */
 } TensorLayout;
 
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     int (*error_string)(int status, const char **text);
     /* torch's stable C interface. Where these are missing, Python's attributes are read. */
     int32_t (*current_stream)(int32_t device, void **stream);
-    TensorField address, dtype, device_type, device_index, sizes, strides;
+    TensorField address, sizes, strides;
     size_t (*item_size)(int32_t dtype);
     TensorLayout layout;
     PyObject *tensor_types;

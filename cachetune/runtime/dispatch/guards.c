@@ -12,6 +12,7 @@ typedef struct {
     PyObject *owner, *name, *expected; /* borrowed from the source */
     PyObject *key;                     /* a dict's own object for the name, if its place is known */
     Py_ssize_t number;                 /* that place, a list's index, or a length */
+    uint64_t version;                  /* the owner's when the guard last held, if that is a dict */
 } Guard;
 
 typedef struct {
@@ -71,10 +72,25 @@ static inline int holds(const Guard *guard) {
     return guard->expected == Py_None;
 }
 
+/* Up to Python 3.12 a dict gets a new version with each change. Gives 0 where there is none. */
+static inline uint64_t version_of(const Guard *guard) {
+#if PY_VERSION_HEX < 0x030D0000
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    if (PyDict_CheckExact(guard->owner)) return ((PyDictObject *)guard->owner)->ma_version_tag;
+#pragma GCC diagnostic pop
+#endif
+    return 0;
+}
+
 int guards_hold(PyObject *guards) {
-    const Guard *items = ((Guards *)guards)->items;
-    for (Py_ssize_t i = 0; i < Py_SIZE(guards); i++)
+    Guard *items = ((Guards *)guards)->items;
+    for (Py_ssize_t i = 0; i < Py_SIZE(guards); i++) {
+        uint64_t version = version_of(&items[i]);
+        if (version && version == items[i].version) continue;
         if (!holds(&items[i])) return 0;
+        items[i].version = version;
+    }
     return 1;
 }
 

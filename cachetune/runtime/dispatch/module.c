@@ -4,13 +4,13 @@
 Runtime runtime;
 
 static PyObject *connect_runtime(PyObject *module, PyObject *args) {
-    unsigned long long at[11];
+    unsigned long long at[8];
     long long *limits = runtime.grid_limits;
     TensorLayout layout;
     PyObject *types, *missing_data, *stream_of;
-    if (!PyArg_ParseTuple(args, "(KKK)K(KKKKKKK)(nnnnnnnn)O!OO(LLL)", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5],
-                          &at[6], &at[7], &at[8], &at[9], &at[10], &layout.handle, &layout.storage, &layout.rank,
-                          &layout.sizes, &layout.strides, &layout.start, &layout.data, &layout.capacity,
+    if (!PyArg_ParseTuple(args, "(KKK)K(KKKK)(nnnnnnnnn)O!OO(LLL)", &at[0], &at[1], &at[2], &at[3], &at[4], &at[5],
+                          &at[6], &at[7], &layout.handle, &layout.storage, &layout.rank, &layout.sizes,
+                          &layout.strides, &layout.start, &layout.kind, &layout.data, &layout.capacity,
                           &PyTuple_Type, &types, &missing_data, &stream_of, &limits[0], &limits[1], &limits[2]))
         return NULL;
     if (!PyTuple_GET_SIZE(types) || !PyType_Check(PyTuple_GET_ITEM(types, 0)))
@@ -20,12 +20,9 @@ static PyObject *connect_runtime(PyObject *module, PyObject *args) {
     runtime.error_string = (void *)(uintptr_t)at[2];
     runtime.current_stream = (void *)(uintptr_t)at[3];
     runtime.address = (TensorField)(uintptr_t)at[4];
-    runtime.dtype = (TensorField)(uintptr_t)at[5];
-    runtime.device_type = (TensorField)(uintptr_t)at[6];
-    runtime.device_index = (TensorField)(uintptr_t)at[7];
-    runtime.sizes = (TensorField)(uintptr_t)at[8];
-    runtime.strides = (TensorField)(uintptr_t)at[9];
-    runtime.item_size = (void *)(uintptr_t)at[10];
+    runtime.sizes = (TensorField)(uintptr_t)at[5];
+    runtime.strides = (TensorField)(uintptr_t)at[6];
+    runtime.item_size = (void *)(uintptr_t)at[7];
     runtime.layout = layout;
     Py_XSETREF(runtime.missing_data, Py_NewRef(missing_data));
     Py_XSETREF(runtime.tensor_types, Py_NewRef(types));

@@ -66,3 +66,19 @@ def test_guards_keep_no_reference_and_are_collected_in_a_cycle():
     del owner, table, key
     gc.collect()
     assert gone() is None
+
+
+def test_assignments_are_noticed_after_python_has_specialised_them():
+    class Owner:
+        def __init__(self):
+            self.value = None
+
+    namespace, owner, table = {"value": None}, Owner(), {"value": None}
+    exec("def assign(new):\n    global value\n    value = new", namespace)
+    for number in range(1000):
+        watched = [guards.watch(each, "value") for each in (owner, table, namespace)]
+        checkers = [native.checker((guard,)) for guard in (*watched, guards.watch_contents(vars(owner)))]
+        assert all(hold() and hold() for hold in checkers)
+        owner.value = table["value"] = [number]
+        namespace["assign"]([number])
+        assert not any(hold() for hold in checkers)
