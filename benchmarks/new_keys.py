@@ -132,7 +132,9 @@ def main() -> None:
 
     def in_child(case: str) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as caches:
-            return harness.in_child("benchmarks.new_keys", ["--case", case, *limits], Path(caches))
+            figures = harness.in_child("benchmarks.new_keys", ["--case", case, *limits], Path(caches))
+        print(f"{case}: {figures}", flush=True)  # `tune` takes minutes longer than the others
+        return figures
 
     with concurrent.futures.ThreadPoolExecutor(len(CASES)) as threads:
         harness.finish(options.json, dict(zip(CASES, threads.map(in_child, CASES), strict=True)))
