@@ -34,6 +34,8 @@ def add_to_row(pool, x, row, key, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
 
 
 class Traffic(TorchDispatchMode):
+    """Counts the bytes that torch copies."""
+
     copied = 0
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -280,11 +280,9 @@ class Describer(abc.ABC):
                     self.watch(kind, name)
         if not (constructs or any(isinstance(member, classmethod) for member in members.values())):
             members = {name: each for name, each in members.items() if name.rstrip("'") not in CONSTRUCTORS}
-        elif defaults_of(kind):
-            self.unseen |= any(
-                members.get(name, self) is not each for name, each in defaults_of(kind).items()
-            )
-            members["<defaults>"] = tuple(defaults_of(kind).items())
+        elif defaults := defaults_of(kind):
+            self.unseen |= any(members.get(name, self) is not each for name, each in defaults.items())
+            members["<defaults>"] = tuple(defaults.items())
         for name, member in members.items():
             if SPECIAL.fullmatch(name) and name not in _FORMERLY_SEEN:
                 self.unseen |= not origins.is_jitted(member)

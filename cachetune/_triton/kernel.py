@@ -12,7 +12,7 @@ from triton.compiler import make_backend
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
 from cachetune._triton import hooks, toolchain
-from cachetune._triton.autotuner import Heuristics, Layer
+from cachetune._triton.autotuner import Heuristics, Layer, innermost
 from cachetune._triton.fingerprint import (
     UNRESOLVED,
     Fingerprint,
@@ -87,9 +87,8 @@ def mock_tensor(kind: str) -> Any:
 
 def is_supported(function: Any) -> bool:
     """Whether `function` is a jitted function, under any number of `triton.heuristics`."""
-    while type(function) is Heuristics:
-        function = function.fn
-    return isinstance(function, JITFunction) or is_interpreted(function)
+    inner = innermost(function)
+    return isinstance(inner, JITFunction) or is_interpreted(inner)
 
 
 class Kernel:
@@ -98,7 +97,6 @@ class Kernel:
     def __init__(self, function: Any) -> None:
         if not is_supported(function):
             raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
-        self.wrapped = function
         self.heuristics: list[Layer] = []
         while type(function) is Heuristics:
             self.heuristics.append(function.values)

@@ -101,8 +101,7 @@ class Folder:
     def append(self, name: str, data: bytes, limit: int) -> None:
         """Add to a file that is no entry. If it would outgrow `limit` bytes it is emptied first."""
         self.mark(name)
-        flags = os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
-        with open(os.open(self.path(name), flags), "ab", buffering=0) as file:
+        with open(self._open_to_append(name), "ab", buffering=0) as file:
             if file.tell() + len(data) > limit:
                 file.truncate(0)
             file.write(data)
@@ -144,7 +143,7 @@ class Folder:
     def add_usage(self, added: int) -> int | None:
         """Count more blocks and return the total, or None where the count was lost and must be redone."""
         try:
-            descriptor = self._open_usage()
+            descriptor = self._open_to_append("usage")
         except FileNotFoundError:
             return None
         try:
@@ -156,8 +155,8 @@ class Folder:
     def set_usage(self, total: int) -> None:
         with contextlib.suppress(FileExistsError):
             os.close(files.create(self.path("usage"), os.O_WRONLY, self._mode))
-        with open(self._open_usage(), "ab") as file:
+        with open(self._open_to_append("usage"), "ab") as file:
             file.truncate(total)
 
-    def _open_usage(self) -> int:
-        return os.open(self.path("usage"), os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)
+    def _open_to_append(self, name: str) -> int:
+        return os.open(self.path(name), os.O_WRONLY | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK)

@@ -34,11 +34,10 @@ def as_mounted(tuning: Tuning) -> Tuning:
     """With its compile timeouts settled. A mount counts no strikes, so each container would wait for them."""
     failures = {trial.config: trial.failure.kind for trial in tuning.trials if trial.failure}
     slow = [name for name, kind in failures.items() if kind is FailureKind.COMPILER_TIMEOUT]
-    return (
-        dataclasses.replace(tuning, strikes={**tuning.strikes, **dict.fromkeys(slow, STRIKES)})
-        if slow
-        else tuning
-    )
+    if not slow:
+        return tuning
+    strikes = {**tuning.strikes, **dict.fromkeys(slow, STRIKES)}
+    return dataclasses.replace(tuning, strikes=strikes)
 
 
 def merge(ours: Tuning, theirs: Tuning) -> Tuning:

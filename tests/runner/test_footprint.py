@@ -6,9 +6,9 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import cachetune
+from benchmarks.state_pool import Traffic
 from cachetune._triton import frontend
 from cachetune._triton.kernel import Kernel
 from cachetune.core import Target
@@ -27,18 +27,6 @@ def update_row(pool, row, BLOCK: tl.constexpr, SPILL: tl.constexpr = 0):
         tl.store(at, tl.load(at) + 1)
     if SPILL:
         tl.store(pool + SPILL * 1024, tl.load(pool + SPILL * 1024) + 1)
-
-
-class Traffic(TorchDispatchMode):
-    """Counts the bytes that torch copies."""
-
-    copied = 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        result = operation(*args, **(kwargs or {}))
-        if operation.overloadpacket.__name__ in ("copy_", "_to_copy", "clone"):
-            self.copied += result.nbytes
-        return result
 
 
 def configs(count, **options):
