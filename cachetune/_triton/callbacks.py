@@ -87,7 +87,7 @@ class _CallbackDescriber(FunctionDescriber):
                 self.binds |= bool(outline.defaults)  # a literal is part of the source
         for name in outline.reads:
             chain = name.split(".")
-            imports = [each for each in outline.imports if each[0] == chain[0]]
+            imports = outline.imports_of(chain[0])
             if imports:
                 parts[name] = " ".join(self._imported(function, each, chain) for each in imports)
             elif chain[0] in function.__code__.co_freevars:

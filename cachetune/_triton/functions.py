@@ -111,7 +111,7 @@ class FunctionDescriber(Describer):
         changed = [f"{name}." for name in places if self._is_state(function, name.split("."))]
         for name in outline.reads:
             chain = name.split(".")
-            imports = [each for each in outline.imports if each[0] == chain[0]]
+            imports = outline.imports_of(chain[0])
             texts = [self._imported(function, each, chain) for each in imports]
             if f"{name}.".startswith(tuple(changed)):
                 # Each compile would give it another text. It is still watched, and the IR tells the rest.

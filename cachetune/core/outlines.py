@@ -43,6 +43,9 @@ class Outline(NamedTuple):
     imports: Sequence[Sequence[str]] = ()
     """Each is a local name, a module, and the name taken from that module or an empty text."""
 
+    def imports_of(self, local: str) -> list[Sequence[str]]:
+        return [each for each in self.imports if each[0] == local]
+
 
 class Shelf(Protocol):
     """Keeps outlines for later processes, by the digest of the raw text."""

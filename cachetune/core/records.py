@@ -57,10 +57,14 @@ class FailureKind(str, enum.Enum):
         return self is FailureKind.GRID
 
     @property
+    def external(self) -> bool:
+        """The config cannot have been the cause, however often this happens."""
+        return self in (FailureKind.LOST, FailureKind.MACHINE)
+
+    @property
     def accidental(self) -> bool:
         """The compile did not get to its end, so nothing is known about the config."""
-        unfinished = (FailureKind.COMPILER_CRASH, FailureKind.COMPILER_TIMEOUT)
-        return self in (*unfinished, FailureKind.LOST, FailureKind.MACHINE)
+        return self.external or self in (FailureKind.COMPILER_CRASH, FailureKind.COMPILER_TIMEOUT)
 
     @property
     def fatal(self) -> bool:

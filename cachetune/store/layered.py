@@ -97,9 +97,6 @@ class Store:
         """
         return self._neighbours.tunings(key, dangerous)
 
-    def related_tunings(self, key: Key) -> list[Tuning]:
-        return list(self.nearby_tunings(key))
-
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
         binary = self._get(Binary, name) or self._former_binary(key)

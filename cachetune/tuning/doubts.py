@@ -12,8 +12,6 @@ from cachetune.runner import extents
 from cachetune.runner.extents import Extents
 from cachetune.tuning.problem import Problem
 
-_NEVER_THE_CONFIGS = (FailureKind.MACHINE, FailureKind.LOST)
-
 
 def limits(settings: Settings) -> dict[str, float]:
     """The time limits, by the kind of failure that passing one is."""
@@ -55,7 +53,7 @@ def _is_due(name: str, kind: FailureKind, tuning: Tuning, now: Callable[[], Exte
     strikes = tuning.strikes.get(name, 0)
     if not (_is_later_start(tuning) or expired):
         return False
-    if kind in _NEVER_THE_CONFIGS:
+    if kind.external:
         return True
     if not kind.fatal:
         return strikes < STRIKES
@@ -90,6 +88,6 @@ def any_open(doubted: Mapping[str, FailureKind], strikes: Mapping[str, int], dat
         count = strikes.get(name, 0)
         # Other configs ran on the same data, and there is no index in it that could be mended.
         evident = kind is FailureKind.CRASH and count > 0 and not extents.has_indices(data)
-        if kind in _NEVER_THE_CONFIGS or (count < STRIKES and not evident):
+        if kind.external or (count < STRIKES and not evident):
             return True
     return False

@@ -164,6 +164,10 @@ class Policy(abc.ABC):
     def guards(self) -> Iterable[Guard]:
         return callback(self.verify).guards if callable(self.verify) else ()
 
+    def verify_under(self, settings: Settings) -> bool | Reference:
+        """The kernel's own `verify`, or else the setting."""
+        return settings.verify if self.verify is None else self.verify
+
     def verify_keywords(self) -> list[str]:
         """What `guards` watches of the `verify` function. Its verdicts last while this stays equal."""
         return [callback(guard.expected).text for guard in Policy.guards(self)]
@@ -258,7 +262,7 @@ class Problem:
 
     @property
     def verify(self) -> bool | Reference:
-        return self.settings.verify if self.policy.verify is None else self.policy.verify
+        return self.policy.verify_under(self.settings)
 
     @functools.cached_property
     def reference(self) -> str | None:

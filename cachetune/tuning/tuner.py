@@ -123,8 +123,7 @@ class Tuner:
         choice = memory.recall(self._slot(call, backend, failed), self.policy.stamp(call))
         if choice is None or memory.state_of(choice.config).is_called(choice.name):
             return choice
-        verify = memory.loaded.settings.verify if self.policy.verify is None else self.policy.verify
-        if verify or len(memory.listed) == 1:
+        if self.policy.verify_under(memory.loaded.settings) or len(memory.listed) == 1:
             return None
         renamed = memory.renamed(choice)
         return None if renamed.name in failed else renamed

@@ -163,7 +163,8 @@ def test_missing_paths_are_named(store, tmp_path):
 def test_mounts_are_read_after_the_local_store_and_never_changed(archive, tmp_path, mount):
     before = snapshot(tmp_path)
     store = make_store(tmp_path / "store", mounts=(tmp_path / mount,))
-    assert store.get_binary(binary_key()) == binary() and store.related_tunings(winner_key(5)) == [tuning()]
+    assert store.get_binary(binary_key()) == binary()
+    assert list(store.nearby_tunings(winner_key(5))) == [tuning()]
     assert "differs in constants" in store.explain_miss(binary_key(1))
     assert manage.verify(store) == manage.Verified(3, 0, ())
     assert snapshot(tmp_path) == before

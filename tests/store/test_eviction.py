@@ -30,7 +30,7 @@ def test_winners_go_only_when_they_alone_are_too_many(tmp_path):
         store.put_tuning(tuning(n))
         age(store, tuning(n), 100 + n)
     store.put_binary(binary(), b"")
-    assert len(store.related_tunings(winner_key())) == 5 and not store.has_binary(binary_key())
+    assert len(list(store.nearby_tunings(winner_key()))) == 5 and not store.has_binary(binary_key())
     store.put_tuning(tuning(5))
     assert [n for n in range(6) if store.get_tuning(winner_key(n))] == [2, 3, 4, 5]
 

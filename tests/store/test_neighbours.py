@@ -67,7 +67,7 @@ def test_answers_are_those_of_a_full_scan_whatever_happens_to_the_store(tmp_path
         key = drawn().key
         ranked = sorted(stored, key=lambda other: (key.distance(other), other.sizes))
         expected = [stored[other] for other in ranked if key.distance(other) < math.inf][:5]
-        assert ours.related_tunings(key) == expected
+        assert list(ours.nearby_tunings(key)) == expected
 
 
 @pytest.mark.parametrize("count", [40, 1200])
@@ -75,7 +75,7 @@ def test_a_miss_reads_no_more_for_more_winners(tmp_path, settled, work, count):
     writer, store = make_store(tmp_path), make_store(tmp_path)
     for n in range(count):
         writer.put_tuning(tuning(1000 + 10 * n))
-    store.related_tunings(winner_key(1))
+    list(store.nearby_tunings(winner_key(1)))
     for n in range(1000, 1000 + 10 * count, count // 4 * 10):
         work.clear()
         assert next(store.nearby_tunings(winner_key(n + 1))) == tuning(n)
@@ -144,7 +144,7 @@ def test_layers_and_former_keys_are_ranked_together(tmp_path):
     found = [(each.key, each.created) for each in store.nearby_tunings(key)]
     assert found == [(winner_key(n), 1000.0) for n in (101, 90, 200, 300)]
     path_of(store, tuning(90)).write_bytes(b"damaged")
-    assert store.related_tunings(key)[1] == shipped[0]
+    assert list(store.nearby_tunings(key))[1] == shipped[0]
 
 
 def test_a_miss_is_explained_by_the_key_that_differs_in_least(tmp_path):

@@ -46,7 +46,7 @@ def test_a_moved_store_gives_back_what_was_put(store, tmp_path, said):
 
 def test_reading_creates_nothing(store, tmp_path):
     assert store.get_tuning(winner_key()) is store.get_binary(binary_key()) is None
-    assert store.related_tunings(winner_key()) == []
+    assert list(store.nearby_tunings(winner_key())) == []
     assert store.explain_miss(winner_key()) == "no winner is stored for add"
     store.drop_incidents(winner_key())
     assert manage.prune(store) == manage.Pruned(0, 0)
@@ -77,11 +77,11 @@ def test_reads_and_ordinary_writes_scan_no_folder(store, monkeypatch):
     assert store.get_tuning(winner_key(5)) and store.get_binary(binary_key(5))
 
 
-def test_related_tunings_are_the_nearest_of_the_family(store, monkeypatch):
+def test_nearby_tunings_are_the_nearest_of_the_family(store, monkeypatch):
     monkeypatch.setattr(neighbours, "MAX_RELATED", 2)
     for each in (tuning(16), tuning(512), tuning(4096), tuning(1000, gpu="A100")):
         store.put_tuning(each)
-    assert store.related_tunings(winner_key(1000)) == [tuning(512), tuning(4096)]
+    assert list(store.nearby_tunings(winner_key(1000))) == [tuning(512), tuning(4096)]
 
 
 def test_a_miss_is_explained_by_the_nearest_entry(store):
@@ -127,7 +127,7 @@ def test_damage_is_one_warning_and_a_miss_until_the_next_write(store, tmp_path, 
             path.write_bytes(DAMAGE[damage](data))
     assert store.get_tuning(winner_key()) is store.get_incidents(winner_key()) is None
     assert store.get_binary(binary_key()) is store.get_stages(binary_key().digest) is None
-    assert not store.has_binary(binary_key()) and store.related_tunings(winner_key()) == []
+    assert not store.has_binary(binary_key()) and list(store.nearby_tunings(winner_key())) == []
     fill(store).put_incidents(incidents())
     assert store.get_binary(binary_key()) == binary()
     assert manage.verify(store) == manage.Verified(4, 0, ())

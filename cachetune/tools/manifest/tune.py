@@ -32,7 +32,7 @@ ATTEMPTS = 3
 def _refuse_if_spoiled(tuning: Tuning) -> None:
     """A config that fails in the same way on every run must not fail every build."""
     left_out = {trial.failure.kind for trial in tuning.trials if trial.failure is not None}
-    if tuning.noisy or left_out & {FailureKind.MACHINE, FailureKind.LOST, FailureKind.SUSPECT}:
+    if tuning.noisy or FailureKind.SUSPECT in left_out or any(kind.external for kind in left_out):
         raise Unusable("its winner is provisional: the timings were noisy, or a config was left out")
     name = tuning.key.kernel
     log.once((name, "provisional"), f"{name}: a config failed, and a later start will try it again")
