@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
-from triton.runtime.jit import MockTensor
+from triton.runtime.jit import JITFunction, MockTensor
 
 from cachetune._triton.patching import is_patch
 from cachetune.core.guards import Guard, watch, watch_contents
 
-__all__ = ["Autotuner", "Config", "Heuristics"]
+__all__ = ["Autotuner", "Config", "Heuristics", "JITFunction"]
 
 Layer = Mapping[str, Callable[[dict[str, Any]], Any]]
 """What one `triton.heuristics` was given."""

@@ -92,11 +92,12 @@ def is_supported(function: Any) -> bool:
 
 
 class Kernel:
-    """What a tuner wraps."""
+    """What a tuner wraps or, if it is `plain`, what is called without one."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, *, plain: bool = False) -> None:
         if not is_supported(function):
             raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
+        self.plain = plain
         self.heuristics: list[Layer] = []
         while type(function) is Heuristics:
             self.heuristics.append(function.values)

@@ -12,11 +12,10 @@ from typing import Any
 from cachetune._triton import access, frontend, hooks, public, stages
 from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
-from cachetune.compiler import capacity, reports
+from cachetune.compiler import capacity, misses, reports
 from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
 from cachetune.compiler.reports import Report, Reporter
 from cachetune.core import Key, Settings, counters, devices, events, faults, process
-from cachetune.core.errors import CacheMissError
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.store import open_store
 
@@ -239,33 +238,32 @@ def _compile_here(variant: Variant, config: str, settings: Settings, reporter: R
 
 def _find_or_start(
     variant: Variant, config: str, settings: Settings, priority: Priority, reporter: Reporter
-) -> Binary | _Compile:
+) -> tuple[Variant, Binary | _Compile]:
     key, lowered = frontend.binary_key(variant)
     compiles, store = _compiles(), open_store(settings)
     joined = compiles.join(key, settings, priority)
     if joined is not None:
-        return joined
+        return variant, joined
     binary = store.get_binary(key)
     if binary is not None:
         counters.add("binary_hits")
-        return binary
-    if settings.mode == "strict":
-        reason = store.explain_miss(key)
-        store.note_miss(key, reason)
-        raise CacheMissError(f"strict mode: {key.kernel} has no stored binary for {config}: {reason}")
+        return variant, binary
+    instead = misses.stored_instead(variant, key, config, settings)
+    if instead is not None:
+        return instead
     reporter.ask()
     pool().start(variant.target)
     lowered = lowered or frontend.lower(variant)
     with compiles.lock:
         joined = compiles.join(key, settings, priority)  # another thread may have been quicker
         if joined is not None:
-            return joined
+            return variant, joined
         compile_ = _Compile(variant, key, config, lowered, settings)
         assert compile_.task is not None
         compile_.wanted_by, compile_.report = 1, reporter.report
         pool().submit(compile_.task, priority, worker_count(settings))
         compiles.pending[compile_.slot] = compile_
-    return compile_
+    return variant, compile_
 
 
 def submit(variant: Variant, config: str, settings: Settings, priority: Priority = Priority.NORMAL) -> Build:
@@ -278,7 +276,7 @@ def submit(variant: Variant, config: str, settings: Settings, priority: Priority
     if hooks.needs_own_compiler():
         return _compile_here(variant, config, settings, reporter)
     try:
-        source = _find_or_start(variant, config, settings, priority, reporter)
+        variant, source = _find_or_start(variant, config, settings, priority, reporter)
     except ConfigFailure as error:
         reporter.failed()
         failure = Failure(faults.kind_of(error, error.failure.kind), error.failure.reason)

@@ -32,6 +32,10 @@ class Stats:
     """Time that searches spent waiting for binaries."""
     timing_seconds: float = 0.0
     """Time that searches spent on trials."""
+    jit_compiles: int = 0
+    """Binaries built for plain kernels, which no counter above includes."""
+    jit_launches: int = 0
+    """Launches of plain kernels, by any path."""
 
 
 _totals = process.Part(lambda: collections.defaultdict[str, float](int))

@@ -78,8 +78,9 @@ class Settings:
     """One consistent view of every setting. docs/settings.md describes them."""
 
     dir: Path = dataclasses.field(default_factory=_default_dir, metadata={"parse": _path})
-    mode: str = _setting("tune", _choice("tune", "background", "frozen", "strict"))
+    mode: str = _setting("tune", _choice("tune", "background", "frozen", "strict", "sealed"))
     backend: str = _setting("auto", _choice("auto", "gpu", "interpreter"))
+    jit: bool = _setting(True, _flag)
     jobs: int | None = _setting(None, _count)
     log: str = _setting("info", _choice("error", "warning", "info", "debug"))
     max_autotune: bool = _setting(False, _flag)

@@ -50,7 +50,7 @@ class ConfigLauncher:
         launcher, pick = tuner.launcher, tuner.pick(lookup.pinned(self.config))
         call = launcher.binder.bind(args, kwargs, None)
         with _naming_failures(launcher.kernel, pick.name):
-            return launcher.launch(call, pick, launcher.backend_for(call)[0]).program.compiled
+            return launcher.launch(call, pick, launcher.backend_for(call)).program.compiled
 
 
 def _best_config_path(filename: object) -> Path:

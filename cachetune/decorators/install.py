@@ -6,10 +6,11 @@ from typing import Any
 
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner
-from cachetune._triton.autotuner import Autotuner, Heuristics, is_tritons_own, run_heuristics
+from cachetune._triton.autotuner import Autotuner, Heuristics, JITFunction, is_tritons_own, run_heuristics
 from cachetune._triton.patching import InnerPatch, Method, Patch
 from cachetune.core import log
 from cachetune.decorators.autotune import tuner_of
+from cachetune.decorators.jit import taken_over
 from cachetune.decorators.warmups import warm_up
 
 _lock = threading.Lock()
@@ -23,6 +24,17 @@ def _run(patch: Patch | InnerPatch) -> Method:
         if tuner is None:
             return patch.previous(owner, *args, **kwargs)
         return tuner.launcher.dispatcher(*args, **kwargs)
+
+    return run
+
+
+def _run_plain(patch: Patch) -> Method:
+    @hide_from_dynamo
+    def run(function: JITFunction, /, *args: Any, **kwargs: Any) -> Any:
+        plain = taken_over(function) if patch.active else None
+        if plain is None:
+            return patch.previous(function, *args, **kwargs)
+        return plain.launcher.dispatcher(*args, **kwargs)
 
     return run
 
@@ -71,6 +83,7 @@ def install() -> None:
         if not _patches:
             _take_over("run", _run)
             _take_over("warmup", _warmup)
+            _patches.append(Patch(JITFunction, "run", _run_plain))
             _patches.append(Patch(Heuristics, "run", _heuristics))
 
 

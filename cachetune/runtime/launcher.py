@@ -10,7 +10,7 @@ from cachetune._triton import autotuner, hooks
 from cachetune._triton.kernel import Kernel, memory_key
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
-from cachetune.core import CachetuneError, ConfigFailure, Failure, Guard, counters, events, guards, settings
+from cachetune.core import ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.settings import Settings
 from cachetune.runtime import arguments, tensor_data
@@ -34,9 +34,6 @@ class Pick:
     config: Config
     replaceable: bool
     """If it cannot run, the caller has another."""
-
-
-_NO_CONFIG = Pick("as called", autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None), False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +67,8 @@ class Loaded:
 class Launcher:
     """Call `dispatcher` to launch. A call that it has no route for goes to `on_miss`.
 
-    Alone, a launcher takes constexprs and options from the call. A tuner gives its own `on_miss`, which
-    picks a config and passes it to `launch`. Calls that differ in an argument named in `by_value` get
-    separate routes, and each launch from C sets `owner.best_config`.
+    That picks a config and passes it to `launch`. Calls that differ in an argument named in `by_value` get
+    separate routes. Unless the kernel is plain, each route that is taken sets `owner.best_config`.
     """
 
     def __init__(
@@ -80,15 +76,17 @@ class Launcher:
         kernel: Kernel,
         binder: Binder | None = None,
         *,
-        on_miss: OnMiss | None = None,
+        on_miss: OnMiss,
         by_value: Collection[str] = (),
         owner: object = None,
     ) -> None:
         self.kernel = kernel
         self.binder = binder or Binder(kernel)
-        self._on_miss = on_miss or self._launch_as_called
+        self._on_miss = on_miss
         self._loaded: Loaded | None = None
-        self.dispatcher = make_dispatcher(self.binder, self._on_miss, by_value, owner)
+        self.dispatcher = make_dispatcher(
+            self.binder, self._on_miss, by_value, None if kernel.plain else owner
+        )
 
     def is_current(self, loaded: Loaded) -> bool:
         return loaded is self._loaded and loaded.hold()
@@ -114,16 +112,15 @@ class Launcher:
         """Send the next call of every kind to `on_miss`."""
         self.dispatcher.reset(self.loaded().guards)
 
-    def backend_for(self, call: Call) -> tuple[Backend, bool]:
-        """The backend, and whether later calls with tensors of the same devices need no check."""
+    def backend_for(self, call: Call) -> Backend:
+        """Raises `ValueError` if it cannot reach the call's tensors."""
         if not call.warmup:
             tensor_data.require(self.kernel.name, call.given)
         backend = selection.select(self.kernel, self.loaded().settings.backend)
-        routable = True
         for name, value in call.given.items():
             for tensor in arguments.tensors_in(value):
-                routable &= backend.admits(name, tensor)
-        return backend, routable
+                backend.require(name, tensor)
+        return backend
 
     def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
         """Compiled and loaded on first use. `name` is the config's. Raises `ConfigFailure`."""
@@ -170,24 +167,8 @@ class Launcher:
         call.run_pre_run_hooks(self.kernel, resolved)
         program.announce(resolved.values, trial=False)
         program.launch(grid, call.stream, resolved.values)
-        counters.add("fallback_launches")
+        counters.add("jit_launches" if self.kernel.plain else "fallback_launches")
         return Launch(call, pick, backend, resolved, program)
-
-    @hide_from_dynamo
-    def _launch_as_called(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
-        loaded = self.loaded()
-        call = self.binder.bind(args, kwargs, grid)
-        backend, routable = self.backend_for(call)
-        try:
-            if call.warmup:
-                resolved = self.binder.resolve(call, _NO_CONFIG.config)
-                return self.program(_NO_CONFIG.name, resolved, backend).compiled, None
-            launch = self.launch(call, _NO_CONFIG, backend)
-        except ConfigFailure as error:
-            raise CachetuneError(f"{self.kernel.name} cannot run: {error}") from None
-        except CompileVetoed:
-            return None, None
-        return launch.program.compiled, self.route(launch, loaded) if routable else None
 
     def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
         """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
@@ -247,9 +228,9 @@ class Launcher:
 
         def on_miss(args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
             call = bind(self.kernel, (), args, kwargs, grid)
-            routable = self.backend_for(call)[1]
+            self.backend_for(call)
             launch = self._launch(call, pick, backend, split(self.kernel, call.given, {}))
-            if not (routable and self._c_can_launch(launch)):
+            if not self._c_can_launch(launch):
                 return launch.program.compiled, None
             return launch.program.compiled, self._direct_route(launch, ())
 

@@ -118,7 +118,7 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
 
 def _note_miss(problem: Problem, known: Tuning | None) -> None:
     """Raises `CacheMissError` in strict mode."""
-    is_strict = problem.settings.mode == "strict"
+    is_strict = problem.settings.mode in ("strict", "sealed")
     if known is None and not is_strict:
         problem.store.note_unknown(problem.key)
         return

@@ -78,7 +78,7 @@ class Tuner:
         return None, None
 
     def _launch(self, call: Call, memory: Memory) -> Reply:
-        backend, routable = self.launcher.backend_for(call)
+        backend = self.launcher.backend_for(call)
         failed: dict[str, Failure] = {}
         while True:
             choice = self._choose(call, backend, failed)
@@ -97,7 +97,7 @@ class Tuner:
             record = choice.on_launch.pop()
             record()
         passing = _by_accident(failed) or any(failure.kind.transient for failure in failed.values())
-        if choice.retry is not None or passing or not routable:
+        if choice.retry is not None or passing:
             return launch.program.compiled, None
         return launch.program.compiled, self.launcher.route(launch, memory.loaded, watched)
 
@@ -145,7 +145,7 @@ class Tuner:
         if self._memory().source != self.kernel.fingerprint.digest:  # a change that no launch watches for
             self.launcher.start_afresh()
         memory, failed = self._memory(), failed or {}
-        backend = backend or self.launcher.backend_for(call)[0]
+        backend = backend or self.launcher.backend_for(call)
         pruned = self.policy.candidates(call)
         candidates = memory.candidates(pruned, without=failed)
         if not candidates:

@@ -155,7 +155,7 @@ def test_the_child_dies_with_its_parent_and_never_runs_the_main_module(isolate, 
 
 def test_candidates_that_a_runner_loaded_itself_can_be_isolated(isolate, driver):
     launches = isolate({8: "crash"})
-    launcher = Launcher(Kernel(kernels.increment))
+    launcher = Launcher(Kernel(kernels.increment), on_miss=pytest.fail)
     runner = IsolatedRunner(
         launcher, launcher.binder.bind((torch.zeros(128), 128), {}, grid), driver, Rules()
     )

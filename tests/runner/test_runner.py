@@ -17,7 +17,7 @@ from tests.kernels import blocks, covering
 
 
 def run(backend, x, grid, rules):
-    launcher = Launcher(Kernel(kernels.bump))
+    launcher = Launcher(Kernel(kernels.bump), on_miss=pytest.fail)
     runner = Runner(launcher, launcher.binder.bind((x, len(x)), {}, grid), backend, rules)
     candidates = [runner.load(str(config.kwargs["BLOCK"]), config) for config in blocks(16, 32, 64)]
     return runner.run(candidates, CrashLog(None, None)), candidates

@@ -89,11 +89,8 @@ class Backend(abc.ABC):
     """A kernel hung or crashed, so that waiting for the device would block or fail."""
 
     @abc.abstractmethod
-    def admits(self, name: str, tensor: torch.Tensor) -> bool:
-        """Raise `ValueError` if kernels cannot reach the tensor.
-
-        `False` says that they can reach this one, but perhaps not the next from its device.
-        """
+    def require(self, name: str, tensor: torch.Tensor) -> None:
+        """Raise `ValueError` if kernels cannot reach the tensor."""
 
     def submit(self, variant: Variant, config: str, settings: Settings, priority: Priority) -> Build:
         return builds.submit(variant, config, settings, priority)

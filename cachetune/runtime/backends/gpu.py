@@ -65,11 +65,11 @@ class Gpu(Backend):
     def _can_reach(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.is_cuda or tensor.is_pinned())
 
-    def admits(self, name: str, tensor: torch.Tensor) -> bool:
+    def require(self, name: str, tensor: torch.Tensor) -> None:
         if tensor.device == self.device or (tensor.device.type == "cpu" and tensor.data_ptr() == 0):
-            return True
+            return
         if tensor.device.type in ("cpu", "cuda") and self._can_reach(tensor):
-            return False
+            return
         advice = "move it there" + (", or make its device the current one" if tensor.is_cuda else "")
         raise ValueError(
             f"argument {name!r} is on {tensor.device}, but the kernel runs on {self.device}: {advice}"
@@ -85,6 +85,10 @@ class Gpu(Backend):
     def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:
         loaded.load_with_triton(compiled)
         return GpuProgram(binary, spec, compiled, self.index)
+
+    def preload(self, binary: Binary) -> bool:
+        """Load it ahead of its first launch, or give `False` if only Triton can. Raises `ConfigFailure`."""
+        return False
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -175,6 +179,12 @@ class NvidiaGpu(Gpu):
             fields = (module.function, spec.threads, spec.shared, self.index, layout)
             program.function = native.extension.Function(*fields)
         return program
+
+    def preload(self, binary: Binary) -> bool:
+        if binary.code not in self._modules:
+            name, shared = binary.metadata["name"], binary.metadata["shared"]
+            self._modules[binary.code] = self._driver.load(binary.code, name, shared, self._max_shared)
+        return True
 
     def beside_captures(self) -> contextlib.AbstractContextManager[object]:
         return self._driver.relaxed()

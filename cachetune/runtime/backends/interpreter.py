@@ -49,10 +49,9 @@ class Interpreter(Backend):
     device = torch.device("cpu")
     steady = False
 
-    def admits(self, name: str, tensor: torch.Tensor) -> bool:
+    def require(self, name: str, tensor: torch.Tensor) -> None:
         if tensor.device.type == "meta":
             raise ValueError(f"argument {name!r} is a meta tensor, which has no data")
-        return True
 
     def submit(self, variant: Variant, config: str, settings: Settings, priority: Priority) -> Build:
         """Only the front end runs: it refuses what a GPU's would, and finds the written arguments."""

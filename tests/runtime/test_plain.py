@@ -5,15 +5,14 @@ import torch
 import triton
 
 from cachetune import CachetuneError
-from cachetune._triton.kernel import Kernel
-from cachetune.runtime.launcher import Launcher
+from cachetune.runtime.plain import Plain
 from tests import kernels
 from tests.kernels import covering
 from tests.watching import stored
 
 
 def test_it_launches_what_the_call_gives_and_stores_no_winner(device, counted):
-    launch = Launcher(Kernel(kernels.bump)).dispatcher
+    launch = Plain(kernels.bump).launcher.dispatcher
     x = torch.zeros(100, device=device)
     launch.bind(covering(100))(x, 100)
     launch(x, 100, step=2, BLOCK=64, num_warps=2, grid=covering(100))
@@ -23,20 +22,20 @@ def test_it_launches_what_the_call_gives_and_stores_no_winner(device, counted):
 
 
 def test_later_calls_go_from_c_each_to_its_own_binary(driver, counted):
-    launch = Launcher(Kernel(kernels.bump)).dispatcher.bind(covering(256))
+    launch = Plain(kernels.bump).launcher.dispatcher.bind(covering(256))
     x = torch.zeros(256)
     for _ in range(3):
         for block, warps in ((32, 1), (32, 2), (128, 2)):
             launch(x, 256, BLOCK=block, num_warps=warps)
             assert (driver.last.grid[0], driver.last.block[0]) == (256 // block, 32 * warps)
-    assert (counted.compiles, counted.fallback_launches, counted.direct_launches) == (3, 3, 6)
+    assert (counted.compiles, counted.jit_launches, counted.direct_launches) == (3, 3, 6)
 
 
 def test_heuristics_run_before_every_launch(driver):
     kernel = triton.heuristics({"BLOCK": lambda values: triton.next_power_of_2(values["n"]) // 2})(
         kernels.bump
     )
-    launch = Launcher(Kernel(kernel)).dispatcher.bind(lambda values: (values["BLOCK"],))
+    launch = Plain(kernel).launcher.dispatcher.bind(lambda values: (values["BLOCK"],))
     for n in (64, 128, 64, 128, 128):
         launch(torch.zeros(n), n)
         assert driver.last.grid[0] == n // 2
@@ -44,11 +43,11 @@ def test_heuristics_run_before_every_launch(driver):
 
 def test_warmup_compiles_and_launches_nothing(driver, counted):
     launches = driver.last.count
-    compiled = Launcher(Kernel(kernels.bump)).dispatcher(torch.zeros(16), 16, warmup=True)
+    compiled = Plain(kernels.bump).launcher.dispatcher(torch.zeros(16), 16, warmup=True)
     assert (compiled.name, counted.compiles, driver.last.count) == ("bump", 1, launches)
 
 
 def test_a_kernel_that_does_not_compile_is_named(device):
-    launch = Launcher(Kernel(kernels.bump)).dispatcher.bind((1,))
+    launch = Plain(kernels.bump).launcher.dispatcher.bind((1,))
     with pytest.raises(CachetuneError, match=r"(?s)bump cannot run.*power of 2"):
         launch(torch.zeros(16, device=device), 16, BLOCK=24)
