@@ -43,20 +43,23 @@ def _leaves(path: Path, kind: Any, detail: Any) -> Iterator[tuple[Path, str, Any
         yield from _leaves((*path, position), item, detail and detail[position])
 
 
+def run_time_values(variant: Variant) -> Iterator[tuple[Path, str, Any]]:
+    """What is not declared constexpr, in order and with tuples flattened, as Triton's binder saw it."""
+    for position, parameter in enumerate(variant.kernel.parameters.values()):
+        if not parameter.constexpr:
+            yield from _leaves((position,), *variant.request.specialization[position])
+
+
 def assumed_by(variant: Variant) -> list[Assumption]:
     """In the order of the parameters. A value that is declared or passed as a constexpr is no assumption."""
-    names = list(variant.signature)
     found = []
-    for position, entry in enumerate(variant.request.specialization):
-        if variant.kernel.parameters[names[position]].constexpr:
-            continue
-        for path, kind, detail in _leaves((position,), *entry):
-            marks = [mark for mark, _ in variant.attributes.get(path, ())]
-            facts = [_ATTRIBUTES[mark] for mark in marks if mark in _ATTRIBUTES]
-            if kind == "constexpr" and type(detail) is int and detail == 1:
-                facts = [Fact.ONE]
-            [name] = by_name(names, {path: None})
-            found += [Assumption(path, name, fact, kind.startswith("*")) for fact in facts]
+    for path, kind, detail in run_time_values(variant):
+        marks = [mark for mark, _ in variant.attributes.get(path, ())]
+        facts = [_ATTRIBUTES[mark] for mark in marks if mark in _ATTRIBUTES]
+        if kind == "constexpr" and type(detail) is int and detail == 1:
+            facts = [Fact.ONE]
+        [name] = by_name(list(variant.signature), {path: None})
+        found += [Assumption(path, name, fact, kind.startswith("*")) for fact in facts]
     return found
 
 
@@ -103,7 +106,8 @@ def without(variant: Variant, dropped: Collection[Assumption]) -> Variant:
 def relaxed(variant: Variant, names: Collection[str]) -> Variant:
     """The variant that assumes nothing about the integers in these parameters, or `variant` if it is that.
 
-    Their widths stay, and a 1 becomes an `i32`. Names of other kinds of parameters are ignored.
+    A name can also be that of a tuple's item, such as `strides[0]`. Widths stay, and a 1 becomes an `i32`.
     """
-    named = [each for each in assumed_by(variant) if each.parameter in names]
+    within = tuple(f"{name}[" for name in names)
+    named = [each for each in assumed_by(variant) if each.name in names or each.name.startswith(within)]
     return without(variant, [each for each in named if not each.of_pointer])

@@ -48,3 +48,11 @@ def test_a_pointers_alignment_goes_and_its_range_stays():
     made, expected = assumptions.without(exact, alignments), call(ALIGNED[1:], 1, 16, 3, 3, "gfx942")
     assert made.key_parts == expected.key_parts != exact.key_parts
     assert made.request.specialization == expected.request.specialization
+
+
+def test_one_item_of_a_tuple_can_be_named():
+    exact = variant(many, ALIGNED, 7, (16, (1, 32)), 7, 7, 7, None, 1)
+    expected = variant(many, ALIGNED, 7, (16, (7, 7)), 7, 7, 7, None, 1)
+    assert assumptions.relaxed(exact, ["nested[1]"]).key_parts == expected.key_parts
+    kept = assumptions.assumed_by(assumptions.relaxed(exact, ["nested[1][1]"]))
+    assert [each.name for each in kept] == ["x", "nested[0]", "nested[1][0]"]
