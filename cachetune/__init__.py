@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         cached_autotune as cached_autotune,
     )
     from cachetune.decorators.install import install as install, uninstall as uninstall
+    from cachetune.decorators.jit import jit as jit
     from cachetune.heuristics import *  # noqa: F403
     from cachetune.runner.ranks import declare as declare
     from cachetune.runtime.configs import hash_configs as hash_configs, unique_configs as unique_configs
@@ -51,6 +52,7 @@ _HOMES = {
     "decorators.best_config": "load_cached_autotuning",
     "decorators.cached_autotune": "CachingAutotuner cached_autotune",
     "decorators.install": "install uninstall",
+    "decorators.jit": "jit",
     "heuristics": "ReductionHint TileHint conv_heuristics grid matmul_heuristics persistent_reduction "
     "pointwise reduction template triton_config triton_config_reduction "
     "triton_config_tiled_reduction",

@@ -68,14 +68,15 @@ def defaults_of(kind: type) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _stock_attributes(kind: type) -> frozenset[str]:
-    """Those of a class of Triton's, and those that its constructors set."""
+    """Those of a class of Triton's, and those that its constructors or a first launch set."""
     names: set[str] = set()
     for base in kind.__mro__:
         if origin(base) is Origin.TRITON:
             names.update(vars(base))
-            code = getattr(vars(base).get("__init__"), "__code__", None)
-            steps = dis.get_instructions(code) if code else ()
-            names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
+            for method in ("__init__", "create_binder"):
+                code = getattr(vars(base).get(method), "__code__", None)
+                steps = dis.get_instructions(code) if code else ()
+                names.update(step.argval for step in steps if step.opname == "STORE_ATTR")
     return frozenset(names)
 
 
@@ -84,7 +85,8 @@ def added_to(value: Any) -> dict[str, Any]:
     kind: type = type(value)
     stock = _OF_ENUM_MEMBERS if isinstance(value, enum.Enum) else _stock_attributes(kind)
     found = getattr(value, "__dict__", {})
-    return {name: item for name, item in found.items() if name not in stock and not name.startswith("__")}
+    added = {name: item for name, item in found.items() if name not in stock}
+    return {name: item for name, item in added.items() if not name.startswith(("__", "_cachetune"))}
 
 
 @functools.lru_cache(maxsize=256)
