@@ -15,6 +15,8 @@ from cachetune.core.keys import Key
 MAX_STAGES_BYTES = 2**30
 STRIKES = 3
 """A doubtful failure is the config's own once this many starts have seen it."""
+AS_CALLED = "as called"
+"""The config of a plain kernel's binaries."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +139,18 @@ class Binary:
     compile_ms: float
     failure: Failure | None = None
     """Set when the variant needs more shared memory than any device of its target has."""
+    kept: bool = False
+    """Set by `Store.keep`."""
+
+    @property
+    def plain(self) -> bool:
+        """It was first built for a kernel with no tuner."""
+        return self.config == AS_CALLED
+
+    @property
+    def needs_no_winner(self) -> bool:
+        """It is launched without a search, so a bundle of winners must have it too."""
+        return self.plain or self.kept
 
 
 @dataclasses.dataclass(frozen=True)
@@ -223,6 +237,7 @@ class Miss:
 
     key: Key
     reason: str
+    """Empty until `why` asks, for a plain kernel that was then compiled."""
     created: float
 
 

@@ -39,6 +39,7 @@ class Store:
         """The local store has refused one."""
         self._neighbours_by_process: dict[int, Neighbours] = {}  # a fork may catch one in use
         self._expected: set[str] = set()
+        self._kept: set[str] = set()
         self._originals: dict[str, str] = {}
         """The former digests of binaries that were found under them."""
         self.remote: Remote | None = None
@@ -146,6 +147,16 @@ class Store:
             self._put(entries.Stages(binary.key, stages), share=True)
         self._put(binary, share=True)
 
+    def keep(self, binary: Binary) -> None:
+        """Note that it runs without a search, as a pinned or only config's does. A failure is silent."""
+        if binary.needs_no_winner or binary.key.digest in self._kept:
+            return
+        self._kept.add(binary.key.digest)
+        name = entries.name_for(BINARIES, binary.key)
+        stored = next(filter(None, (load(Binary, layer, name) for layer in self.layers)), None)
+        if stored is not None and not stored.needs_no_winner:
+            self._put(dataclasses.replace(stored, kept=True), quiet=True)
+
     def get_stages(self, digest: str) -> dict[str, str] | None:
         name = entries.digest_name(STAGES, digest)
         stages = self._get(entries.Stages, name) if entries.is_digest(digest) else None
@@ -180,6 +191,10 @@ class Store:
         bursts.supersede((self.local.root, key.kernel))
         self._put(Miss(key, reason, time.time()))
 
+    def note_compile(self, key: Key) -> None:
+        """Note a binary's miss, but spend no time on explaining it."""
+        self._put(Miss(key, "", time.time()), quiet=True)
+
     def note_unknown(self, key: Key) -> None:
         """Explain and note the miss of a key that has no tuning. In a burst of them, not every one."""
         former = None if key.former is None else Former(key.former.key)  # it must keep no tuner alive
@@ -197,7 +212,7 @@ class Store:
     def explain_miss(self, key: Key) -> str:
         """Which parts of a winner's or a binary's key differ from the nearest entry of its kernel."""
         if "signature" in key.parts:
-            return misses.explain(key, self._binary_keys(key.kernel), "binary")
+            return misses.explain(key, self.binary_keys(key.kernel, index.MAX_COMPARED), "binary")
         return misses.explain(key, self._neighbours.alike(key), "winner")
 
     def lock(self, key: Key, wait: float, *, brief: bool = False) -> Lock:
@@ -208,9 +223,10 @@ class Store:
         lease = self.remote.lease(key.digest) if self.remote else None
         return self.local.lock(key.digest, wait, lease, beats=not brief or self.remote is not None)
 
-    def _binary_keys(self, kernel: str) -> Iterator[Key]:
+    def binary_keys(self, kernel: str, most: int | None = None) -> Iterator[Key]:
+        """Those in the local store and the mounts, at `most` so many from each. A remote has no list."""
         for layer in self.layers:
-            names = itertools.islice(layer.binary_names(kernel), index.MAX_COMPARED)
+            names = itertools.islice(layer.binary_names(kernel), most)
             yield from filter(None, (load_with(entries.decode_key, layer, name) for name in names))
 
     def _get(self, kind: type[Built], name: str) -> Built | None:

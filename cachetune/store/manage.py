@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cachetune.core import CachetuneError, log
 from cachetune.core.records import Binary, Incidents, Miss, Tuning
-from cachetune.store import bundle, entries, eviction, files, moves, outline_files
+from cachetune.store import bundle, entries, eviction, files, misses, moves, outline_files
 from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
 from cachetune.store.layered import Store
@@ -18,6 +18,7 @@ from cachetune.store.layers import Layer, load, load_with
 from cachetune.store.transfer import matches
 
 _KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)
+_FIRST = "it was the kernel's first binary"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,10 +97,18 @@ def incidents_of(store: Store, kernel: str) -> list[Incidents]:
     return [incidents for incidents in found if incidents.key.kernel == kernel]
 
 
+def _explained(store: Store, miss: Miss) -> Miss:
+    if miss.reason:
+        return miss
+    others = [key for key in store.binary_keys(miss.key.kernel) if key != miss.key]
+    return dataclasses.replace(miss, reason=misses.explain(miss.key, others, "binary") if others else _FIRST)
+
+
 def latest_misses(store: Store, kernels: Collection[str] = ()) -> list[Miss]:
     """Each kernel's latest miss, newest first."""
     found = filter(None, (load(Miss, store.local, name) for name in store.local.names(MISSES)))
-    return sorted((miss for miss in found if matches(miss.key, kernels)), key=lambda miss: -miss.created)
+    fitting = [_explained(store, miss) for miss in found if matches(miss.key, kernels)]
+    return sorted(fitting, key=lambda miss: -miss.created)
 
 
 def _blocks(folder: Folder, name: str) -> int:

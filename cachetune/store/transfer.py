@@ -69,6 +69,7 @@ def _select(
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
+    winning_configs: set[tuple[str, str]] = set()
     renamed = _renamed_sources(store, copies) if winners_only else {}
 
     def source_of(key: Key) -> str:
@@ -81,8 +82,9 @@ def _select(
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
             binaries[binary.key.digest] = (source_of(binary.key), binary.config, fits)
+            if binary.needs_no_winner:
+                winning_configs.add((source_of(binary.key), binary.config))
     names: list[str] = []
-    winning_configs: set[tuple[str, str]] = set()
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
         tuning = _record(store, name, copies)
@@ -114,8 +116,8 @@ def export_bundle(
     """Write the intact entries of the store and its mounts to a bundle, which appears whole or not at all.
 
     `kernels` are shell patterns and `targets` names such as `sm_90`. `winners_only` leaves out all
-    stages and the binaries of configs that never won. Where nothing fits, `path` is left alone.
-    Raises `BundleError`.
+    stages, and the binaries of configs that need a search and have won none. Where nothing fits, `path`
+    is left alone. Raises `BundleError`.
     """
     copies = moves.copies(store.layers)
     names = _select(store, kernels, targets, winners_only, copies)
@@ -151,11 +153,14 @@ def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
         ours = None
     if isinstance(ours, Tuning) and isinstance(record, Tuning):
         record = merging.merge(ours, record)
-        data = entries.encode(record)
-    if ours is not None and (ours == record or not isinstance(ours, Tuning)):
+    elif isinstance(ours, Binary) and isinstance(record, Binary) and record.kept:
+        record = dataclasses.replace(ours, kept=True)
+    elif ours is not None:
+        record = ours
+    if ours == record:
         folder.touch(name)
         return False
-    folder.write(name, data, record.key.kernel)
+    folder.write(name, data if ours is None else entries.encode(record), record.key.kernel)
     return True
 
 

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from cachetune.core.records import Failure, FailureKind, Trial, Tuning
+from cachetune.core.records import AS_CALLED, Failure, FailureKind, Trial, Tuning
 from cachetune.store import bundle, entries, manage
 from cachetune.store.bundle import BundleError
 from cachetune.store.transfer import Transferred, export_bundle, import_bundle
@@ -179,3 +179,24 @@ def test_each_bad_mount_is_one_warning(archive, tmp_path, said):
     store = make_store(tmp_path / "store", mounts=(tmp_path / "absent", tmp_path / "junk.zip", archive))
     assert store.get_tuning(winner_key()) and store.get_binary(binary_key())
     assert len(said) == len(manage.verify(store).problems) == 2
+
+
+def test_winners_only_keeps_what_runs_without_a_search(store, tmp_path):
+    plain = dataclasses.replace(binary(kernel="plain", source="p"), config=AS_CALLED)
+    pinned, other_pinned, untuned = binary(128), binary(128, attributes="none"), binary(256)
+    for each in (plain, pinned, other_pinned, untuned):
+        store.put_binary(each, b"")
+    export_bundle(store, tmp_path / "before.zip")
+    store.keep(pinned)
+    store.keep(binary(512))  # not stored, as the interpreter's are not
+    wanted = {plain.key, pinned.key, other_pinned.key}
+    assert exported(store, tmp_path, winners_only=True) == wanted
+    export_bundle(store, tmp_path / "after.zip")
+    for order in (("before", "after"), ("after", "before")):
+        other = make_store(tmp_path / order[0])
+        for name in order:
+            import_bundle(other, tmp_path / f"{name}.zip")
+        assert exported(other, tmp_path, winners_only=True) == wanted
+    mounting = make_store(tmp_path / "mounting", mounts=(tmp_path / "before.zip",))
+    mounting.keep(untuned)
+    assert exported(mounting, tmp_path, winners_only=True) == {plain.key, untuned.key}
