@@ -6,6 +6,16 @@ from cachetune.core.errors import CacheMissError
 from cachetune.store import open_store
 
 
+def refuse_own_compiler(variant: Variant, settings: Settings) -> None:
+    """Before a compile by `triton.compile`, whose binaries are never stored. Raises `CacheMissError`."""
+    if settings.mode == "sealed":
+        raise CacheMissError(
+            f"sealed mode: {variant.kernel.name} would have to be compiled, as no stored binary serves under "
+            "Proton's instrumentation, a stage hook, TRITON_ALWAYS_COMPILE, TRITON_KERNEL_DUMP, "
+            "TRITON_KERNEL_OVERRIDE, USE_IR_LOC or a Triton that is newer than this cachetune knows"
+        )
+
+
 def stored_instead(
     variant: Variant, key: Key, config: str, settings: Settings
 ) -> tuple[Variant, Binary] | None:

@@ -6,7 +6,7 @@ class CachetuneError(Exception):
 
 
 class CacheMissError(CachetuneError):
-    """In `strict` mode, a call needed a search or a compile. The message says why it missed."""
+    """In `strict` or `sealed` mode, a call needed a search or a compile. The message says why it missed."""
 
 
 class NoViableConfigError(CachetuneError):

@@ -94,9 +94,15 @@ class Settings:
     max_size: int = _setting(10 * 2**30, parse_size)
     group_shared: bool = _setting(False, _flag)
     mounts: tuple[Path, ...] = _setting((), _paths)
+    preload: bool = _setting(False, _flag)
     remote: str | None = _setting(None, str, repr=False)  # may hold a password
     remote_read_only: bool = _setting(False, _flag)
     remote_timeout: float = _setting(5.0, _seconds)
+
+    @property
+    def strict(self) -> bool:
+        """Whether a tuned kernel's missing winner or binary is an error."""
+        return self.mode in ("strict", "sealed")
 
 
 _PARSERS = {field.name: field.metadata["parse"] for field in dataclasses.fields(Settings)}

@@ -117,15 +117,15 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
 
 
 def _note_miss(problem: Problem, known: Tuning | None) -> None:
-    """Raises `CacheMissError` in strict mode."""
-    is_strict = problem.settings.mode in ("strict", "sealed")
-    if known is None and not is_strict:
+    """Raises `CacheMissError` in the `strict` and `sealed` modes."""
+    now = problem.settings
+    if known is None and not now.strict:
         problem.store.note_unknown(problem.key)
         return
     reason = _miss_reason(problem, known)
     problem.store.note_miss(problem.key, reason)
-    if is_strict:
-        raise CacheMissError(f"strict mode: {problem.key.kernel} has no stored winner: {reason}")
+    if now.strict:
+        raise CacheMissError(f"{now.mode} mode: {problem.key.kernel} has no stored winner: {reason}")
 
 
 def decide(problem: Problem, attempts: int = 0) -> Choice | None:
