@@ -3,14 +3,12 @@
 import argparse
 import contextlib
 import logging
-import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from cachetune.core import log
 from cachetune.tools.cli import output
-from cachetune.tools.manifest import manifest
 from cachetune.tools.manifest.report import Report
 
 _LINE_SECONDS = 10.0
@@ -21,21 +19,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help="from `cachetune run --record`")
     meaning = "also look here for the kernels' code"
     parser.add_argument("--path", action="append", default=[], metavar="FOLDER", help=meaning)
+    general = parser.add_mutually_exclusive_group()
+    meaning = "also build for any value of these integers, as for those that varied; takes shell patterns"
+    general.add_argument("--vary", action="append", default=[], metavar="[KERNEL.]ARGUMENT", help=meaning)
+    general.add_argument("--exact", action="store_true", help="build only for the recorded integers")
     parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
     output.add_json(parser)
-
-
-def lines(args: argparse.Namespace) -> Iterator[manifest.Line]:
-    for path in args.manifests:
-        yield from manifest.read(path)
-
-
-def total(args: argparse.Namespace, steps: Callable[[manifest.Line], int]) -> int | None:
-    """`None` where a manifest is a pipe, which can be read only once."""
-    if any(os.path.exists(path) and not os.path.isfile(path) for path in args.manifests):
-        return None
-    return sum(map(steps, lines(args)))
 
 
 def _warn(message: str) -> None:
@@ -43,7 +33,7 @@ def _warn(message: str) -> None:
 
 
 @contextlib.contextmanager
-def reporting(noun: str, steps: int | None) -> Iterator[Report]:
+def reporting(noun: str, steps: int) -> Iterator[Report]:
     """A bar on a terminal, and elsewhere a line every few seconds."""
     if sys.stderr.isatty() and log.enabled(logging.INFO):
         from rich import console, progress
@@ -60,7 +50,7 @@ def reporting(noun: str, steps: int | None) -> Iterator[Report]:
         done += count
         if time.monotonic() - said >= _LINE_SECONDS:
             said = time.monotonic()
-            log.say(logging.INFO, f"{done} {noun} done" + (f", of {steps}" if steps else ""))
+            log.say(logging.INFO, f"{done} {noun} done, of {steps}")
 
     yield Report(advance, _warn)
 

@@ -15,7 +15,7 @@ from cachetune import __version__
 from cachetune.core import CachetuneError, log, settings
 
 COMMANDS = {
-    "run": "run a program with its triton.autotune kernels routed through cachetune",
+    "run": "run a program with its Triton kernels routed through cachetune",
     "precompile": "compile a manifest's kernels into the store, with or without a GPU",
     "tune": "search a manifest's calls on made-up inputs, over all GPUs",
     "export": "write winners and binaries to a bundle",

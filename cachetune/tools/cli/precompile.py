@@ -5,6 +5,7 @@ import contextlib
 
 from cachetune.core import Target, devices, settings
 from cachetune.tools.cli import batch
+from cachetune.tools.manifest.workload import Workload
 
 _WORDING = {
     "compiled": "compiled",
@@ -29,7 +30,7 @@ def _local_targets() -> list[Target]:
 
 
 def run(args: argparse.Namespace) -> int:
-    configs = batch.total(args, lambda line: len(line.fields.get("configs", ())))
+    workload = Workload(args.manifests, args.vary, exact=args.exact)
     targets = list(dict.fromkeys(list(map(devices.parse_target, args.target)) or _local_targets()))
     with contextlib.ExitStack() as stack:
         stack.enter_context(settings.configure(jobs=args.jobs))
@@ -37,12 +38,14 @@ def run(args: argparse.Namespace) -> int:
         from cachetune.tools.manifest.replay import Replay, search_folders
 
         now, folders = settings.current(), search_folders(args.manifests, args.path)
+        replay = Replay(folders)
+        workload.check_names(replay)
         builder: Builder = LocalBuilder(now)
         if args.ray is not None:
             from cachetune.tools.manifest import on_ray
 
             stack.enter_context(on_ray.connect(args.ray, "CPU"))
             builder = on_ray.RayBuilder(folders, now)
-        report = stack.enter_context(batch.reporting("configs", configs and configs * len(targets)))
-        precompile(batch.lines(args), targets, Replay(folders), builder, now, report)
+        report = stack.enter_context(batch.reporting("configs", workload.configs * len(targets)))
+        precompile(workload, targets, replay, builder, now, report)
     return batch.finish(args, report, _WORDING)

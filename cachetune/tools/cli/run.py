@@ -17,10 +17,11 @@ from cachetune.tools.manifest.manifest import Appender
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | command) [args ...]"
     add = parser.add_argument
-    add("--record", metavar="FILE", help="add each distinct call of a tuned kernel to this manifest")
+    add("--record", metavar="FILE", help="add each distinct call of a kernel to this manifest")
     add("--record-contents", action="store_true", help="record integer tensors' data too, for `tune`")
     add("--verify", action="store_true", help="reject configs whose outputs differ from the others'")
-    add("--mode", help="what a miss does: tune, background, frozen or strict")
+    add("--mode", help="what a miss does: tune, background, frozen, strict or sealed")
+    add("--no-jit", action="store_true", help="leave kernels that have no tuner to Triton")
     add("--dump", metavar="DIR", help="write the IR of each launched kernel here")
     add("--profile", metavar="PATH", help="profile with Proton, and write the result here")
     add("--profile-mode", metavar="MODE", help="the `mode` of `cachetune.profile`")
@@ -64,6 +65,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         "CACHETUNE_MOUNTS": os.pathsep.join(map(str, now.mounts)),
         "CACHETUNE_MODE": args.mode and now.mode,
         "CACHETUNE_VERIFY": args.verify and "1",
+        "CACHETUNE_JIT": args.no_jit and "0",
     }
     given = {name: value for name, value in variables.items() if value}
     return {**os.environ, **origin.path_variables(), **given}

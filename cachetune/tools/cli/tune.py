@@ -4,8 +4,14 @@ import argparse
 
 from cachetune.core import settings
 from cachetune.tools.cli import batch
+from cachetune.tools.manifest.workload import Workload
 
-_WORDING = {"tuned": "tuned", "stored": "already stored", "skipped": "skipped"}
+_WORDING = {
+    "tuned": "tuned",
+    "stored": "already stored",
+    "unsearched": "plain or pinned",
+    "skipped": "skipped",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,16 +22,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    calls = batch.total(args, lambda line: 1)
+    workload = Workload(args.manifests, args.vary, exact=args.exact)
     with settings.configure(jobs=args.jobs, verify=args.verify or None):
         from cachetune.tools.manifest import tune
-        from cachetune.tools.manifest.replay import search_folders
+        from cachetune.tools.manifest.replay import Replay, search_folders
 
         now = settings.current()
     plan = tune.Plan(search_folders(args.manifests, args.path), args.inputs)
     plan.factory()  # a misspelt name fails now, not in each worker
-    with batch.reporting("calls", calls) as report:
-        groups = tune.by_key(batch.lines(args), report)
+    workload.check_names(Replay(plan.folders))
+    with batch.reporting("calls", workload.calls) as report:
+        groups = tune.by_key(workload, report)
         if args.ray is None:
             from cachetune.tools.manifest import on_gpus
 

@@ -1,4 +1,4 @@
-"""Describes a tuned kernel for a manifest, and finds it again as it was then.
+"""Describes a kernel for a manifest, and finds it again as it was then.
 
 Libraries set constexpr globals and `@triton.jit` arguments by the GPU that they see at import. So
 these are recorded, and put in place where they differ. The fingerprint then shows whether that was all.
@@ -14,12 +14,13 @@ from typing import Any
 
 from cachetune._triton import manifest_values, toolchain
 from cachetune._triton.autotuner import Autotuner
-from cachetune._triton.fingerprint import describe
+from cachetune._triton.fingerprint import describe, is_jitted
 from cachetune._triton.kernel import Kernel, is_supported
 from cachetune.core import log
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.cached_autotune import CachingAutotuner
 from cachetune.runtime.binder import Binder
+from cachetune.runtime.plain import Plain
 from cachetune.tools.manifest import references, tensors, values
 from cachetune.tools.manifest.digests import Digests, digests_for
 from cachetune.tools.manifest.manifest import Unusable
@@ -45,12 +46,25 @@ def tuner_in(value: Any) -> Tuner | None:
     return None
 
 
-def _locate(tuner: Tuner) -> references.Reference:
+def jitted_in(value: Any) -> Any:
+    """The jitted function below a kernel's decorators, or `None`."""
+    return next(filter(is_jitted, layers(value)), None)
+
+
+def _locate(caller: Tuner | Plain) -> references.Reference:
     """The tuner, or else its bare function, which is enough to compile unless there is a `meta`."""
-    function, policy = tuner.kernel.function, tuner.policy
-    tests: list[Callable[[Any], bool]] = [lambda value: any(x is policy.owner for x in layers(value))]
-    if tuner.launcher.binder.promised is None:
-        tests.append(lambda value: any(x is function for x in layers(value)) and is_supported(value))
+    function = caller.kernel.function
+
+    def wraps(value: Any, wanted: object) -> bool:
+        return any(layer is wanted for layer in layers(value))
+
+    tests: list[Callable[[Any], bool]] = []
+    if isinstance(caller, Plain):
+        tests.append(lambda value: wraps(value, function) and jitted_in(value) is not None)
+    else:
+        tests.append(lambda value: wraps(value, caller.policy.owner))
+        if caller.launcher.binder.promised is None:
+            tests.append(lambda value: wraps(value, function) and is_supported(value))
     for matches in tests:
         if found := references.locate(function.__module__, matches, function.__qualname__):
             return found
@@ -61,20 +75,20 @@ def _toolchain() -> str:
     return f"{toolchain.toolchain()} {toolchain.environment()}".strip()
 
 
-def describe_kernel(tuner: Tuner, digests: Digests) -> dict[str, Any]:
+def describe_kernel(caller: Tuner | Plain, digests: Digests) -> dict[str, Any]:
     """Raises `Unusable`."""
-    kernel, read = tuner.kernel, {}
+    kernel, read = caller.kernel, {}
     for label, namespace, name in digests.globals():
         if name in namespace and not inspect.ismodule(namespace[name]):
             with contextlib.suppress(Unusable):
                 read[label] = values.encode(namespace[name], tensors.outline)
     return {
-        **_locate(tuner),
+        **_locate(caller),
         **digests.marks,
         "source": digests.fingerprint().digest,
         "functions": digests.functions(),
         "files": digests.files(),
-        "config_list": digests.config_list(tuner),
+        "config_list": "" if isinstance(caller, Plain) else digests.config_list(caller),
         "globals": read,
         "jit": manifest_values.jit_flags(kernel),
         "toolchain": _toolchain(),
@@ -88,15 +102,16 @@ def _changed(what: str) -> Unusable:
 class Recorded:
     """A recorded kernel, imported here. Raises `Unusable`."""
 
-    def __init__(self, fields: Mapping[str, Any], decoder: values.Decoder) -> None:
+    def __init__(self, fields: Mapping[str, Any], decoder: values.Decoder, *, plain: bool) -> None:
         self._fields, self._decoder = fields, decoder
         if not all(isinstance(fields.get(name), str) for name in ("module", "attribute")):
             raise Unusable("its kernel needs 'module' and 'attribute'")
         found = decoder.resolve(fields)
+        found = jitted_in(found) if plain else found
         self.tuner = tuner_in(found)
         if self.tuner is None and not is_supported(found):
             raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
-        self.kernel = Kernel(found) if self.tuner is None else self.tuner.kernel
+        self.kernel = Kernel(found, plain=plain) if self.tuner is None else self.tuner.kernel
         self._digests = digests_for(fields)(self.kernel)
         files = self._digests.files()
         self._edited = any(fields["files"].get(name, ours) != ours for name, ours in files.items())

@@ -1,4 +1,4 @@
-"""The manifest: one JSON object a line, each a distinct call of a tuned kernel."""
+"""The manifest: one JSON object a line, each a distinct call of a kernel."""
 
 import codecs
 import contextlib
@@ -11,7 +11,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-FORMAT = 1
+from cachetune.tools.manifest.varying import Variation, integers_of
+
+FORMAT = 2
+"""Format 1 has no `kind`, and only tuned kernels."""
+TUNED, PINNED, PLAIN = "tuned", "pinned", "plain"
 
 _CALL = {"kernel": dict, "key": str, "arguments": dict, "positional": int, "configs": list}
 _KERNEL = {
@@ -33,6 +37,12 @@ class Line:
     number: int
     fields: Mapping[str, Any]
     fault: str | None = None
+    general: tuple[str, ...] = ()
+    """The integers about which its binaries are to assume nothing."""
+
+    @property
+    def kind(self) -> str:
+        return self.fields.get("kind", TUNED)
 
     @property
     def label(self) -> str:
@@ -51,12 +61,14 @@ def _require(fields: Any, kinds: Mapping[str, type], what: str) -> None:
 def _parse(path: str, number: int, text: str) -> Line:
     try:
         _require(fields := json.loads(text), {"format": int}, "a call")
-        if fields["format"] != FORMAT:
-            raise ValueError(f"it has format {fields['format']}, and this cachetune reads format {FORMAT}")
+        if not 1 <= fields["format"] <= FORMAT:
+            raise ValueError(f"it has format {fields['format']}, and this cachetune reads 1 to {FORMAT}")
         _require(fields, {"name": str}, "a call")
         if "unusable" in fields:
             return Line(path, number, {"name": fields["name"]}, f"was not recorded: {fields['unusable']}")
         _require(fields, _CALL, "a call")
+        if fields.get("kind", TUNED) not in (TUNED, PINNED, PLAIN):
+            raise ValueError(f"its 'kind' is {fields['kind']!r}, and not {TUNED}, {PINNED} or {PLAIN}")
         _require(fields["kernel"], _KERNEL, "its kernel")
         for config in fields["configs"] or [None]:
             _require(config, _CONFIG, "a config")
@@ -82,12 +94,17 @@ def read(path: str | os.PathLike[str]) -> Iterator[Line]:
 
 
 class Appender:
-    """Adds calls to a manifest that other processes may be adding to, each `id` once."""
+    """Adds calls to a manifest that other processes may be adding to.
+
+    An `id` is repeated only by a call that is the first to show that one of the kernel's integers varies.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.abspath(path))
         self._ids: set[str] = set()
         self._offset = 0
+        self.variation = Variation()
+        """Of the lines that the file had after the latest `add`."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with open(self.path, "a+b") as file:
             file.seek(0)
@@ -101,14 +118,25 @@ class Appender:
             with contextlib.suppress(OSError):  # without locks, the worst outcome is a repeated line
                 fcntl.flock(file, fcntl.LOCK_EX)
             if file.seek(0, os.SEEK_END) < self._offset:
-                self._ids, self._offset = set(), 0
+                self._ids, self._offset, self.variation = set(), 0, Variation()
             file.seek(self._offset)
             torn = False
             for line in file:
                 if not (torn := not line.endswith(b"\n")):
                     self._offset += len(line)
-                with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
-                    self._ids.add(json.loads(line)["id"])
-            if not self._ids or not (fields["id"] in self._ids or former_id() in self._ids):
+                with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                    self._note(json.loads(line))
+            if not self._has(fields, former_id):
                 text = json.dumps({"format": FORMAT, **fields}, separators=(",", ":"), allow_nan=False)
                 file.write(b"\n" * torn + text.encode() + b"\n")
+                self._note(fields)
+
+    def _note(self, fields: Mapping[str, Any]) -> None:
+        self._ids.add(fields["id"])
+        if "kernel" in fields:
+            self.variation.add(fields)
+
+    def _has(self, fields: Mapping[str, Any], former_id: Callable[[], str]) -> bool:
+        if "kernel" in fields and self.variation.newly_varied(fields["kernel"], integers_of(fields)):
+            return False
+        return bool(self._ids) and (fields["id"] in self._ids or former_id() in self._ids)

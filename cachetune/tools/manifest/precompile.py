@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
@@ -33,6 +34,10 @@ class Order:
 
 
 Finished = Iterator[tuple[Order, Binary | Failure]]
+
+
+def _place(line: Line, target: Target) -> str:
+    return f"for {target.name}" + (f" and any {', '.join(line.general)}" if line.general else "")
 
 
 class Builder(Protocol):
@@ -79,7 +84,13 @@ class _Run:
         self._store = open_store(settings)
         self._usable: dict[str, bool | None] = {}
         self._local: list[str] = []
+        self._unsearched: set[Key] = set()
+        """The binaries of calls with one config, which no winner need ever name."""
         self._undecided: collections.deque[tuple[str, list[str]]] = collections.deque()
+
+    def _advance(self, line: Line) -> None:
+        """Progress is in recorded configs, and general binaries go along with those."""
+        self._report.advance(0 if line.general else 1)
 
     def _failed(self, label: str, failure: Failure) -> None:
         self._report.counts["failed"] += 1
@@ -93,12 +104,12 @@ class _Run:
             )
         self._usable[order.key.digest] = isinstance(outcome, Binary) and outcome.failure is None
         if isinstance(outcome, Failure):
-            self._failed(f"{order.line.label} [{order.config}] for {order.target.name}", outcome)
+            self._failed(f"{order.line.label} [{order.config}] {_place(order.line, order.target)}", outcome)
         else:
             if self._is_local(order.key.digest):
                 self._local.append(order.key.digest)
             self._report.counts[count if outcome.failure is None else "too_large"] += 1
-        self._report.advance(1)
+        self._advance(order.line)
 
     def collect(self, *, everything: bool) -> None:
         for order, outcome in self._builder.finished(everything=everything):
@@ -110,6 +121,12 @@ class _Run:
 
     def _is_local(self, digest: str) -> bool:
         return os.path.exists(self._store.local.path(entries.digest_name(entries.BINARIES, digest)))
+
+    def keep_unsearched(self) -> None:
+        for key in self._unsearched:
+            binary = self._store.get_binary(key) if self._usable[key.digest] else None
+            if binary is not None:
+                self._store.keep(binary)
 
     def check_kept(self) -> None:
         """Under a small cap, later binaries evict earlier ones."""
@@ -125,11 +142,13 @@ class _Run:
                 raise ConfigFailure.of(variant)
             order = Order(line, target, config, frontend.binary_key(variant)[0])
         except ConfigFailure as error:
-            self._failed(f"{line.label} [{config}] for {target.name}", error.failure)
-            self._report.advance(1)
+            self._failed(f"{line.label} [{config}] {_place(line, target)}", error.failure)
+            self._advance(line)
             return None
+        if len(line.fields["configs"]) == 1:
+            self._unsearched.add(Key(order.key.parts))  # without what finds the former key
         if order.key.digest in self._usable:
-            self._report.advance(1)
+            self._advance(line)
         elif binary := self._store.get_binary(order.key):
             self._settle(order, binary, "stored")
         else:
@@ -143,7 +162,7 @@ class _Run:
             for config, variant in variants:
                 digests.append(self._request(line, target, config, variant))
                 self.collect(everything=False)
-        self._undecided.append((f"{line.label} for {target.name}", list(filter(None, digests))))
+        self._undecided.append((f"{line.label} {_place(line, target)}", list(filter(None, digests))))
 
 
 def precompile(
@@ -165,10 +184,11 @@ def precompile(
         for line in lines:
             report.counts["calls"] += 1
             try:
-                for target in targets:
-                    run.add(line, target)
+                for target, form in itertools.product(targets, replay.forms(line)):
+                    run.add(form, target)
             except Unusable as error:
                 report.problem(line.label, str(error))
                 report.advance(len(targets) * len(line.fields.get("configs", ())))
         run.collect(everything=True)
+    run.keep_unsearched()
     run.check_kept()

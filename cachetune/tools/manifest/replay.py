@@ -1,16 +1,19 @@
 """Turns a manifest's lines back into kernels, arguments and variants."""
 
+import dataclasses
 import os
 from collections.abc import Generator, Sequence
 
+from cachetune._triton.assumptions import relaxed
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import expected_cost
 from cachetune.core import ConfigFailure, Failure, Target, digest_of
 from cachetune.runtime.call import Resolved, split
 from cachetune.tools.manifest.kernels import Recorded
-from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.manifest import PLAIN, Line, Unusable
 from cachetune.tools.manifest.references import Resolver
 from cachetune.tools.manifest.values import Decoder
+from cachetune.tools.manifest.varying import parameter_of
 
 
 def search_folders(manifests: Sequence[str], extra: Sequence[str]) -> list[str]:
@@ -29,15 +32,24 @@ class Replay:
     def kernel(self, line: Line) -> Recorded:
         if line.fault is not None:
             raise Unusable(line.fault)
-        if (slot := digest_of(line.fields["kernel"])) not in self._kernels:
+        plain = line.kind == PLAIN
+        slot = digest_of([line.fields["kernel"], plain])
+        if slot not in self._kernels:
             try:
-                self._kernels[slot] = Recorded(line.fields["kernel"], self.decoder)
+                self._kernels[slot] = Recorded(line.fields["kernel"], self.decoder, plain=plain)
             except (TypeError, ValueError) as error:
                 raise Unusable(f"its kernel cannot be used: {error}") from None
         return self._kernels[slot]
 
+    def forms(self, line: Line) -> list[Line]:
+        """The call as it was made and then, if run-time integers are to be left open, the general one."""
+        exact = dataclasses.replace(line, general=())
+        run_time = self.kernel(line).kernel.runtime_names
+        general = tuple(name for name in line.general if parameter_of(name) in run_time)
+        return [exact, dataclasses.replace(line, general=general)] if general else [exact]
+
     def variants(self, line: Line, target: Target) -> Generator[tuple[str, Variant | Failure], None, None]:
-        """Each recorded config's name and variant, slowest to compile first.
+        """Each recorded config's name and variant, as general as the line says, slowest to compile first.
 
         The recorded globals are in place until the iterator ends or is closed.
         """
@@ -55,7 +67,8 @@ class Replay:
                 try:
                     values = split(recorded.kernel, merged, {}).values
                     resolved = Resolved(values, self.decoder.named(config["options"]))
-                    variant: Variant | Failure = recorded.binder.variant(target, resolved)
+                    exact = recorded.binder.variant(target, resolved)
+                    variant: Variant | Failure = relaxed(exact, line.general)
                 except ConfigFailure as error:
                     variant = error.failure
                 except TypeError as error:

@@ -7,20 +7,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton import access, frontend
+from cachetune._triton.assumptions import relaxed
 from cachetune._triton.fingerprint import describe
-from cachetune.core import ConfigFailure, FailureKind, Tuning, log
+from cachetune._triton.kernel import Variant
+from cachetune.compiler.pool import Priority
+from cachetune.core import Binary, ConfigFailure, Failure, FailureKind, Tuning, log, settings
 from cachetune.runner.ranks import declared
 from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
 from cachetune.runtime.call import Call
+from cachetune.store import open_store
 from cachetune.tools.manifest import references
 from cachetune.tools.manifest.inputs import Inputs
-from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.manifest import TUNED, Line, Unusable
 from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.report import Report
 from cachetune.tuning import lookup, modes
-from cachetune.tuning.problem import Problem, Source
+from cachetune.tuning.problem import Choice, Problem, Source
 from cachetune.tuning.tuner import Tuner
 
 Factory = Callable[[str, dict[str, Any]], Mapping[str, Any] | None]
@@ -66,7 +71,7 @@ class Plan:
 class Outcome:
     label: str
     status: str
-    """`tuned`, `stored` or `skipped`."""
+    """`tuned`, `stored`, `unsearched` or `skipped`."""
     reason: str = ""
     spoils_worker: bool = False
     """An error was raised, after which the process's GPU may be unusable."""
@@ -124,6 +129,17 @@ def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -
         )
 
 
+def _built(backend: Backend, line: Line, config: str, variant: Variant | Failure) -> Binary:
+    """Raises `Unusable`."""
+    try:
+        if isinstance(variant, Failure):
+            raise ConfigFailure.of(variant)
+        return backend.submit(variant, config, settings.current(), Priority.NORMAL).binary()
+    except ConfigFailure as error:
+        which = f" for any {', '.join(line.general)}" if line.general else ""
+        raise Unusable(f"[{config}] cannot run{which}: {error.failure.summary}") from None
+
+
 class Searcher:
     """Use it in `tune` mode."""
 
@@ -139,6 +155,21 @@ class Searcher:
         if not declared(recorded.kernel).ranks.alone:
             raise Unusable("it talks to other ranks, so it is tuned within its program")
         return recorded.tuner
+
+    def _build_as_recorded(self, line: Line) -> str:
+        """A plain or a pinned call has nothing to search, and needs no inputs."""
+        kernel = self._replay.kernel(line).kernel
+        backend = selection.select(kernel, settings.current().backend)
+        for form in self._replay.forms(line) if kernel.compilable else ():
+            with contextlib.closing(self._replay.variants(form, backend.target)) as variants:
+                for config, variant in variants:
+                    open_store().keep(_built(backend, form, config, variant))
+        return "unsearched"
+
+    def _build_general(self, line: Line, problem: Problem, choice: Choice) -> None:
+        for form in self._replay.forms(line)[1:]:
+            exact = problem.batch().variant(choice.config)
+            _built(problem.backend, form, choice.name, relaxed(exact, form.general))
 
     def _search(self, line: Line) -> str:
         tuner = self._tuner(line)
@@ -157,10 +188,11 @@ class Searcher:
         if choice is None or choice.source is Source.STAND_IN:
             raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")
         tuner.adopt(problem, choice)
-        with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
-            problem.runner().load(choice.name, choice.config)
         for record in choice.on_launch:
             record()
+        with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
+            problem.runner().load(choice.name, choice.config)
+            self._build_general(line, problem, choice)
         if choice.tuning is not None and choice.tuning.provisional:
             _refuse_if_spoiled(choice.tuning)
         searched = choice.source is Source.SEARCH
@@ -171,7 +203,8 @@ class Searcher:
     def search(self, lines: Iterable[Line]) -> Iterator[Outcome]:
         for line in lines:
             try:
-                yield Outcome(line.label, self._search(line))
+                status = self._search(line) if line.kind == TUNED else self._build_as_recorded(line)
+                yield Outcome(line.label, status)
             except Unusable as error:
                 yield Outcome(line.label, "skipped", str(error))
             except Exception as error:  # from the user's hooks or factory, or from the device

@@ -155,14 +155,14 @@ def test_bad_lines_are_named_and_the_rest_go_on(work, library, command):
     missing = {**good, "kernel": {**good["kernel"], "module": "no_such_module"}}
     short = {**good, "arguments": {}}
     lines = [
-        *map(json.dumps, [changed, missing, {**good, "format": 2}, [], short]),
+        *map(json.dumps, [changed, missing, {**good, "format": 3}, [], short]),
         "{oops",
         json.dumps(good),
     ]
     work.write_text("\n".join(lines))
     result = command("precompile", work, "--target", "sm_90", "--json")
     assert (result.code, result.data["compiled"]) == (1, 2)
-    causes = ["source of slow", "no_such_module", "format 2", "not a JSON object", "missing", "not JSON"]
+    causes = ["source of slow", "no_such_module", "format 3", "not a JSON object", "missing", "not JSON"]
     for number, (problem, cause) in enumerate(zip(result.data["problems"], causes, strict=True), 1):
         assert f"line {number}: " in problem and cause in problem
 
@@ -171,8 +171,8 @@ def test_it_resumes_and_serves_several_vendors(work, command):
     declare(work, 64, 128)
     first = command("precompile", work, "--target", "sm_80", "--json").data
     both = command("precompile", work, "--target", "sm_80", "--target", "gfx942", "--json").data
-    assert [(run["compiled"], run["stored"]) for run in (first, both)] == [(2, 0), (2, 2)]
-    assert command("ls", "--json").data[0]["binaries"] == {"gfx942": 2, "sm_80": 2}
+    assert [(run["compiled"], run["stored"]) for run in (first, both)] == [(4, 0), (4, 4)]
+    assert command("ls", "--json").data[0]["binaries"] == {"gfx942": 4, "sm_80": 4}
 
 
 def test_configs_that_cannot_run_are_marked(work, library, command):

@@ -43,7 +43,7 @@ def test_a_declared_call_equals_the_recorded_one(work, tmp_path, counted, device
 def test_declaring_refuses_what_it_cannot_hold(work):
     declared = cachetune.Manifest(work)
     with pytest.raises(TypeError, match="autotuned"):
-        declared.add(kernels.square, 1)
+        declared.add(len, 1)
     with pytest.raises(ValueError, match="argument 'factor'"):
         declared.add(kernels.scale, torch.float32, torch.float32, 64, object())
     with pytest.raises(TypeError, match=r"missing.*factor"):

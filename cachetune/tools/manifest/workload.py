@@ -1,0 +1,63 @@
+"""The calls of several manifests, each with the integers that its general binaries leave open."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from cachetune.tools.manifest import manifest, varying
+from cachetune.tools.manifest.manifest import Line, Unusable
+
+if TYPE_CHECKING:  # it loads Triton, which a manifest that cannot be read need not wait for
+    from cachetune.tools.manifest.replay import Replay
+
+
+def _is_run_time(name: str, line: Line, replay: "Replay") -> bool:
+    try:
+        return varying.parameter_of(name) in replay.kernel(line).kernel.runtime_names
+    except Unusable:  # that is reported with the line
+        return True
+
+
+class Workload:
+    """Files are read anew by each iteration, so that memory does not follow their size. Pipes are kept.
+
+    `vary` names more integers than those that varied, and `exact` says that none is to be left open.
+    """
+
+    def __init__(self, paths: Sequence[str], vary: Sequence[str] = (), *, exact: bool = False) -> None:
+        self._paths, self._vary, self._exact = paths, vary, exact
+        self._piped = {path: list(manifest.read(path)) for path in paths if not os.path.isfile(path)}
+        self._variation = varying.Variation()
+        self.calls = self.configs = 0
+        for line in self._lines():
+            self.calls += 1
+            if line.fault is None:
+                self.configs += len(line.fields["configs"])
+                self._variation.add(line.fields)
+
+    def _lines(self) -> Iterator[Line]:
+        for path in self._paths:
+            yield from self._piped[path] if path in self._piped else manifest.read(path)
+
+    def check_names(self, replay: "Replay") -> None:
+        """Raises `ValueError` for one of `vary` that names no run-time integer. It imports kernels."""
+        unmatched = list(self._vary)
+        for line in self._lines() if unmatched else ():
+            for pattern, name in varying.named(tuple(unmatched), line.fields) if line.fault is None else ():
+                if pattern in unmatched and _is_run_time(name, line, replay):
+                    unmatched = [other for other in unmatched if other != pattern]
+        if unmatched:
+            raise ValueError(
+                f"--vary {unmatched[0]} names no run-time integer of a recorded kernel. "
+                "It takes ARGUMENT or KERNEL.ARGUMENT, and a constexpr cannot vary"
+            )
+
+    def __iter__(self) -> Iterator[Line]:
+        for line in self._lines():
+            if line.fault is not None or self._exact:
+                yield line
+                continue
+            names = {name for _, name in varying.named(self._vary, line.fields)}
+            names |= self._variation.varied(line.fields["kernel"])
+            yield dataclasses.replace(line, general=tuple(sorted(names)))
