@@ -9,11 +9,12 @@ from typing import Any
 from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure, UnsupportedLanguageConstruct
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from cachetune.core import Failure, FailureKind, NoViableConfigError
+from cachetune.core import CachetuneError, Failure, FailureKind, NoViableConfigError
 
 __all__ = ["OutOfResources", "as_tritons", "no_viable_config"]
 
 _NAMED = (CompileTimeAssertionFailure, UnsupportedLanguageConstruct, PTXASError)
+_BUILT_IN = {kind.__name__: kind for kind in (RuntimeError, AssertionError, ValueError, IndexError)}
 # A stored failure has only its reason.
 _SHORTAGE = re.compile(r"out of resource: (?P<name>.+) \(needs (?P<required>\d+)\D+(?P<limit>\d+)\)")
 
@@ -87,4 +88,20 @@ def as_tritons(kernel: str, config: str, failure: Failure) -> NoViableConfigErro
     text = str(OutOfResources(**fields)) if fields else failure.reason.removeprefix(f"{tritons.__name__}: ")
     error = _error(tritons, text)
     vars(error).update(fields)
+    return error
+
+
+def tritons_error(kernel: str, failure: Failure) -> Exception:
+    """What Triton raises where a kernel with no tuner fails after the front end."""
+    fields = _shortage(failure)
+    kind, _, text = failure.reason.partition(": ")
+    error: Exception = CachetuneError(f"{kernel} cannot run: {failure.reason}")
+    if fields:
+        error = OutOfResources(**fields)
+    elif failure.kind is FailureKind.GRID:
+        error = ValueError(f"{kernel}: {failure.reason}")
+    elif kind == PTXASError.__name__:
+        error = PTXASError(text.removeprefix(str(PTXASError())))
+    elif failure.kind is FailureKind.COMPILE and kind in _BUILT_IN:
+        error = _BUILT_IN[kind](text)
     return error

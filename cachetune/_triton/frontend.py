@@ -170,6 +170,7 @@ def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former
     taken = state.fingerprint.former
     constants = ", ".join(f"{name}={former.describe(each)}" for name, each in variant.named_constants.items())
     parts = {**state.parts, "source": taken.digest, "constants": constants}
+    renamed = parts.pop("repr", None) is not None
     if not taken.complete or UNRESOLVED in constants:
         try:
             return Former(Key({**parts, "ir": former.ir_digest(text or lower(variant).text)}))
@@ -190,7 +191,7 @@ def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former
         except ConfigFailure:
             return False
 
-    return Former(Key(parts), accepts=has_same_ir if unwatched or doubtful else None)
+    return Former(Key(parts), accepts=has_same_ir if unwatched or doubtful or renamed else None)
 
 
 def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:

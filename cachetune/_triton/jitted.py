@@ -1,5 +1,97 @@
 """Reads and drives Triton's `JITFunction` objects, for kernels that have no tuner."""
 
+import copy
+import inspect
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from triton import jit as triton_jit
+from triton.backends import backends
+from triton.runtime.driver import driver
+from triton.runtime.jit import JITFunction
+
+from cachetune._triton.kernel import Kernel, Kind, Request, Variant, compiler_backend
+from cachetune._triton.origins import Origin, origin
+from cachetune.core import Guard, Target, devices
+from cachetune.core.guards import watch
 
 __all__ = ["triton_jit"]
+
+_VENDORS = ("nvidia", "amd")
+_DRIVERS = tuple(f"triton.backends.{vendor}.driver" for vendor in _VENDORS)
+_LETTERS = {"tt.divisibility": "D", "tt.pointer_range": "S"}
+_COMPILE_STEPS = ("create_binder", "_do_compile", "cache_key", "parse", "get_capture_scope")
+
+
+def _unpatched(method: Any) -> Callable[..., Any]:
+    """A copy of the function under any wrappers, which no later patch reaches."""
+    found = inspect.unwrap(method)
+    if not inspect.isfunction(found):
+        return method
+    duplicate = types.FunctionType(found.__code__, found.__globals__, closure=found.__closure__)
+    duplicate.__defaults__, duplicate.__kwdefaults__ = found.__defaults__, found.__kwdefaults__
+    duplicate.__qualname__ += " (copy)"
+    return duplicate
+
+
+_run = _unpatched(JITFunction.run)
+_preload = _unpatched(JITFunction.preload)
+
+
+def has_foreign_driver() -> bool:
+    """Whether Triton launches through a driver other than its own for NVIDIA or AMD."""
+    if driver._active is None and all(name in _VENDORS for name in backends):
+        return False  # starting the driver to ask it would need a C compiler
+    try:
+        return type(driver.active).__module__ not in _DRIVERS
+    except RuntimeError:  # it has none
+        return False
+
+
+def driver_guard() -> Guard:
+    return watch(driver, "_active")
+
+
+def compiles_its_own_way(function: JITFunction) -> bool:
+    """Whether a subclass or a library has replaced a step of the compile that cachetune would pass by."""
+    steps = [inspect.getattr_static(function, name) for name in _COMPILE_STEPS]
+    return any(origin(getattr(step, "fget", step)) is not Origin.TRITON for step in steps)
+
+
+def run_with_triton(function: JITFunction, args: Any, kwargs: Mapping[str, Any], grid: object) -> Any:
+    """`grid` is `None` unless it came from `kernel[grid]`."""
+    launch = {} if grid is None else {"grid": grid}
+    return _run(function, *args, **{"warmup": False, **launch, **kwargs})
+
+
+def refuse_options(kernel: Kernel, options: Mapping[str, Any]) -> None:
+    """Raise Triton's own error for options that no backend has."""
+    backend = compiler_backend(devices.DEFAULT_FACTS.target)
+    kernel.jit._pack_args(backend, options, {}, [], options)
+
+
+def _detail(path: tuple[int, ...], kind: Kind, constants: Any, attributes: Any) -> Any:
+    """What Triton's binder gives beside a type."""
+    if isinstance(kind, tuple):
+        return tuple(_detail((*path, place), item, constants, attributes) for place, item in enumerate(kind))
+    if kind == "constexpr":
+        return constants[path]
+    return "".join(_LETTERS.get(mark, "") for mark, _ in attributes.get(path, ()))
+
+
+def preloaded_variant(kernel: Kernel, target: Target, specialization_data: str) -> Variant:
+    """What `preload` is asked to compile. Triton reads the text, on a copy that compiles nothing."""
+
+    def describe(
+        key: str, signature: Any, device: int, constants: Any, options: Any, attributes: Any, warmup: bool
+    ) -> Variant:
+        kinds = enumerate(signature.values())
+        specialization = [(kind, _detail((place,), kind, constants, attributes)) for place, kind in kinds]
+        request = Request(specialization, vars(options), attributes, warmup, key)
+        return kernel.packed_variant(target, signature, constants, options, request)
+
+    reader = copy.copy(kernel.jit)
+    reader._do_compile = describe
+    variant: Variant = _preload(reader, specialization_data)
+    return variant

@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import triton.language as tl
 from triton._utils import type_canonicalisation_dict
 from triton.backends.compiler import GPUTarget
-from triton.compiler import make_backend
+from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
 from cachetune._triton import hooks, toolchain
@@ -139,13 +139,17 @@ class Kernel:
             "environment": toolchain.environment(),
         }
 
-    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
-        """Ask Triton's own binder. A tensor can be anything with `dtype` and `data_ptr()`."""
+    def binder(self, target: Target) -> Callable[..., Any]:
+        """Triton's own."""
         if target not in self._binders:
             jit, backend = self.jit, compiler_backend(target)
             self._binders[target] = create_function_from_signature(jit.signature, jit.params, backend)
+        return self._binders[target]
+
+    def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
+        """A tensor can be anything with `dtype` and `data_ptr()`."""
         try:
-            return list(self._binders[target](*values.values())[1])
+            return list(self.binder(target)(*values.values())[1])
         except (TypeError, OverflowError, KeyError) as error:
             culprit = self._culprit(values)
             raise TypeError(f"{self.name}: {culprit} cannot be passed to a kernel: {error}") from None
@@ -174,10 +178,24 @@ class Kernel:
             parsed, signature, constants, attributes = packed
         except (AssertionError, ValueError, KeyError, TypeError) as error:
             raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
-        # Triton's releases differ in which empty entries they list, and none of those changes code.
-        kept = {path: found for path, found in sorted(attributes.items()) if found and path not in constants}
         request = Request(specialization, given, attributes, warmup)
-        return Variant(self, target, signature, constants, kept, parsed, request)
+        return self.packed_variant(target, signature, constants, parsed, request)
+
+    def packed_variant(
+        self, target: Target, signature: Any, constants: Any, options: Any, request: "Request"
+    ) -> "Variant":
+        """From what Triton's `_pack_args` gives."""
+        # Triton's releases differ in which empty entries they list, and none of those changes code.
+        listed = sorted(request.attributes.items())
+        kept = {path: found for path, found in listed if found and path not in constants}
+        return Variant(self, target, signature, constants, kept, options, request)
+
+    def source_type(self) -> Any:
+        if self.gluon:
+            from triton.experimental.gluon._runtime import GluonASTSource
+
+            return GluonASTSource
+        return ASTSource
 
 
 def _token(value: Any) -> Hashable:
@@ -215,6 +233,13 @@ def memory_key(items: Sequence[tuple[Any, Any]]) -> Hashable:
     return tuple([(label, _token(value)) for label, value in items])
 
 
+class _Named(NamedTuple):
+    """What a `repr` function is given."""
+
+    constants: dict[str, Any]
+    signature: dict[str, Kind]
+
+
 @dataclasses.dataclass(frozen=True)
 class KeyedState:
     """The parts of a variant's key, with what they rest on."""
@@ -240,6 +265,8 @@ class Request:
     options: Mapping[str, Any]
     attributes: Mapping[tuple[int, ...], Any]
     warmup: bool
+    key: str | None = None
+    """Triton's, where it does not follow from the above."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -269,6 +296,18 @@ class Variant:
             options["ir_override"] = (override.rpartition(".")[2], toolchain.file_digest(override))
         return options
 
+    def _own_name(self) -> str | None:
+        """What the `repr` argument of `triton.jit` calls the binary's function, if it renames that."""
+        jit = self.kernel.jit
+        constants = {
+            jit.arg_names[path[0]]: value for path, value in self.constants.items() if len(path) == 1
+        }
+        try:
+            name = jit.repr(_Named(constants, dict(self.signature)))
+        except Exception:  # the front end meets the same error, and reports it
+            return UNRESOLVED
+        return None if name == jit._fn_name else str(name)
+
     def _take_state(self) -> KeyedState:
         taken, constants = self.kernel.fingerprint, listing(self.named_constants)
         parts = {
@@ -280,6 +319,9 @@ class Variant:
             "attributes": listing(by_name(list(self.signature), self.attributes)).text,
             "options": listing(self._portable_options()).text,
         }
+        name = self._own_name()
+        if name is not None:
+            parts["repr"] = name
         return KeyedState(parts, taken, constants)
 
     @property
@@ -301,11 +343,8 @@ class Variant:
 
     def source(self) -> Any:
         """Triton's `ASTSource`."""
-        if self.kernel.gluon:
-            from triton.experimental.gluon._runtime import GluonASTSource as Source
-        else:
-            from triton.compiler import ASTSource as Source
-        return Source(self.kernel.jit, dict(self.signature), dict(self.constants), dict(self.attributes))
+        make = self.kernel.source_type()
+        return make(self.kernel.jit, dict(self.signature), dict(self.constants), dict(self.attributes))
 
 
 # The native binder imports the Gluon modules on its first call. That belongs with the other imports.

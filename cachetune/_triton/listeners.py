@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import torch
@@ -20,14 +20,25 @@ relaying = threading.local()
 """Its `compile` is true while the compilation listener hears of a compile that is not Triton's own."""
 
 
+def cache_key(variant: Variant) -> str:
+    """Triton's name for the variant, in `device_caches` and towards hooks."""
+    request = variant.request
+    options = hooks.as_triton_spells(request.options)
+    return request.key or str(compute_cache_key({}, request.specialization, options))
+
+
+def current_device() -> int:
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+
+
 def _call_jit_hook(hook: Callable[..., Any], variant: Variant) -> Any:
     jit, request = variant.kernel.jit, variant.request
     known = {
         "hook": hook,
-        "key": compute_cache_key({}, request.specialization, hooks.as_triton_spells(request.options)),
+        "key": cache_key(variant),
         "signature": dict(variant.signature),
         "target": compiler_backend(variant.target).target,
-        "device": torch.cuda.current_device() if torch.cuda.is_initialized() else 0,
+        "device": current_device(),
         "constants": dict(variant.constants),
         "options": variant.options,
         "configs": [dict(request.attributes)],
@@ -81,10 +92,10 @@ def wants_futures() -> bool:
     return _async_compile.active_mode.get() is not None
 
 
-def future(wait: Callable[[], CompiledKernel | None], finish: Callable[[], None]) -> Any:
-    """A `FutureKernel`. The mode's executor calls `wait`, and whoever takes the result calls `finish`."""
+def future(wait: Callable[[], CompiledKernel | None], finish: Callable[[], object], key: Hashable) -> Any:
+    """The mode's `FutureKernel` for `key`. Its executor calls `wait`, and the result's taker `finish`."""
     mode = _async_compile.active_mode.get()
-    known = [object(), wait, lambda kernel: finish(), lambda future: None]  # the last is for Triton 3.9
+    known = [key, wait, lambda kernel: finish(), lambda future: None]  # the last is for Triton 3.9
     return mode.submit(*known[: len(inspect.signature(mode.submit).parameters)])
 
 

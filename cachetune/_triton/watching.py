@@ -150,6 +150,11 @@ def _bench(previous: Method, tuner: Autotuner, /, *args: Any, config: Config, **
     return timing
 
 
+def in_trial() -> bool:
+    """Whether Triton's tuner is timing a config in this thread. Known only within `searches`."""
+    return _thread.trial_depth > 0
+
+
 def _watch_searches(stack: contextlib.ExitStack) -> None:
     stack.enter_context(wrapped(Autotuner, "prune_configs", _prune))
     stack.enter_context(wrapped(Autotuner, "_bench", _bench))
@@ -162,7 +167,7 @@ def _launching(previous: Method, compiled: Any, grid: Any, stream: Any, *values:
         if not _thread.trial_depth:  # a subclass may have timed fewer configs than it pruned to
             for search in list(_thread.searches.values()):
                 search.finish()
-        events.emit(TritonLaunched(compiled, values, trial=_thread.trial_depth > 0))
+        events.emit(TritonLaunched(compiled, values, trial=in_trial()))
     return metadata
 
 

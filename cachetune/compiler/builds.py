@@ -1,5 +1,6 @@
 """Turns variants into binaries: from the store if it has them, else through the pool and into the store."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -22,6 +23,10 @@ from cachetune.store import open_store
 _UNSTORED_REMEMBERED = 1024
 
 
+def _counter(variant: Variant) -> str:
+    return "jit_compiles" if variant.kernel.plain else "compiles"
+
+
 class _Compile:
     """One variant's way from the front end to the store. Every build of that variant shares it."""
 
@@ -30,6 +35,7 @@ class _Compile:
     ) -> None:
         self._key, self._config, self._settings = key, config, settings
         self._num_stages = variant.options.num_stages
+        self._counter = _counter(variant)
         self._access = lowered.access
         if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
             self._access = access.everything(variant.signature, lowered.access.indirect)
@@ -68,7 +74,7 @@ class _Compile:
         self.outcome = Binary(
             self._key, self._config, metadata, output.code, self._access, milliseconds, output.failure
         )
-        counters.add("compiles")
+        counters.add(self._counter)
         store, started = open_store(self._settings), time.perf_counter()
         store.put_binary(self.outcome, output.stages)
         if self.report is not None:
@@ -92,6 +98,14 @@ class _Compile:
                 _compiles().retire(self, remember=not stored and self._worth_remembering())
                 self.task = None
                 self.done.set()
+
+    def run_here(self, job: stages.Job) -> None:
+        outcome: stages.Outcome | None = CANCELLED
+        milliseconds = 0.0
+        try:
+            outcome, milliseconds = stages.run(job)
+        finally:  # after an interrupt too, as other threads may wait for it
+            self._finish(outcome or CANCELLED, milliseconds)
 
 
 class _Compiles:
@@ -157,6 +171,7 @@ class Build:
     ) -> None:
         self.variant, self._settings, self._source = variant, settings, source
         self._compiled, self._reporter = compiled, reporter
+        self._by_triton = compiled is not None
         self._cancelled = False
 
     @property
@@ -178,13 +193,15 @@ class Build:
         if self._reporter is None:
             return
         if isinstance(outcome, Binary):
-            self._reporter.finished(None if self._compiled else functools.partial(self.as_kernel, outcome))
+            self._reporter.finished(None if self._by_triton else functools.partial(self.as_kernel, outcome))
         else:
             self._reporter.failed()
 
     def binary(self) -> Binary:
         """Wait for the outcome. Raises `ConfigFailure`."""
-        self.report()
+        self.wait()
+        if not self.variant.kernel.plain:
+            self.report()
         outcome = self.outcome
         assert outcome is not None
         if isinstance(outcome, Failure):
@@ -196,8 +213,13 @@ class Build:
     def as_kernel(self, binary: Binary) -> CompiledKernel:
         if self._compiled is not None:
             return self._compiled
+        if not binary.code:  # it is too big, and its compile stopped before the stage that names it
+            binary = dataclasses.replace(binary, metadata={"name": binary.key.kernel, **binary.metadata})
         read_stages = functools.partial(open_store(self._settings).get_stages, binary.key.digest)
-        return StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
+        kernel = StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
+        if self.variant.kernel.plain:  # it is loaded once, and hooks must see the one that is
+            self._compiled = kernel
+        return kernel
 
     def compiled_kernel(self) -> CompiledKernel:
         """The binary in the form that Triton's launches return. Raises `ConfigFailure`."""
@@ -227,12 +249,14 @@ def _announce(variant: Variant) -> events.CompileStarted:
     return started
 
 
-def _compile_here(variant: Variant, config: str, settings: Settings, reporter: Reporter) -> Build:
+def _compile_with_triton(variant: Variant, config: str, settings: Settings, reporter: Reporter) -> Build:
+    misses.refuse_own_compiler(variant, settings)
     try:
         binary, compiled = public.compile_variant(variant, config)
     except ConfigFailure as error:
-        return Build(variant, settings, error.failure, reporter=reporter)
-    counters.add("compiles")
+        reporter.failed()
+        return Build(variant, settings, error.failure)
+    counters.add(_counter(variant))
     return Build(variant, settings, binary, compiled, reporter)
 
 
@@ -245,36 +269,38 @@ def _find_or_start(
     if joined is not None:
         return variant, joined
     binary = store.get_binary(key)
-    if binary is not None:
-        counters.add("binary_hits")
-        return variant, binary
-    instead = misses.stored_instead(variant, key, config, settings)
-    if instead is not None:
-        return instead
+    found = misses.stored_instead(variant, key, config, settings) if binary is None else (variant, binary)
+    if found is not None:
+        if not variant.kernel.plain:
+            counters.add("binary_hits")
+        reporter.time_front_end()
+        return found
     reporter.ask()
-    pool().start(variant.target)
+    # Starting the pool takes longer than most compiles, and a plain kernel's caller has only this one.
+    here = variant.kernel.plain and priority is Priority.URGENT and not pool().has_workers()
+    if not here:
+        pool().start(variant.target)
     lowered = lowered or frontend.lower(variant)
+    reporter.time_front_end()
     with compiles.lock:
         joined = compiles.join(key, settings, priority)  # another thread may have been quicker
         if joined is not None:
             return variant, joined
         compile_ = _Compile(variant, key, config, lowered, settings)
-        assert compile_.task is not None
+        task = compile_.task
+        assert task is not None
         compile_.wanted_by, compile_.report = 1, reporter.report
-        pool().submit(compile_.task, priority, worker_count(settings))
+        if not here:
+            pool().submit(task, priority, worker_count(settings))
         compiles.pending[compile_.slot] = compile_
+    if here:
+        compile_.run_here(task.job)
     return variant, compile_
 
 
-def submit(variant: Variant, config: str, settings: Settings, priority: Priority = Priority.NORMAL) -> Build:
-    """Start making the binary of `variant`, which belongs to the config of this identity.
-
-    Only the front end runs before this returns. Raises `CompileVetoed` and, if `strict`, `CacheMissError`.
-    """
-    reporter, started = Reporter(variant, settings), time.perf_counter()
-    reporter.begin()
-    if hooks.needs_own_compiler():
-        return _compile_here(variant, config, settings, reporter)
+def _build(
+    variant: Variant, config: str, settings: Settings, priority: Priority, reporter: Reporter
+) -> Build:
     try:
         variant, source = _find_or_start(variant, config, settings, priority, reporter)
     except ConfigFailure as error:
@@ -282,10 +308,24 @@ def submit(variant: Variant, config: str, settings: Settings, priority: Priority
         failure = Failure(faults.kind_of(error, error.failure.kind), error.failure.reason)
         events.emit(events.CompileFinished(_announce(variant), 0.0, failure))
         return Build(variant, settings, failure)
-    build, report = Build(variant, settings, source, reporter=reporter), reporter.report
+    return Build(variant, settings, source, reporter=reporter)
+
+
+def submit(variant: Variant, config: str, settings: Settings, priority: Priority = Priority.NORMAL) -> Build:
+    """Start making the binary of `variant`, which belongs to the config of this identity.
+
+    Only the front end runs before this returns, unless a plain kernel is `URGENT` and the pool is not up.
+    Raises `CompileVetoed` and `CacheMissError`.
+    """
+    reporter = Reporter(variant, settings)
+    reporter.begin()
+    if hooks.needs_own_compiler():
+        build = _compile_with_triton(variant, config, settings, reporter)
+    else:
+        build = _build(variant, config, settings, priority, reporter)
+    report = reporter.report
     if report is not None:
-        report.times.front_end += time.perf_counter() - started
-        report.on_wait = build.report
+        report.built, report.tell = build.variant, build.report
     return build
 
 
@@ -309,7 +349,7 @@ def wait_for_compiles(timeout: float | None = None) -> bool:
         with _compiles().lock:
             oldest = next(iter(_compiles().pending.values()), None)
         if oldest is None:
-            reports.tell_all()
+            reports.tell()
             return True
         left = None if deadline is None else max(0.0, deadline - time.monotonic())
         if not oldest.done.wait(left):

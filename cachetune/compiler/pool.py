@@ -71,6 +71,11 @@ class Pool:
                     return
                 self._add_thread()  # which ends the template again if no job comes
 
+    def has_workers(self) -> bool:
+        """Whether a task would start without waiting for the template."""
+        with self._changed:
+            return self._template is not None and bool(self._workers)
+
     def hurry(self, task: Task, priority: Priority) -> None:
         with self._changed:
             if priority > task.priority:

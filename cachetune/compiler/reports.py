@@ -1,9 +1,11 @@
 """Has Triton's compile hooks and listener hear of each variant once, as they would from Triton.
 
-They are called in a thread of the user's: before the compile, and when its binary is first taken.
+They are called in a thread of the user's: before the compile, and when its binary is first taken. A plain
+kernel's launcher reports by itself, once the binary is loaded and in `device_caches`.
 """
 
 import dataclasses
+import time
 import weakref
 from collections.abc import Callable, Hashable
 
@@ -21,8 +23,10 @@ class Report:
 
     variant: Variant
     times: Times = dataclasses.field(default_factory=Times)
-    on_wait: Callable[[], None] | None = None
-    """Tells it, for a compile in the background whose binary no call has taken."""
+    built: Variant | None = None
+    """That of its build, which may assume less."""
+    tell: Callable[[], None] | None = None
+    """Waits for the build and tells it."""
 
 
 _seen: weakref.WeakKeyDictionary[Kernel, set[Hashable]] = weakref.WeakKeyDictionary()
@@ -32,9 +36,11 @@ _due = process.Part(dict[Hashable, Report])
 class Reporter:
     def __init__(self, variant: Variant, settings: Settings) -> None:
         self._variant = variant
-        self._inputs = hash((settings.dir, *variant.key_parts.values()))
+        device = listeners.current_device() if variant.kernel.plain else None
+        self._inputs = hash((settings.dir, device, *variant.key_parts.values()))
         self._slot = (variant.kernel, self._inputs)
         self._asked = False
+        self._started = time.perf_counter()
 
     @property
     def report(self) -> Report | None:
@@ -56,6 +62,11 @@ class Reporter:
         if listeners.await_compiles():
             _due()[self._slot] = Report(self._variant)
 
+    def time_front_end(self) -> None:
+        """It has run, or the store has made it needless."""
+        if self.report is not None:
+            self.report.times.front_end += time.perf_counter() - self._started
+
     def failed(self) -> None:
         _due().pop(self._slot, None)
 
@@ -69,8 +80,13 @@ class Reporter:
         listeners.tell_post_compile_hook(report.variant)
 
 
-def tell_all() -> None:
-    """When no compile is under way."""
+def tell(built: Variant | None = None) -> None:
+    """Tell of the build of this variant, or else of all builds. Call it when those have ended."""
     for report in list(_due().values()):
-        if report.on_wait is not None:
-            report.on_wait()
+        if report.tell is not None and built in (None, report.built):
+            report.tell()
+
+
+def forget(kernel: Kernel) -> None:
+    """The hooks are to hear of its variants again."""
+    _seen.pop(kernel, None)

@@ -1,6 +1,8 @@
 """`jit`: Triton's decorator on cachetune's launcher and store."""
 
+import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,10 +10,13 @@ from cachetune._torch import hide_from_dynamo
 from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
+from cachetune._triton.patching import Method, wrapped
 from cachetune.core import settings
 from cachetune.runtime.plain import Plain
 
 _ATTACHED = "_cachetune"
+_taken: weakref.WeakSet[Plain] = weakref.WeakSet()
+"""Those of Triton's own functions."""
 
 
 @hide_from_dynamo
@@ -19,14 +24,38 @@ def plain_of(function: Any) -> Plain:
     """What launches a jitted function that is called without a tuner."""
     plain: Plain | None = function.__dict__.get(_ATTACHED)
     if plain is None or plain.kernel.jit is not function:
-        plain = function.__dict__[_ATTACHED] = Plain(function)
+        opted_in = isinstance(function, CachingJITFunction)
+        plain = function.__dict__[_ATTACHED] = Plain(function, opted_in=opted_in)
+        if not opted_in:
+            _taken.add(plain)
     return plain
 
 
 @hide_from_dynamo
 def taken_over(function: Any) -> Plain | None:
     """For `install()`: `None` if the function is left to Triton."""
-    return plain_of(function) if settings.current().jit else None
+    if _ATTACHED not in function.__dict__ and not settings.current().jit:
+        return None
+    plain = plain_of(function)
+    return plain if plain.serves() else None
+
+
+def _preload(previous: Method, function: JITFunction, /, specialization_data: str) -> Any:
+    plain = taken_over(function)
+    return previous(function, specialization_data) if plain is None else plain.preload(specialization_data)
+
+
+def _give_back() -> None:
+    for plain in list(_taken):
+        plain.give_back()
+
+
+def take_over_caches() -> contextlib.ExitStack:
+    """For `install()`, beside its patch of `run`. Closing it gives Triton its `device_caches` back."""
+    stack = contextlib.ExitStack()
+    stack.callback(_give_back)
+    stack.enter_context(wrapped(JITFunction, "preload", _preload))
+    return stack
 
 
 class CachingJITFunction(JITFunction):
@@ -35,6 +64,10 @@ class CachingJITFunction(JITFunction):
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return plain_of(self).launcher.dispatcher(*args, **kwargs)
+
+    def preload(self, specialization_data: str) -> Any:
+        plain = plain_of(self)
+        return plain.preload(specialization_data) if plain.serves() else super().preload(specialization_data)
 
 
 def jit(

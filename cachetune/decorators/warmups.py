@@ -44,7 +44,7 @@ def _futures(problem: Problem) -> list[Any]:
         elif isinstance(build.outcome, Failure) and build.outcome.kind is FailureKind.FRONT_END:
             failures[name] = build.outcome
         else:
-            futures.append(listeners.future(functools.partial(_result, name, build), build.report))
+            futures.append(listeners.future(functools.partial(_result, name, build), build.report, build))
     if not futures:
         raise no_viable_config(problem.key.kernel, failures)
     return futures

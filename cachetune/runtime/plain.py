@@ -1,18 +1,45 @@
 """Launches a kernel that has no tuner, with the constexprs and options that each call gives."""
 
+import contextlib
 import dataclasses
+import functools
+import weakref
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton import autotuner
-from cachetune._triton.kernel import Kernel
-from cachetune.core import CachetuneError, ConfigFailure, events
+from cachetune._triton import autotuner, frontend, jitted, listeners
+from cachetune._triton.device_caches import DeviceCaches
+from cachetune._triton.failures import tritons_error
+from cachetune._triton.kernel import Kernel, Variant
+from cachetune._triton.loaded import CompiledKernel
+from cachetune.compiler import reports
+from cachetune.compiler.builds import Build
+from cachetune.compiler.pool import Priority
+from cachetune.core import (
+    Binary,
+    ConfigFailure,
+    Failure,
+    FailureKind,
+    Guard,
+    events,
+    guards,
+    records,
+    settings,
+)
 from cachetune.core.errors import CompileVetoed
-from cachetune.runtime.call import Call
-from cachetune.runtime.dispatch.dispatcher import Reply
+from cachetune.runtime.backends import selection
+from cachetune.runtime.backends.base import Backend, Program
+from cachetune.runtime.backends.gpu import Gpu
+from cachetune.runtime.binder import Binder
+from cachetune.runtime.call import Call, Resolved, is_option
+from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch.dispatcher import OnMiss, Reply
 from cachetune.runtime.launcher import Launcher, Pick
+from cachetune.store import open_store
 
-AS_CALLED = Pick("as called", autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None), False)
+_NO_CONFIG = autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None)
+AS_CALLED = Pick(records.AS_CALLED, _NO_CONFIG, False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,28 +55,198 @@ class WarmedUp(events.LaunchEvent):
     pick: PlainPick
 
 
-class Plain:
-    """Call `launcher.dispatcher` to launch. It comes here only with calls that it has no route for."""
+class _Binder(Binder):
+    """With no config to set them, options follow the rules of `JITFunction.run`."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self._also_options = [name for name in kernel.parameters if is_option(name)]
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: object) -> Call:
+        try:
+            return super().bind(args, kwargs, grid)
+        except TypeError as error:
+            refusal = error
+        known = {*self.kernel.parameters, "grid", "warmup", "stream"}
+        unknown = {name: kwargs[name] for name in kwargs if name not in known and not is_option(name)}
+        jitted.refuse_options(self.kernel, unknown)
+        raise refusal
+
+    def resolve(self, call: Call, config: Config) -> Resolved:
+        """A parameter with an option's name is also that option, unless it is given by position."""
+        resolved = super().resolve(call, config)
+        for name in self._also_options:
+            if name in list(call.given)[: call.positional]:
+                resolved.options.pop(name, None)
+            elif name in call.given:
+                resolved.options[name] = resolved.values[name]
+        return resolved
+
+
+def _error_of(variant: Variant, failure: Failure) -> BaseException:
+    """Triton's own exception. That of its front end holds syntax trees, so the front end runs again."""
+    if failure.kind in (FailureKind.FRONT_END, FailureKind.COMPILE):
+        try:
+            frontend.lower(variant)
+        except ConfigFailure as error:
+            return error.__cause__ or error
+    return tritons_error(variant.kernel.name, failure)
+
+
+def _compiled(build: Build) -> CompiledKernel:
+    """Wait for it. As in Triton, a kernel that is too big raises only when it is loaded."""
+    build.wait()
+    outcome = build.outcome
+    assert outcome is not None
+    if isinstance(outcome, Binary):
+        return build.as_kernel(outcome)
+    raise _error_of(build.variant, outcome)
+
+
+class _Launcher(Launcher):
+    """Does with each new program what Triton does after a compile, and raises Triton's errors."""
+
+    def __init__(self, kernel: Kernel, on_miss: OnMiss) -> None:
+        super().__init__(kernel, _Binder(kernel), on_miss=on_miss)
+        self.caches = DeviceCaches(kernel)
+        self.shown: weakref.WeakKeyDictionary[Program, tuple[Guard, ...]] = weakref.WeakKeyDictionary()
+        """For each program, the guards that hold while it is in `device_caches`."""
+
+    def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
+        program = self._program(resolved, backend)
+        if isinstance(program, Program):
+            return program
+        self._failed(program, resolved, backend)
+        raise tritons_error(self.kernel.name, program)
+
+    def _program(self, resolved: Resolved, backend: Backend) -> Program | Failure:
+        try:
+            program = super().program(AS_CALLED.name, resolved, backend)
+        except ConfigFailure as error:
+            return error.failure
+        watched = self.shown.get(program)
+        if watched is not None and guards.hold(watched):
+            return program
+        if watched is not None and self.caches.find(program.variant) is None:  # someone has cleared it
+            self.forget()
+            return self._program(resolved, backend)
+        compiled = program.compiled
+        self.shown[program] = () if compiled is None else self.caches.show(program.variant, compiled)
+        open_store().keep(program.binary)  # it may have been built for a tuner's config that lost
+        reports.tell(program.variant)
+        return program
+
+    def _failed(self, failure: Failure, resolved: Resolved, backend: Backend) -> CompiledKernel:
+        """Raise Triton's error or, if the kernel is only too big to load, give it."""
+        variant = self._variant(resolved, backend)
+        if failure.kind is not FailureKind.RESOURCES:
+            raise _error_of(variant, failure)
+        return self.finish(self._submit(variant, backend), backend)
+
+    def forget(self) -> None:
+        """Every variant is new again, also to Triton's hooks."""
+        reports.forget(self.kernel)
+        self.start_afresh()
+
+    def _variant(self, resolved: Resolved, backend: Backend) -> Variant:
+        try:
+            return self.binder.variant(backend.target, resolved)
+        except ConfigFailure as error:
+            refusal = error.__cause__ or error
+        raise refusal
+
+    def _submit(self, variant: Variant, backend: Backend, priority: Priority = Priority.URGENT) -> Build:
+        return backend.submit(variant, AS_CALLED.name, settings.current(), priority)
+
+    def finish(self, build: Build, backend: Backend) -> CompiledKernel:
+        """Load the build if it fits. Only then do hooks hear of it, since they may set its module up."""
+        compiled = _compiled(build)
+        with contextlib.suppress(ConfigFailure):
+            open_store().keep(backend.load(build).binary)
+        self.caches.show(build.variant, compiled)
+        build.report()
+        return compiled
+
+    def compile(self, variant: Variant, backend: Backend) -> Any:
+        """Its kernel or, inside `triton.AsyncCompileMode`, a future. The interpreter has neither."""
+        if not isinstance(backend, Gpu):
+            return None
+        if not listeners.wants_futures():
+            return self.finish(self._submit(variant, backend), backend)
+        build = self._submit(variant, backend, Priority.NORMAL)
+        wait, finish = functools.partial(_compiled, build), functools.partial(self.finish, build, backend)
+        return listeners.future(wait, finish, (self, backend, *variant.key_parts.values()))
+
+    def warm_up(self, resolved: Resolved, backend: Backend) -> Any:
+        if listeners.wants_futures():
+            variant = self._variant(resolved, backend)
+            if self.caches.find(variant) is None:
+                return self.compile(variant, backend)
+        program = self._program(resolved, backend)
+        return program.compiled if isinstance(program, Program) else self._failed(program, resolved, backend)
+
+
+class Plain:
+    """Call `launcher.dispatcher` to launch. It comes here only with calls that it has no route for.
+
+    A kernel that `opted_in` does not heed the `jit` setting.
+    """
+
+    def __init__(self, function: Any, *, opted_in: bool = False) -> None:
         self.kernel = Kernel(function, plain=True)
-        self.launcher = Launcher(self.kernel, on_miss=self._on_miss, owner=function)
+        self.launcher = _Launcher(self.kernel, self._on_miss)
+        self._function, self._opted_in = function, opted_in
+        self._foreign = jitted.compiles_its_own_way(self.kernel.jit)
         self._pick = PlainPick(AS_CALLED.name, AS_CALLED.config, False, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy of the function has `None` in its place."""
+        return type(None), ()
+
+    def serves(self) -> bool:
+        """Whether calls are cachetune's to launch. If not, Triton finds nothing of cachetune's."""
+        wanted = self._opted_in or settings.current().jit
+        if wanted and not self._foreign and not jitted.has_foreign_driver():
+            return True
+        self.give_back()
+        return False
+
+    def give_back(self) -> None:
+        if self.launcher.caches.withdraw():
+            self.launcher.forget()
 
     @hide_from_dynamo
     def _on_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
+        if not self.serves():
+            return jitted.run_with_triton(self._function, args, kwargs, grid), None
         launcher = self.launcher
         loaded = launcher.loaded()
         call = launcher.binder.bind(args, kwargs, grid)
-        backend = launcher.backend_for(call)
         try:
             if call.warmup:
-                events.emit(WarmedUp(call, self._pick))
-                resolved = launcher.binder.resolve(call, AS_CALLED.config)
-                return launcher.program(AS_CALLED.name, resolved, backend).compiled, None
-            launch = launcher.launch(call, self._pick, backend)
+                return self._warm_up(call), None
+            launch = launcher.launch(call, self._pick, launcher.backend_for(call))
         except ConfigFailure as error:
-            raise CachetuneError(f"{self.kernel.name} cannot run: {error}") from None
+            raise tritons_error(self.kernel.name, error.failure) from None
         except CompileVetoed:
             return None, None
-        return launch.program.compiled, launcher.route(launch, loaded)
+        watched = (jitted.driver_guard(), *launcher.shown[launch.program])
+        return launch.program.compiled, launcher.route(launch, loaded, watched)
+
+    def _backend(self) -> Backend:
+        return selection.select(self.kernel, settings.current().backend)
+
+    def _warm_up(self, call: Call) -> Any:
+        """Its tensors only stand for their types, and can be on any device."""
+        events.emit(WarmedUp(call, self._pick))
+        resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
+        call.run_pre_run_hooks(self.kernel, resolved)
+        return self.launcher.warm_up(resolved, self._backend())
+
+    def preload(self, specialization_data: str) -> Any:
+        backend = self._backend()
+        variant = jitted.preloaded_variant(self.kernel, backend.target, specialization_data)
+        try:
+            return self.launcher.compile(variant, backend)
+        except CompileVetoed:
+            return None

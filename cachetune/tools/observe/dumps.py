@@ -37,7 +37,8 @@ class _Recorder:
         if isinstance(event, watching.TritonLaunched):
             self._count(event.compiled, event.values, event.trial)
         elif isinstance(event, Launched):
-            self._count(event.program.compiled or event.program, event.values.values(), event.trial)
+            trial = event.trial or watching.in_trial()
+            self._count(event.program.compiled or event.program, event.values.values(), trial)
 
     def __repr__(self) -> str:
         return f"that dumps into {self._root}"

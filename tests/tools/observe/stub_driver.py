@@ -39,6 +39,8 @@ def _program_records(program, metadata, ttgir):
 
 
 class StubDriver:
+    __module__ = "triton.backends.nvidia.driver"  # plain kernels are left to any other driver
+
     def __init__(self):
         self.utils, self.launched, self.on_launch = self, [], lambda arguments: None
 
