@@ -36,8 +36,9 @@ _due = process.Part(dict[Hashable, Report])
 class Reporter:
     def __init__(self, variant: Variant, settings: Settings) -> None:
         self._variant = variant
-        device = listeners.current_device() if variant.kernel.plain else None
-        self._inputs = hash((settings.dir, device, *variant.key_parts.values()))
+        # Of a plain kernel, hooks hear for each entry of `device_caches`.
+        entry = (listeners.current_device(), listeners.cache_key(variant)) if variant.kernel.plain else None
+        self._inputs = hash((settings.dir, entry, *variant.key_parts.values()))
         self._slot = (variant.kernel, self._inputs)
         self._asked = False
         self._started = time.perf_counter()

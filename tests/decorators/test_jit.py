@@ -57,7 +57,7 @@ def on_stock(work):
 
 
 def raised(work):
-    with pytest.raises(Exception) as caught:  # noqa: PT011
+    with pytest.raises(Exception) as caught:
         work()
     return caught.value
 
@@ -220,7 +220,9 @@ def test_a_parameter_is_an_option_only_by_keyword(jit, both):
         x = torch.zeros(1)
         by_position = decorate(like_an_option)[(1,)](x, 2, False)
         by_keyword = decorate(like_an_option)[(1,)](x, num_warps=2, enable_fp_fusion=False)
-        return [(each.metadata.num_warps, each.metadata.enable_fp_fusion) for each in (by_position, by_keyword)]
+        return [
+            (each.metadata.num_warps, each.metadata.enable_fp_fusion) for each in (by_position, by_keyword)
+        ]
 
     assert options(jit) == on_stock(options) == [(4, True), (2, False)]
 
@@ -468,6 +470,6 @@ def test_a_tuner_that_is_left_to_triton_still_launches_through_cachetune(install
         def run(self, *args, **kwargs):
             return self.fn.run(*args, **kwargs)
 
-    tuner = triton.autotune(blocks(16, 32), [], do_bench=lambda call, quantiles: [call().n_regs] * 3)
+    tuner = triton.autotune(blocks(16, 32), [], do_bench=lambda call, quantiles: [call() or 1.0] * 3)
     tuner(Wrapper())[(1,)](torch.zeros(16), 16)
     assert (counted.searches, counted.jit_compiles, both.stub.launched) == (0, 2, [])
