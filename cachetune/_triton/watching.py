@@ -164,15 +164,20 @@ def _launching(previous: Method, compiled: Any, grid: Any, stream: Any, *values:
     """Every launch through Triton asks for its metadata first, and passes all arguments to that."""
     metadata = previous(compiled, grid, stream, *values)
     if compiled is not vars(loaded.announced).pop("kernel", None):
-        if not _thread.trial_depth:  # a subclass may have timed fewer configs than it pruned to
-            for search in list(_thread.searches.values()):
-                search.finish()
         events.emit(TritonLaunched(compiled, values, trial=in_trial()))
     return metadata
 
 
+def _end_searches(event: events.Event) -> None:
+    """A real launch ends the search of a subclass that timed fewer configs than it pruned to."""
+    if isinstance(event, events.LaunchEvent) and not in_trial():
+        for search in list(_thread.searches.values()):
+            search.finish()
+
+
 def _watch_launches(stack: contextlib.ExitStack) -> None:
     stack.enter_context(searches)
+    stack.callback(events.subscribe(_end_searches, launches=True))
     stack.enter_context(wrapped(compiler.CompiledKernel, "launch_metadata", _launching))
 
 

@@ -15,7 +15,7 @@ from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler import capacity, misses, reports
 from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
-from cachetune.compiler.reports import Report, Reporter
+from cachetune.compiler.reports import Reporter
 from cachetune.core import Key, Settings, counters, devices, events, faults, process
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.store import open_store
@@ -31,7 +31,13 @@ class _Compile:
     """One variant's way from the front end to the store. Every build of that variant shares it."""
 
     def __init__(
-        self, variant: Variant, key: Key, config: str, lowered: frontend.FrontEnd, settings: Settings
+        self,
+        variant: Variant,
+        key: Key,
+        config: str,
+        lowered: frontend.FrontEnd,
+        settings: Settings,
+        reporter: Reporter,
     ) -> None:
         self._key, self._config, self._settings = key, config, settings
         self._num_stages = variant.options.num_stages
@@ -39,10 +45,10 @@ class _Compile:
         self._access = lowered.access
         if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
             self._access = access.everything(variant.signature, lowered.access.indirect)
-        self._started = _announce(variant)
+        self._started = reporter.announce()
         self.slot = (settings.dir, key.digest)
-        self.wanted_by = 0
-        self.report: Report | None = None
+        self.wanted_by = 1
+        self.report = reporter.report
         self.outcome: Binary | Failure | None = None
         self.done = threading.Event()
         job = stages.Job(
@@ -242,13 +248,6 @@ def expected_cost(values: Mapping[str, Any]) -> float:
     return math.prod(size for size in sizes if size > 8) / (values.get("num_warps") or 4)
 
 
-def _announce(variant: Variant) -> events.CompileStarted:
-    constants, options = variant.named_constants, vars(variant.options)
-    started = events.CompileStarted(variant.kernel.name, variant.signature, constants, options)
-    events.emit(started)
-    return started
-
-
 def _compile_with_triton(variant: Variant, config: str, settings: Settings, reporter: Reporter) -> Build:
     misses.refuse_own_compiler(variant, settings)
     try:
@@ -264,11 +263,11 @@ def _find_or_start(
     variant: Variant, config: str, settings: Settings, priority: Priority, reporter: Reporter
 ) -> tuple[Variant, Binary | _Compile]:
     key, lowered = frontend.binary_key(variant)
-    compiles, store = _compiles(), open_store(settings)
+    compiles = _compiles()
     joined = compiles.join(key, settings, priority)
     if joined is not None:
         return variant, joined
-    binary = store.get_binary(key)
+    binary = open_store(settings).get_binary(key)
     found = misses.stored_instead(variant, key, config, settings) if binary is None else (variant, binary)
     if found is not None:
         if not variant.kernel.plain:
@@ -280,16 +279,17 @@ def _find_or_start(
     here = variant.kernel.plain and priority is Priority.URGENT and not pool().has_workers()
     if not here:
         pool().start(variant.target)
+    if variant.kernel.plain:  # as under Triton, before its front end
+        reporter.announce()
     lowered = lowered or frontend.lower(variant)
     reporter.time_front_end()
     with compiles.lock:
         joined = compiles.join(key, settings, priority)  # another thread may have been quicker
         if joined is not None:
             return variant, joined
-        compile_ = _Compile(variant, key, config, lowered, settings)
+        compile_ = _Compile(variant, key, config, lowered, settings, reporter)
         task = compile_.task
         assert task is not None
-        compile_.wanted_by, compile_.report = 1, reporter.report
         if not here:
             pool().submit(task, priority, worker_count(settings))
         compiles.pending[compile_.slot] = compile_
@@ -306,7 +306,7 @@ def _build(
     except ConfigFailure as error:
         reporter.failed()
         failure = Failure(faults.kind_of(error, error.failure.kind), error.failure.reason)
-        events.emit(events.CompileFinished(_announce(variant), 0.0, failure))
+        events.emit(events.CompileFinished(reporter.announce(), 0.0, failure))
         return Build(variant, settings, failure)
     return Build(variant, settings, source, reporter=reporter)
 

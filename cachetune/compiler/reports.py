@@ -13,7 +13,7 @@ from cachetune._triton import listeners
 from cachetune._triton.kernel import Kernel, Variant
 from cachetune._triton.listeners import Times
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Settings, process
+from cachetune.core import Settings, events, process
 from cachetune.core.errors import CompileVetoed
 
 
@@ -41,7 +41,8 @@ class Reporter:
         self._inputs = hash((settings.dir, entry, *variant.key_parts.values()))
         self._slot = (variant.kernel, self._inputs)
         self._asked = False
-        self._started = time.perf_counter()
+        self._clock = time.perf_counter()
+        self._started: events.CompileStarted | None = None
 
     @property
     def report(self) -> Report | None:
@@ -63,10 +64,19 @@ class Reporter:
         if listeners.await_compiles():
             _due()[self._slot] = Report(self._variant)
 
+    def announce(self) -> events.CompileStarted:
+        """Tell cachetune's own listeners that the compile starts, unless they have heard."""
+        if self._started is None:
+            variant = self._variant
+            constants, options = variant.named_constants, vars(variant.options)
+            self._started = events.CompileStarted(variant.kernel.name, variant.signature, constants, options)
+            events.emit(self._started)
+        return self._started
+
     def time_front_end(self) -> None:
         """It has run, or the store has made it needless."""
         if self.report is not None:
-            self.report.times.front_end += time.perf_counter() - self._started
+            self.report.times.front_end += time.perf_counter() - self._clock
 
     def failed(self) -> None:
         _due().pop(self._slot, None)

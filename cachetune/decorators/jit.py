@@ -11,7 +11,6 @@ from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
 from cachetune._triton.patching import Method, wrapped
-from cachetune.core import settings
 from cachetune.runtime.plain import Plain
 
 _ATTACHED = "_cachetune"
@@ -34,8 +33,6 @@ def plain_of(function: Any) -> Plain:
 @hide_from_dynamo
 def taken_over(function: Any) -> Plain | None:
     """For `install()`: `None` if the function is left to Triton."""
-    if _ATTACHED not in function.__dict__ and not settings.current().jit:
-        return None
     plain = plain_of(function)
     return plain if plain.serves() else None
 

@@ -34,6 +34,7 @@ from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved, is_option
 from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.dispatcher import OnMiss, Reply
 from cachetune.runtime.launcher import Launcher, Pick
 from cachetune.store import open_store
@@ -196,7 +197,7 @@ class Plain:
         self.kernel = Kernel(function, plain=True)
         self.launcher = _Launcher(self.kernel, self._on_miss)
         self._function, self._opted_in = function, opted_in
-        self._foreign = jitted.compiles_its_own_way(self.kernel.jit)
+        self._serves, self._is_decided = False, native.checker((guards.NEVER,))
         self._pick = PlainPick(AS_CALLED.name, AS_CALLED.config, False, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -205,11 +206,15 @@ class Plain:
 
     def serves(self) -> bool:
         """Whether calls are cachetune's to launch. If not, Triton finds nothing of cachetune's."""
-        wanted = self._opted_in or settings.current().jit
-        if wanted and not self._foreign and not jitted.has_foreign_driver():
-            return True
-        self.give_back()
-        return False
+        if not self._is_decided():
+            watched = (guards.watch(settings.state, "configured"), jitted.driver_guard())
+            wanted = self._opted_in or settings.current().jit
+            foreign = jitted.has_foreign_driver() or jitted.compiles_its_own_way(self.kernel.jit)
+            self._serves = wanted and not foreign
+            self._is_decided = native.checker(watched)
+            if not self._serves:
+                self.give_back()
+        return self._serves
 
     def give_back(self) -> None:
         if self.launcher.caches.withdraw():

@@ -183,7 +183,7 @@ def flags(label, text):
 def operands(label, text):
     """The usage line without its flags."""
     usage = text.splitlines()[0].removeprefix(f"usage: {label}")
-    rest = re.sub(r" \[-[^\]]*\]", "", usage)
+    rest = re.sub(r" \[-(?:[^\[\]]|\[[^\]]*\])*\]", "", usage)
     yield f"{label} takes ({rest.strip()})"
 
 

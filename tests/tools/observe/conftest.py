@@ -19,6 +19,16 @@ def stub(monkeypatch, tmp_path):
         kernel.module = None
 
 
+@pytest.fixture(params=["triton", "cachetune"])
+def launched_by(request, stub, monkeypatch):
+    """Runs the test with plain kernels that Triton launches, and again with ones that cachetune does."""
+    import cachetune
+
+    if request.param == "cachetune":
+        request.getfixturevalue("driver")
+        monkeypatch.setattr("triton.jit", cachetune.jit)
+
+
 @pytest.fixture
 def add_kernel():
     from tests.tools.observe.kernels import make_add

@@ -99,6 +99,24 @@ def a_mode_reaches_the_compiler(device):
     assert result.files[0].name == "winner-2.txt" and {row.scope for row in result.rows} == SCOPES
 
 
+def a_plain_kernel_is_profiled_once_and_then_runs_plainly(device):
+    grid, arguments = problem(256, device)
+    options = CONFIGS[0].all_kwargs()
+    cachetune.install()
+    try:
+        for kernel in (matmul.fn, cachetune.jit(matmul.fn.fn)):
+            plain = [kernel[grid](*arguments, **options) for _ in range(3)][-1]
+            with cachetune.profile("plain", launches=5) as result:
+                instrumented = kernel[grid](*arguments, **options)
+            show(result)
+            check_product(device, arguments)
+            assert {row.entries for row in result.rows if row.scope == ("store",)} == {1}
+            assert "proton.record" in instrumented.asm["ttgir"]
+            assert kernel[grid](*arguments, **options).hash == plain.hash != instrumented.hash
+    finally:
+        cachetune.uninstall()
+
+
 def a_second_session_is_refused(device):
     with cachetune.profile("outer"), pytest.raises(cachetune.CachetuneError, match="already active"):
         cachetune.profile("inner").__enter__()
@@ -142,6 +160,7 @@ def main(device, *extra):
         the_winner_is_found_plainly_then_profiled,
         configs_stand_side_by_side_and_leave_no_trace,
         a_mode_reaches_the_compiler,
+        a_plain_kernel_is_profiled_once_and_then_runs_plainly,
         a_second_session_is_refused,
         *extra,
         an_ordinary_session_sees_our_launches,

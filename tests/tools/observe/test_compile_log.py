@@ -28,7 +28,7 @@ def compiled(size):
     return f"compiled add_one(fp16, fp32) XBLOCK={size} num_warps=4 num_stages=3 in N ms"
 
 
-def test_a_miss_is_named_before_it_compiles_and_hits_are_silent(stub, log, add_kernel, monkeypatch):
+def test_a_miss_is_named_before_it_compiles_and_hits_are_silent(launched_by, log, add_kernel, monkeypatch):
     early, generate = [], triton.compiler.code_generator.ast_to_ttir
     monkeypatch.setattr(
         triton.compiler.code_generator,
@@ -42,13 +42,15 @@ def test_a_miss_is_named_before_it_compiles_and_hits_are_silent(stub, log, add_k
     assert len(early) == 1 and log() == []
 
 
-def test_a_failed_compile_gives_its_cause(stub, log, add_kernel):
+def test_a_failed_compile_gives_its_cause(launched_by, log, add_kernel):
     with pytest.raises(triton.CompilationError):
         add_kernel[(1,)](X, OUT, 64, XBLOCK=8)
     assert re.search("XBLOCK=8 .* failed to compile: .*eight is too few", log()[1])
 
 
-def test_installing_twice_keeps_a_listener_and_undoing_restores_it(stub, add_kernel, capsys, monkeypatch):
+def test_installing_twice_keeps_a_listener_and_undoing_restores_it(
+    launched_by, add_kernel, capsys, monkeypatch
+):
     hits, front_end = [], triton.compiler.ASTSource.make_ir
     monkeypatch.setattr(knobs.compilation, "listener", theirs := lambda **k: hits.append(k["cache_hit"]))
     assert cachetune.install_triton_compilation_logger() and cachetune.install_triton_compilation_logger()
@@ -78,7 +80,7 @@ def test_without_triton_it_imports_and_gives_false(script):
     assert (done.stdout, done.stderr) == ("False 2\n", "")
 
 
-def test_a_stock_search_gives_two_lines(stub, log, add_kernel):
+def test_a_stock_search_gives_two_lines(launched_by, log, add_kernel):
     tuned = stock_tuner(add_kernel, {8: 0.1, 32: 2.0, 64: 1.0})
     for _ in range(2):
         tuned[(1,)](X, OUT, 64)
@@ -89,7 +91,7 @@ def test_a_stock_search_gives_two_lines(stub, log, add_kernel):
     ]
 
 
-def test_a_stock_search_that_raises_gives_a_failure_line(stub, log, add_kernel):
+def test_a_stock_search_that_raises_gives_a_failure_line(launched_by, log, add_kernel):
     with pytest.raises(triton.CompilationError):
         stock_tuner(add_kernel, {24: 1.0, 32: 1.0})[(1,)](X, OUT, 64)
     assert re.match(r"tuning add_one \(n=64\) failed after N ms .*power of 2", log()[-1])
@@ -107,7 +109,7 @@ def test_our_search_gives_two_lines_and_a_lone_compile_its_own(simulated, log, a
     assert log() == ["compiling add_one", compiled(32)]
 
 
-def test_an_own_search_is_named_after_its_kernel_and_spares_other_threads(stub, log, add_kernel):
+def test_an_own_search_is_named_after_its_kernel_and_spares_other_threads(launched_by, log, add_kernel):
     with cachetune.compilation_tuning() as search:
         other = threading.Thread(target=lambda: add_kernel[(1,)](X, OUT, 64, XBLOCK=16))
         other.start()

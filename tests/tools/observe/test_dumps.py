@@ -32,7 +32,7 @@ def listed(folder, pattern="*.ttgir"):
     return sorted(str(path.relative_to(folder)) for path in folder.glob(f"[!.]*/*/{pattern}"))
 
 
-def test_a_stock_tuners_winner_is_dumped_and_its_loser_listed(stub, add_kernel, out):
+def test_a_stock_tuners_winner_is_dumped_and_its_loser_listed(launched_by, add_kernel, out):
     launch_metadata = triton.compiler.CompiledKernel.launch_metadata
     tuned = stock_tuner(add_kernel, {32: 2.0, 64: 1.0})
     with cachetune.dump_ir(out, stages=["ttgir", "ptx", "sass"]):
@@ -53,7 +53,7 @@ def test_a_stock_tuners_winner_is_dumped_and_its_loser_listed(stub, add_kernel, 
     assert triton.compiler.CompiledKernel.launch_metadata is launch_metadata and not events.launch_listeners
 
 
-def test_clashes_are_settled_by_dtype_then_specialization_then_hash(stub, add_kernel, out):
+def test_clashes_are_settled_by_dtype_then_specialization_then_hash(launched_by, add_kernel, out):
     with cachetune.dump_ir(out), cachetune.shape_label("all"):
         add_kernel[(1,)](X, X, 64, XBLOCK=16)
         add_kernel[(1,)](X.half(), X.half(), 64, XBLOCK=64)
@@ -65,7 +65,7 @@ def test_clashes_are_settled_by_dtype_then_specialization_then_hash(stub, add_ke
     assert "| `add_one` | `X` | `XBLOCK` |" in (out / "naming.md").read_text()
 
 
-def test_cache_hits_count_and_later_dumps_add_and_rename(stub, add_kernel, out):
+def test_cache_hits_count_and_later_dumps_add_and_rename(launched_by, add_kernel, out):
     add_kernel[(1,)](X, X, 64, XBLOCK=64)
     with cachetune.dump_ir(out), cachetune.dump_ir(out):
         add_kernel[(1,)](X, X, 64, XBLOCK=64)
@@ -80,7 +80,7 @@ def test_cache_hits_count_and_later_dumps_add_and_rename(stub, add_kernel, out):
     assert sorted(path.name for path in out.glob("[!.]*")) == ["index.tsv", "naming.md", "notes.txt"]
 
 
-def test_labels_nest_reach_threads_and_stay_inside_the_directory(stub, add_kernel, out):
+def test_labels_nest_reach_threads_and_stay_inside_the_directory(launched_by, add_kernel, out):
     def launch():
         add_kernel[(1,)](X.view(8, 8), X, 64, XBLOCK=64)
 
