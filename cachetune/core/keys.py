@@ -5,13 +5,17 @@ import functools
 import hashlib
 import json
 import math
-from collections.abc import Callable, Hashable, Mapping
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
 
 Shape = tuple[tuple[str, str | None], ...]
+
+_MARKS = {"divisibility": "div", "pointer_range": "range"}
+"""Short names for what a binary assumes of an argument."""
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 
@@ -113,14 +117,22 @@ class Former:
         return Key(kept | {name: other.parts[name] for name in differing if name in other.parts})
 
 
+def _attribute_terms(text: str) -> Iterator[str]:
+    """Such as `n:div16`, from `n=[['tt.divisibility', 16]]`."""
+    for name, attributes in re.findall(r"([^\s,=]+)=(\[\[.*?\]\]|[^,]*)", text):
+        marks = re.findall(r"tt\.(\w+)', (\d+)", attributes) or [(attributes, "")]
+        yield from (f"{name}:{_MARKS.get(mark, mark)}{size}" for mark, size in marks)
+
+
 def _terms(key: Key) -> list[str]:
     terms = []
     for part, text in key.parts.items():
         if part in ("source", "ir"):
             terms.append(f"{part} {text[:8]}")
+        elif part == "attributes":
+            terms += _attribute_terms(text)
         else:
-            suffix = " (attribute)" if part == "attributes" else ""
-            terms += [term + suffix for term in text.split(", ") if term]
+            terms += filter(None, text.split(", "))
     return terms
 
 

@@ -20,6 +20,7 @@ from cachetune.store.locks import Lock
 from cachetune.store.neighbours import Neighbours
 from cachetune.store.outline_files import OutlineFiles
 from cachetune.store.remote import Remote
+from cachetune.store.signatures import Signatures
 
 Built = TypeVar("Built", Binary, entries.Stages)
 
@@ -45,6 +46,7 @@ class Store:
         self.remote: Remote | None = None
         if settings.remote:
             self.remote = Remote(settings.remote, settings.remote_timeout, settings.remote_read_only)
+        self.signatures = Signatures(self.remote)
         self._sources: list[Readable] = [*self.layers, *filter(None, [self.remote])]
 
     def get_tuning(self, key: Key, answers: Callable[[Tuning], object] = lambda _: True) -> Tuning | None:
@@ -146,6 +148,7 @@ class Store:
         if stages:
             self._put(entries.Stages(binary.key, stages), share=True)
         self._put(binary, share=True)
+        self.signatures.note(binary.key)
 
     def keep(self, binary: Binary) -> None:
         """Note that it runs without a search, as a pinned or only config's does. A failure is silent."""

@@ -78,7 +78,7 @@ def _store() -> Finding:
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        serves = now.mode in ("frozen", "strict") and os.access(now.dir, os.R_OK | os.X_OK)
+        serves = (now.strict or now.mode == "frozen") and os.access(now.dir, os.R_OK | os.X_OK)
         return "note" if serves else "fail", f"{now.dir} cannot be written: {error.strerror}"
     return "ok", f"{now.dir}: {used} of {output.size_text(now.max_size)}"
 

@@ -29,7 +29,8 @@ def _lines(args: argparse.Namespace) -> Iterable[str]:
     if args.stage and len(chosen) == 2:
         return details.stage_diff(store, chosen[0], chosen[1], args.stage)
     if args.stage:
-        entry = chosen[0] if chosen else catalog.select(entries, "winner" if len(entries) > 1 else "")
+        has_winner = any(each.wins for each in entries)
+        entry = chosen[0] if chosen else catalog.select(entries, "winner" if has_winner else "")
         return details.stage(store, entry, args.stage).splitlines()
     facts = [details.facts(store, entry) for entry in chosen] or list(map(details.summary, entries))
     if args.json:

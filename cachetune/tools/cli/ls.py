@@ -42,7 +42,7 @@ def _rows(kernel: dict[str, Any]) -> Iterator[list[Any]]:
         yield [*start, winner["gpu"], key or None, output.microseconds(winner["ms"]), config]
         start = [kernel["kernel"], "", ""]
     if not kernel["winners"]:
-        yield [*start, None, None, None, None]
+        yield [*start, None, None, None, "(plain)" if kernel["plain"] else None]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,12 +51,14 @@ def run(args: argparse.Namespace) -> int:
     winners: dict[Key, dict[str, Any]] = {}
     for entry in manage.list_entries(store, args.kernels):
         name = entry.record.key.kernel
-        kernel = found.setdefault(name, {"kernel": name, "binaries": {}, "bytes": 0, "winners": []})
+        blank = {"kernel": name, "plain": False, "binaries": {}, "bytes": 0, "winners": []}
+        kernel = found.setdefault(name, blank)
         kernel["bytes"] += entry.size
         if isinstance(entry.record, Tuning):
             winners[entry.record.key] = summary(entry.record)
             kernel["winners"].append(winners[entry.record.key])
         elif isinstance(entry.record, Binary) and entry.record.failure is None:
+            kernel["plain"] |= entry.record.plain
             target = entry.record.key.parts.get("target", "?")
             kernel["binaries"][target] = kernel["binaries"].get(target, 0) + 1
     kernels = [found[name] for name in sorted(found)]

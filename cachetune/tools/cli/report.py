@@ -1,9 +1,10 @@
 """`cachetune report`: every stored search, as one self-contained web page."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
-from cachetune.core import CachetuneError, Tuning
+from cachetune.core import Binary, CachetuneError, Tuning
 from cachetune.core.log import printable
 from cachetune.store import manage, open_store
 
@@ -18,11 +19,17 @@ def run(args: argparse.Namespace) -> int:
     from cachetune.tools.observe.report import content, page
 
     store = open_store()
-    records = (listed.record for listed in manage.list_entries(store, args.kernels, binaries=False))
-    if not (tunings := [record for record in records if isinstance(record, Tuning)]):
+    tunings, binaries = [], []
+    for listed in manage.list_entries(store, args.kernels):
+        record = listed.record
+        if isinstance(record, Tuning):
+            tunings.append(record)
+        elif isinstance(record, Binary) and record.plain:
+            binaries.append(dataclasses.replace(record, code=b""))
+    if not (tunings or binaries):
         which = f" for {' or '.join(map(repr, args.kernels))}" if args.kernels else ""
-        raise CachetuneError(f"nothing to report: {store.local.label} holds no search{which}")
-    args.output.write_bytes(page.render(content.kernels(tunings)).encode())
-    names = {tuning.key.kernel for tuning in tunings}
+        raise CachetuneError(f"nothing to report: {store.local.label} holds no search or plain kernel{which}")
+    args.output.write_bytes(page.render(content.kernels(tunings), content.plain_kernels(binaries)).encode())
+    names = {tuning.key.kernel for tuning in tunings} | {binary.key.kernel for binary in binaries}
     print(printable(f"wrote {args.output}: {len(names)} kernel(s), {len(tunings)} key(s)"))
     return 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from cachetune.core import Binary, Failure, Tuning
 from cachetune.core.keys import Key, distinctions, with_distinction
+from cachetune.core.records import AS_CALLED
 from cachetune.store import manage, open_store
 from cachetune.tools.cli import ls, output
 
@@ -37,6 +38,7 @@ def _binary(binary: Binary) -> dict[str, Any]:
         "kernel": binary.key.kernel,
         "target": binary.key.parts.get("target"),
         "config": binary.config,
+        "constants": binary.key.parts.get("constants"),
         "digest": binary.key.digest,
         "shared": binary.metadata.get("shared"),
         "failure": binary.failure,
@@ -94,6 +96,7 @@ def run(args: argparse.Namespace) -> int:
             config = with_distinction(each["config"], variants[each["digest"]])
             rows.append([each["kernel"], each["target"], config, each["shared"], _note(each["failure"])])
     if rows:
-        print("Binaries that no search has used:")
+        plain = all(each["config"] == AS_CALLED for each in binaries)
+        print("Binaries:" if plain else "Binaries that no search has used:")
         output.print_table(("KERNEL", "TARGET", "CONFIG", "SHARED", ""), rows, "  ")
     return 0

@@ -49,7 +49,7 @@ class Workload:
                     unmatched = [other for other in unmatched if other != pattern]
         if unmatched:
             raise ValueError(
-                f"--vary {unmatched[0]} names no run-time integer of a recorded kernel. "
+                f"--vary {unmatched[0]!r} names no run-time integer of a recorded kernel. "
                 "It takes ARGUMENT or KERNEL.ARGUMENT, and a constexpr cannot vary"
             )
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.conftest import ROOT
+from tests.conftest import ROOT, has_gpu
 from tests.tools.manifest.conftest import calls_in
 
 REPORT = """
@@ -65,6 +65,15 @@ def test_a_program_sees_what_plain_python_gives_it(tmp_path, python, program, cu
     plain, ours = python(*words), python(*RUN, "--verify", *words)
     assert (ours.returncode, ours.stdout, ours.stderr) == (7, plain.stdout, plain.stderr)
     assert json.loads(ours.stdout)[3:] == [[], "theirs" if customised else None, "typed"]
+
+
+@pytest.mark.parametrize(("options", "recorded"), [((), ["plain"]), (("--no-jit",), [])])
+def test_plain_kernels_are_recorded_unless_left_to_triton(tmp_path, python, work, options, recorded):
+    plain = "\n".join(line for line in PROGRAM.splitlines() if "autotune" not in line and "10" not in line)
+    (tmp_path / "app.py").write_text(plain)
+    result = python(*RUN, *options, "--record", work, "app.py")
+    assert [call["kind"] for call in calls_in(work)] == recorded
+    assert (result.returncode == 0) == bool(recorded or has_gpu()), "Triton itself needs a GPU"
 
 
 def test_a_signal_ends_the_command_as_it_does_the_program(tmp_path, python):

@@ -5,7 +5,10 @@ import types
 
 import pytest
 
+import cachetune
 from cachetune.tools.cli.main import main
+from cachetune.tools.manifest.tune import Plan, Searcher
+from cachetune.tools.manifest.workload import Workload
 
 
 @pytest.fixture
@@ -42,6 +45,29 @@ def library(tmp_path, monkeypatch):
 
     yield load
     sys.modules.pop("fleet_library", None)
+
+
+@pytest.fixture
+def installed():
+    cachetune.install()
+    yield
+    cachetune.uninstall()
+
+
+@pytest.fixture
+def deployed(command, tmp_path):
+    """Within `with deployed():` calls are sealed, and have only the store's winners-only bundle."""
+
+    def deploy():
+        assert command("export", tmp_path / "warm.zip", "--winners-only").code == 0
+        return cachetune.configure(dir=tmp_path / "node", mounts=[tmp_path / "warm.zip"], mode="sealed")
+
+    return deploy
+
+
+def search(work, inputs=None, vary=()):
+    """What `tune` does, in this process and so on its doubles."""
+    return list(Searcher(Plan([], inputs)).search(Workload([work], vary)))
 
 
 def calls_in(path):

@@ -129,3 +129,39 @@ def generated(out, n, BLOCK: tl.constexpr):
 
 def run_generated(device="cpu"):
     generated.run(torch.zeros(64, device=device), 64, grid=covering(64))
+
+
+@triton.jit
+def shift(x, n, by, BLOCK: tl.constexpr = 64):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(x + at, tl.load(x + at, mask=at < n) + by, mask=at < n)
+
+
+def run_shift(n, by=3, device="cpu", **options):
+    x = torch.zeros(n, device=device)
+    shift[covering(n)](x, n, by, **options)
+    return x
+
+
+@triton.heuristics({"BLOCK": lambda args: triton.next_power_of_2(args["columns"])})
+@triton.jit
+def strided(x, strides, columns, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(x + tl.program_id(0) * strides[0] + at * strides[1], 1.0, mask=at < columns)
+
+
+def run_strided(x):
+    strided[(len(x),)](x, x.stride(), x.shape[1])
+
+
+@cachetune.autotune(blocks(32, 64), key=[])
+@triton.jit
+def fill(out, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, 1.0, mask=at < n)
+
+
+def run_fill(n, device="cpu"):
+    out = torch.zeros(n, device=device)
+    fill[covering(n)](out, n)
+    return out

@@ -5,12 +5,9 @@ import cachetune
 from cachetune.store import manage, open_store
 from cachetune.tools.manifest import manifest, tasks, tensors
 from cachetune.tools.manifest.inputs import Inputs
-from cachetune.tools.manifest.tune import Plan, Searcher
+from cachetune.tools.manifest.tune import Plan
 from tests.tools.manifest import kernels
-
-
-def search(work, inputs=None):
-    return list(Searcher(Plan([], inputs)).search(manifest.read(work)))
+from tests.tools.manifest.conftest import search
 
 
 def declare_scale(work, *sizes):

@@ -8,7 +8,7 @@ from cachetune.core.records import Failure, FailureKind, Trial, Tuning
 from cachetune.store import open_store
 from cachetune.tools.cli.main import main
 from cachetune.tools.observe.report import content
-from tests.store.samples import winner_key
+from tests.store.samples import binary, winner_key
 
 MARKUP = '</script><!--<img src=x onerror="window.injected=1"><a href="x">a</a><b>&amp; %{y} $style'
 
@@ -157,6 +157,15 @@ def test_a_kernel_with_one_untimed_config(report):
     page = report([only, SMALL], "lo*")
     assert page.locator("nav b").all_text_contents() == ["lone"]
     assert rows(page, "configs")[0][:2] == ["BLOCK=64", "not timed"]
+
+
+def test_plain_kernels_are_listed_with_or_without_searches(report):
+    for stored in (binary(64, kernel="norm"), binary(128, kernel="norm")):
+        open_store().put_binary(dataclasses.replace(stored, config=AS_CALLED, compile_ms=200.0), b"")
+    open_store().put_binary(binary(), b"")
+    assert rows(report([]), "plain") == [["norm", "sm_90", "2", "400 ms"]]
+    page = report([SMALL])
+    assert len(rows(page, "plain")) == len(rows(page, "kernels")) == 1
 
 
 def test_a_config_that_wins_elsewhere_is_not_offered_for_deletion():

@@ -69,6 +69,7 @@ def _descriptions(entry: StoredConfig) -> Iterator[set[str]]:
     if entry.binary:
         for part in ("target", "constants", "options"):
             own |= _terms(entry.binary.key.parts.get(part, ""))
+        own |= _terms(entry.variant)
     yield own
     for tuning, trial in entry.searches:
         values = ",".join(f"{name}={value}" for name, value in tuning.key.values.items())
@@ -92,7 +93,6 @@ def select(candidates: Sequence[StoredConfig], selector: str) -> StoredConfig:
         shown = fitting[:_NAMED_IN_ERRORS]
         named = "; ".join(f"{e.id[:ID_LENGTH]} ({with_distinction(e.config, e.variant)})" for e in shown)
         more = "; ..." if len(fitting) > _NAMED_IN_ERRORS else ""
-        raise CachetuneError(
-            f"{len(fitting)} stored configs fit {selector!r}. Add a NAME=VALUE or give an id: {named}{more}"
-        )
+        found = f"{len(fitting)} stored configs fit {selector or fitting[0].kernel!r}"
+        raise CachetuneError(f"{found}. Add a NAME=VALUE or give an id: {named}{more}")
     return fitting[0]

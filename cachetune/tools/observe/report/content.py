@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from cachetune.core import Trial, Tuning
+from cachetune.core import Binary, Trial, Tuning
 from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 
 
@@ -120,3 +120,14 @@ def kernels(tunings: Sequence[Tuning]) -> list[dict[str, Any]]:
     families = _grouped(tunings, lambda tuning: tuning.key.family).values()
     items = [_family(family, kin[_source(family[0])]) for family in families]
     return sorted(items, key=lambda item: (item["name"], item["gpu"], item["dtypes"], item["source"]))
+
+
+def plain_kernels(binaries: Iterable[Binary]) -> list[dict[str, Any]]:
+    """One item for each kernel and target, those that took longest to compile first."""
+    times = collections.defaultdict(list)
+    for binary in binaries:
+        times[binary.key.kernel, binary.key.parts.get("target")].append(binary.compile_ms)
+    return [
+        {"name": name, "target": target, "binaries": len(each), "compile_ms": _rounded(sum(each))}
+        for (name, target), each in sorted(times.items(), key=lambda item: -sum(item[1]))
+    ]

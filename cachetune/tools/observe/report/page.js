@@ -1,6 +1,6 @@
 // The views. Only the one on show is built, and text enters the document only as text nodes.
 
-const kernels = JSON.parse(document.getElementById("data").textContent);
+const {kernels, plain} = JSON.parse(document.getElementById("data").textContent);
 const main = document.querySelector("main"), nav = document.querySelector("nav");
 const COSTLIEST = 15;
 
@@ -54,6 +54,16 @@ function figures(keys, ...others) {
 
 function showOverview() {
   add(main, "h1", {}, "All kernels");
+  if (kernels.length) showTuned();
+  if (plain.length) {
+    table(
+      card(main, "plain", "Plain kernels", "These have no tuner, and a binary for each kind of call."),
+      ["Kernel", "Target", "Binaries", "Compiling"],
+      plain.map(row => [row.name, row.target, row.binaries, duration(row.compile_ms)]));
+  }
+}
+
+function showTuned() {
   figures(kernels.flatMap(kernel => kernel.keys), [new Set(kernels.map(kernel => kernel.name)).size, "kernels"]);
   const rows = kernels.map((kernel, number) => ({
     kernel, number, label: kernel.name,
@@ -152,7 +162,8 @@ function showKernel(kernel) {
 }
 
 function route() {
-  const number = /^#\d+$/.test(location.hash) ? Number(location.hash.slice(1)) : kernels.length > 1 ? -1 : 0;
+  const start = kernels.length > 1 || plain.length ? -1 : 0;
+  const number = /^#\d+$/.test(location.hash) ? Number(location.hash.slice(1)) : start;
   [...nav.children].forEach((link, place) => link.ariaCurrent = place === number ? "page" : null);
   clear(main);
   scrollTo(0, 0);
