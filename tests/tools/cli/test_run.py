@@ -68,7 +68,8 @@ def test_a_program_sees_what_plain_python_gives_it(tmp_path, python, program, cu
 
 
 @pytest.mark.parametrize(("options", "recorded"), [((), ["plain"]), (("--no-jit",), [])])
-def test_plain_kernels_are_recorded_unless_left_to_triton(tmp_path, python, work, options, recorded):
+def test_plain_kernels_are_recorded_unless_left_to_triton(tmp_path, python, options, recorded):
+    work = tmp_path / "work.jsonl"
     plain = "\n".join(line for line in PROGRAM.splitlines() if "autotune" not in line and "10" not in line)
     (tmp_path / "app.py").write_text(plain)
     result = python(*RUN, *options, "--record", work, "app.py")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from cachetune.core.records import Failure, FailureKind, Trial, Tuning
+from cachetune.core.records import AS_CALLED, Failure, FailureKind, Trial, Tuning
 from cachetune.store import open_store
 from cachetune.tools.cli.main import main
 from cachetune.tools.observe.report import content
