@@ -67,6 +67,9 @@ def _outline(caller: Tuner | Plain, call: Call) -> dict[str, Any]:
     for name in () if kernel.heuristics else kernel.runtime_names:
         if name in outline and name not in by_value:
             outline[name] = _classed(outline[name], nested=kernel.plain)
+    if kernel.plain:  # a parameter may be an option too, depending on how it is passed
+        options = caller.launcher.binder.resolve(call, AS_CALLED.config).options
+        return {"arguments": outline, "options": _encoded(options, tensor)}
     return outline
 
 

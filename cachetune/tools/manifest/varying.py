@@ -2,7 +2,7 @@
 
 import dataclasses
 import fnmatch
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 
@@ -59,11 +59,10 @@ class Variation:
         return self._seen(kernel).varied
 
 
-def named(patterns: Sequence[str], fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Each `[KERNEL.]ARGUMENT` that fits one of a line's integers, with that integer's name."""
-    for pattern in patterns:
-        kernel, _, argument = pattern.rpartition(".")
-        if fnmatch.fnmatchcase(fields["name"], kernel or "*"):
-            for name in integers_of(fields):
-                if name == argument or fnmatch.fnmatchcase(parameter_of(name), argument):
-                    yield pattern, name
+def named(pattern: str, fields: Mapping[str, Any]) -> list[str]:
+    """Those of a line's integers that fit `[KERNEL.]ARGUMENT`."""
+    kernel, _, argument = pattern.rpartition(".")
+    if not fnmatch.fnmatchcase(fields["name"], kernel or "*"):
+        return []
+    names = integers_of(fields)
+    return [name for name in names if name == argument or fnmatch.fnmatchcase(parameter_of(name), argument)]

@@ -12,9 +12,10 @@ if TYPE_CHECKING:  # it loads Triton, which a manifest that cannot be read need 
     from cachetune.tools.manifest.replay import Replay
 
 
-def _is_run_time(name: str, line: Line, replay: "Replay") -> bool:
+def _names_an_integer(pattern: str, line: Line, replay: "Replay") -> bool:
+    names = [] if line.fault is not None else varying.named(pattern, line.fields)
     try:
-        return varying.parameter_of(name) in replay.kernel(line).kernel.runtime_names
+        return any(varying.parameter_of(name) in replay.kernel(line).kernel.runtime_names for name in names)
     except Unusable:  # that is reported with the line
         return True
 
@@ -42,22 +43,18 @@ class Workload:
 
     def check_names(self, replay: "Replay") -> None:
         """Raises `ValueError` for one of `vary` that names no run-time integer. It imports kernels."""
-        unmatched = list(self._vary)
-        for line in self._lines() if unmatched else ():
-            for pattern, name in varying.named(tuple(unmatched), line.fields) if line.fault is None else ():
-                if pattern in unmatched and _is_run_time(name, line, replay):
-                    unmatched = [other for other in unmatched if other != pattern]
-        if unmatched:
-            raise ValueError(
-                f"--vary {unmatched[0]!r} names no run-time integer of a recorded kernel. "
-                "It takes ARGUMENT or KERNEL.ARGUMENT, and a constexpr cannot vary"
-            )
+        for pattern in self._vary:
+            if not any(_names_an_integer(pattern, line, replay) for line in self._lines()):
+                raise ValueError(
+                    f"--vary {pattern!r} names no run-time integer of a recorded kernel. "
+                    "It takes ARGUMENT or KERNEL.ARGUMENT, and a constexpr cannot vary"
+                )
 
     def __iter__(self) -> Iterator[Line]:
         for line in self._lines():
             if line.fault is not None or self._exact:
                 yield line
                 continue
-            names = {name for _, name in varying.named(self._vary, line.fields)}
+            names = {name for pattern in self._vary for name in varying.named(pattern, line.fields)}
             names |= self._variation.varied(line.fields["kernel"])
             yield dataclasses.replace(line, general=tuple(sorted(names)))

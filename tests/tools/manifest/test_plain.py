@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import cachetune
 from cachetune.core.devices import parse_target
@@ -89,6 +90,40 @@ def test_shapes_add_lines_only_where_they_need_another_binary(work, driver):
             kernels.run_strided(torch.zeros(rows, stride, dtype=torch.int32)[:, :48])
     assert [call["arguments"]["strides"]["tuple"][0] for call in calls_in(work)] == [64, 128, 65]
     assert "contents" not in work.read_text()
+
+
+def test_a_parameter_that_is_also_an_option_gets_a_line_for_each_binary(work, library, command):
+    module = library("""
+        import triton, triton.language as tl
+
+        @triton.jit
+        def put(out, num_warps: tl.constexpr):
+            tl.store(out, num_warps)
+    """)
+    cachetune.Manifest(work).add(module.put, torch.float32, 2)
+    cachetune.Manifest(work).add(module.put, torch.float32, num_warps=2)
+    assert precompile(command, work) == 2
+
+
+def test_descriptors_of_any_shape_share_a_line(work, driver, command, deployed):
+    def source(rows):
+        return TensorDescriptor.from_tensor(torch.ones(rows, 16), [8, 16])
+
+    for rows in (16, 24):
+        cachetune.Manifest(work).add(kernels.described.fn, source(rows), torch.float32, BLOCK=8)
+    assert len(calls_in(work)) == precompile(command, work) == 1
+    with deployed():
+        assert kernels.described.fn.warmup(source(40), torch.float32, BLOCK=8, grid=(1,)).name == "described"
+
+
+def test_a_remote_serves_them(work, tmp_path, driver, command):
+    pytest.importorskip("fsspec")
+    cachetune.Manifest(work).add(kernels.shift, torch.float32, 100, 3)
+    with cachetune.configure(remote=(tmp_path / "remote").as_uri()):
+        precompile(command, work)
+        with cachetune.configure(dir=tmp_path / "node", mode="sealed"):
+            kernels.run_shift(100)
+            assert command("ls", "--json").data[0]["binaries"] == {"sm_90": 1}
 
 
 def test_tune_builds_them_and_launches_nothing(work, driver, deployed):

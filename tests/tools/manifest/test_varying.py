@@ -90,6 +90,7 @@ def test_naming_every_integer_adds_one_binary(work, driver, command, deployed):
     assert compiled(command, work, "--vary", "*") == 2
     with deployed():
         kernels.run_shift(1000, by=7)
+        kernels.run_shift(1, by=32)
 
 
 @pytest.mark.parametrize("tool", [("precompile", "--target", "sm_90"), ("tune",)])
