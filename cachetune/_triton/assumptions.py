@@ -19,7 +19,7 @@ class Fact(enum.Enum):
     ONE = "1"
 
 
-_ATTRIBUTES = {"tt.divisibility": Fact.DIVISIBLE, "tt.pointer_range": Fact.SMALL}
+ATTRIBUTES = {"tt.divisibility": Fact.DIVISIBLE, "tt.pointer_range": Fact.SMALL}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +55,7 @@ def assumed_by(variant: Variant) -> list[Assumption]:
     found = []
     for path, kind, detail in run_time_values(variant):
         marks = [mark for mark, _ in variant.attributes.get(path, ())]
-        facts = [_ATTRIBUTES[mark] for mark in marks if mark in _ATTRIBUTES]
+        facts = [ATTRIBUTES[mark] for mark in marks if mark in ATTRIBUTES]
         if kind == "constexpr" and type(detail) is int and detail == 1:
             facts = [Fact.ONE]
         [name] = by_name(list(variant.signature), {path: None})
@@ -82,7 +82,7 @@ def _without_one(variant: Variant, dropped: Assumption) -> Variant:
         del constants[dropped.path]
     else:
         detail = _replaced(detail, inner, lambda letters: letters.replace(dropped.fact.value, ""))
-        marks = [m for m in variant.attributes[dropped.path] if _ATTRIBUTES.get(m[0]) is not dropped.fact]
+        marks = [m for m in variant.attributes[dropped.path] if ATTRIBUTES.get(m[0]) is not dropped.fact]
     specialization = list(variant.request.specialization)
     specialization[position] = (kind, detail)
     requested = {**variant.request.attributes, dropped.path: marks}
