@@ -52,7 +52,9 @@ def _binary_of(variant: Variant, store: Store) -> Binary | None:
     return None if binary is None or binary.failure else binary
 
 
-def _explain(variant: Variant, key: Key, store: Store, listed: list[Key], hinted: list[dict[str, str]]) -> str:
+def _explain(
+    variant: Variant, key: Key, store: Store, listed: list[Key], hinted: list[dict[str, str]]
+) -> str:
     alike = [other for other in listed if _OF_THE_CALL.issuperset(key.differences(other))]
     alike.sort(key=lambda other: other.digest)
     compared = []
@@ -64,7 +66,9 @@ def _explain(variant: Variant, key: Key, store: Store, listed: list[Key], hinted
         found, parts = min(compared, key=lambda each: (len(each[0].unequal), len(each[0].unmet)))
         if found.unequal or found.unmet:
             differing = " and ".join(name for name in sorted(parts) if parts[name] != key.parts.get(name))
-            return log.printable(f"the nearest stored binary differs in {differing}: {found}. {found.advice()}")
+            return log.printable(
+                f"the nearest stored binary differs in {differing}: {found}. {found.advice()}"
+            )
     return store.explain_miss(key)
 
 

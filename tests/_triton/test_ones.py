@@ -4,11 +4,12 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
 
 from cachetune._triton import assumptions, ones
 from tests import kernels
 from tests._triton.test_compiles import F16, F32, TILES, variant
-from tests.gluon_kernels import gluon_bump
 
 
 @triton.jit
@@ -27,6 +28,12 @@ def converts(x, n):
 @triton.jit
 def after_others(tiles, nothing, pair, n, m):
     tiles.store([n, pair[1][0] * m], tiles.load([0, pair[0]]))
+
+
+@gluon.jit
+def in_gluon(x, n):
+    index = gl.arange(0, 128, layout=gl.BlockedLayout([1], [32], [4], [0]))
+    gl.store(x, gl.sum(gl.load(x + index * n, index < n, 0.0), 0))
 
 
 @triton.jit
@@ -55,7 +62,7 @@ def asks(x, n):
     [
         (kernels.bump, (F32, 1, 1, 16), True),
         (kernels.matmul, (F16, F16, F32, 1, 1, 64, 64, 32), True),
-        (gluon_bump, (F32, 1, 4), True),
+        (in_gluon, (F32, 1), True),
         (branches, (F32, 1), True),
         (converts, (F32, 1), True),
         (after_others, (TILES, None, (5, (1,)), 1, 7), True),
@@ -67,7 +74,7 @@ def asks(x, n):
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_the_two_are_compared(function, arguments, expected, target):
-    if function is gluon_bump and target != 90:
+    if function is in_gluon and target != 90:
         pytest.skip("its layout is for warps of 32")
     made = variant(function, *arguments, target=target)
     offered = assumptions.assumed_by(made)

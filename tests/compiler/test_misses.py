@@ -174,7 +174,9 @@ def test_a_remote_serves_in_few_requests(remote, tmp_path, monkeypatch):
 def test_a_remotes_binaries_explain_a_miss(remote, tmp_path):
     pretend_stored(variant(kernels.bump, X, 1024, 1, 16))
     configure(dir=tmp_path / "another machine")
-    with pytest.raises(CacheMissError, match="n is a multiple of 16 and that step is 1.*--vary n --vary step"):
+    with pytest.raises(
+        CacheMissError, match="n is a multiple of 16 and that step is 1.*--vary n --vary step"
+    ):
         served(variant(kernels.bump, X, 1000, 2, 16))
 
 
@@ -185,7 +187,9 @@ def test_signatures_of_format_1_are_read(remote, tmp_path):
     assert served(variant(kernels.bump, X, 32, 1, 16)).key_parts == general.key_parts
 
 
-@pytest.mark.parametrize("text", ["{", "[]", '{"format": 1, "binaries": [3, {"signature": "", "attributes": "x="}]}'])
+@pytest.mark.parametrize(
+    "text", ["{", "[]", '{"format": 1, "binaries": [3, {"signature": "", "attributes": "x="}]}']
+)
 def test_damaged_signatures_are_a_miss_until_the_next_write(remote, tmp_path, text):
     remote.parent.mkdir(parents=True)
     remote.write_text(text)
@@ -228,14 +232,20 @@ def test_tritons_launcher_is_built_for_the_stored_binary(driver, monkeypatch):
 
     monkeypatch.setattr(loaded, "driver", collections.namedtuple("Driver", "active")(Active()))
     loaded.launch_with_triton(compiled, (1, 1, 1), 0, [X, 1, 1, 16])
-    assert launches == [({"x": "*fp32", "n": "i32", "step": "i32", "BLOCK": "constexpr"}, {(3,): 16}, (1, 1, 16))]
+    assert launches == [
+        ({"x": "*fp32", "n": "i32", "step": "i32", "BLOCK": "constexpr"}, {(3,): 16}, (1, 1, 16))
+    ]
 
 
 @pytest.mark.parametrize(
     ("arguments", "options", "expected"),
     [
         ((X, 1000, (64, 1), 16), {}, "n is a multiple of 16, which.*`cachetune precompile --vary n`"),
-        ((X, 1, (64, 2), 16), {}, r"n is a multiple of 16 and that strides\[1\] is 1.*--vary n --vary strides`"),
+        (
+            (X, 1, (64, 2), 16),
+            {},
+            r"n is a multiple of 16 and that strides\[1\] is 1.*--vary n --vary strides`",
+        ),
         ((X[1:], 64, (64, 1), 16), {}, "x is aligned to 16 bytes.*Record a call"),
         ((X, 2**40, (64, 1), 16), {}, "n is i64 in this call and i32 there.*Record a call"),
         ((X.half(), 64, (64, 1), 16), {}, r"x is \*fp16 in this call and \*fp32 there"),
