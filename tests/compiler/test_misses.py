@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import os
 import random
 import shutil
 import struct
@@ -34,18 +35,14 @@ def strided(x, n, strides, BLOCK: tl.constexpr):
     tl.store(x + tl.program_id(0) * strides[0] + index * strides[1], 1.0, index < n)
 
 
-def plain_function():
-    return 3
-
-
 @triton.constexpr_function
-def three():
-    return plain_function()
+def from_outside():
+    return int(os.getenv("STORED_VALUE", "3"))
 
 
 @triton.jit
 def keyed_on_ir(x, n):
-    tl.store(x + n, three())
+    tl.store(x + n, from_outside())
 
 
 @triton.jit
@@ -141,7 +138,7 @@ def test_a_binary_that_is_keyed_on_its_ir_serves_too(monkeypatch):
     pretend_stored(general := variant(keyed_on_ir, X, 7))
     assert "ir" in frontend.binary_key(general)[0].parts
     assert [served(variant(keyed_on_ir, X, n)).key_parts for n in (1, 16)] == [general.key_parts] * 2
-    monkeypatch.setitem(globals(), "plain_function", lambda: 4)
+    monkeypatch.setenv("STORED_VALUE", "4")
     with pytest.raises(CacheMissError):
         served(variant(keyed_on_ir, X, 16))
 
