@@ -16,7 +16,7 @@ from cachetune.store import bundle, entries, files, layers, transfer
 
 _MOST_NAMED = 8
 
-_tried = process.Part(set[tuple[Backend, tuple[Path, ...]]])
+_tried: process.Part[set[tuple[Backend, tuple[Path, ...]]]] = process.Part(set)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _require_readable(path: Path) -> None:
 
 def _binaries(paths: Iterable[Path], skipped: list[str]) -> Iterator[Binary]:
     """Each once. Those that cannot be read are added to `skipped`."""
-    seen = set()
+    seen: set[str] = set()
     for layer in map(layers.mount, paths):
         for name in sorted(set(layer.names(entries.BINARIES)) - seen):
             try:
