@@ -24,7 +24,7 @@ from benchmarks import harness
 
 RECORDED, RUN = 512, 500
 VARIED = ("sl", "n_rows", "rows_per_program", "n_non_ignore", "sum_non_ignore_weight")
-"""The integers of Liger's kernels that follow the sequence length. fla has Triton assume nothing of its own."""
+"""The integers of Liger's kernels that follow the sequence length. fla's are in `do_not_specialize`."""
 LAYERS, WIDTH, HEADS, KEY_HEADS, HEAD, INNER, VOCABULARY = 4, 512, 8, 4, 64, 1408, 4096
 DEVICE = "cuda"
 

@@ -50,7 +50,7 @@ def _terms(text: str, separator: str = "=") -> dict[str, str]:
 def _kinds(variant: Variant, parts: Mapping[str, str]) -> list[str]:
     """The types of the run-time arguments, with tuples flattened."""
     signature = _terms(parts.get("signature", ""), ": ")
-    kinds = []
+    kinds: list[str] = []
     for name in variant.kernel.runtime_names:
         text = signature.get(name, "")
         kinds += re.findall("'([^']*)'", text) if text.endswith(")") else [text]

@@ -75,8 +75,8 @@ def _explain(
 def _explain_ones(dropped: Dropped) -> str:
     names = " and ".join(each.name for each in dropped if each.fact is Fact.ONE)
     return (
-        f"Triton makes a constant of the 1 in {names}, and the stored binary, which is passed it at run time, "
-        "may compute something else. Record a call like this one, and precompile it."
+        f"Triton makes a constant of the 1 in {names}. The stored binary takes it at run time, and may "
+        "compute something else. Record a call like this one, and precompile it."
     )
 
 

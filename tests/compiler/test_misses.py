@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import struct
+import types
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from cachetune.core import Binary, settings
 from cachetune.core.records import Access, Failure, FailureKind
 from cachetune.runtime.plain import Plain
 from cachetune.store import entries, open_store, transfer
+from cachetune.tools.cli.main import main
 from tests import kernels
 from tests._triton.test_compiles import variant
 from tests.kernels import covering
@@ -92,6 +94,36 @@ def test_a_tuned_kernels_winner_serves_another_size(simulated, counted):
     assert (x.sum(), kernel.best_config.kwargs, counted.compiles) == (64, {"BLOCK": 32}, 0)
     with pytest.raises(CacheMissError, match="sealed mode: bump has no stored winner"):
         kernel[covering(64)](x.half(), 64)
+
+
+def test_a_generated_kernel_is_served_with_fewer_promises_kept(simulated, counted):
+    simulated.compiles = True
+    promises = types.SimpleNamespace(divisible_by_16=(0, 1), equal_to_1=(2,))
+    meta = {"signature": {0: "*fp32", 1: "i32", 2: "i32"}, "configs": [promises]}
+    cachetune.cached_autotune(kernels.blocks(64), meta)(kernels.bump).run(X.clone(), 7, 3, grid=(1,))
+    counted.reset()
+    configure(mode="strict")
+    x = X.clone()
+    cachetune.cached_autotune(kernels.blocks(64), meta)(kernels.bump).run(x, 32, 1, grid=(1,))
+    assert (x.sum(), counted.compiles, counted.binary_hits) == (32, 0, 1)
+
+
+def test_the_flag_that_a_miss_names_covers_it(driver, tmp_path, counted):
+    work, bundle = str(tmp_path / "work.jsonl"), str(tmp_path / "warm.zip")
+    with configure(dir=tmp_path / "recorded"), cachetune.record(work):
+        launcher(kernels.bump)(X, 1024)
+
+    def deployed(*flags):
+        assert main(["precompile", work, "--target", "sm_90", *flags]) == 0
+        assert main(["export", bundle, "--winners-only"]) == 0
+        return configure(dir=tmp_path / f"empty{len(flags)}", mounts=[bundle], mode="sealed")
+
+    with deployed(), pytest.raises(CacheMissError) as miss:
+        launcher(kernels.bump)(X, 1000)
+    with deployed(*str(miss.value).split("`")[1].split()[2:]):
+        counted.reset()
+        assert list(launcher(kernels.bump)(X, 1000).src.attrs) == [(0,)]
+    assert nothing_compiled(counted)
 
 
 def test_other_modes_compile_the_exact_binary(driver):
@@ -172,7 +204,7 @@ def test_a_remotes_binaries_explain_a_miss(remote, tmp_path):
     pretend_stored(variant(kernels.bump, X, 1024, 1, 16))
     configure(dir=tmp_path / "another machine")
     with pytest.raises(
-        CacheMissError, match="n is a multiple of 16 and that step is 1.*--vary n --vary step"
+        CacheMissError, match=r"n is a multiple of 16 and that step is 1.*--vary n --vary step"
     ):
         served(variant(kernels.bump, X, 1000, 2, 16))
 
@@ -227,7 +259,7 @@ def test_tritons_launcher_is_built_for_the_stored_binary(driver, monkeypatch):
         def launcher_cls(self, source, metadata):
             return lambda *arguments: launches.append((source.signature, source.constants, arguments[10:]))
 
-    monkeypatch.setattr(loaded, "driver", collections.namedtuple("Driver", "active")(Active()))
+    monkeypatch.setattr(loaded, "driver", types.SimpleNamespace(active=Active()))
     loaded.launch_with_triton(compiled, (1, 1, 1), 0, [X, 1, 1, 16])
     assert launches == [
         ({"x": "*fp32", "n": "i32", "step": "i32", "BLOCK": "constexpr"}, {(3,): 16}, (1, 1, 16))
@@ -274,7 +306,7 @@ def test_a_plain_kernel_raises_if_sealed_and_compiles_with_one_warning_if_strict
 def test_a_1_that_changes_the_result_is_not_passed_at_run_time():
     pretend_stored(general := variant(rounds, X, 7))
     assert served(variant(rounds, X, 16)).key_parts == general.key_parts
-    with pytest.raises(CacheMissError, match="constant of the 1 in n.*Record a call"):
+    with pytest.raises(CacheMissError, match=r"constant of the 1 in n.*Record a call"):
         served(variant(rounds, X, 1))
 
 
