@@ -39,7 +39,7 @@ def strided(x, n, strides, BLOCK: tl.constexpr):
 
 @triton.constexpr_function
 def from_outside():
-    return int(os.getenv("STORED_VALUE", "3"))
+    return int(os.environ["STORED_VALUE"])
 
 
 @triton.jit
@@ -167,6 +167,7 @@ def test_one_that_no_gpu_can_hold_is_passed_over():
 
 
 def test_a_binary_that_is_keyed_on_its_ir_serves_too(monkeypatch):
+    monkeypatch.setenv("STORED_VALUE", "3")
     pretend_stored(general := variant(keyed_on_ir, X, 7))
     assert "ir" in frontend.binary_key(general)[0].parts
     assert [served(variant(keyed_on_ir, X, n)).key_parts for n in (1, 16)] == [general.key_parts] * 2
