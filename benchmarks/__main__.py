@@ -13,6 +13,7 @@ NAMES = [
     "timing_cost",
     "state_pool",
     "fla_step",
+    "sealed",
     "inductor_kernels",
     "conv",
     "search_space",

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import inspect
 import os
 import struct
 from collections.abc import Callable
@@ -31,6 +32,19 @@ def hide_from_dynamo(function: FunctionT) -> FunctionT:
 
 def raw_stream(index: int) -> int:
     return int(torch._C._cuda_getCurrentRawStream(index))
+
+
+def device_reader() -> Callable[[], int]:
+    """`torch.cuda.current_device` without its Python frames, for once CUDA has started."""
+    return torch._C._cuda_getDevice
+
+
+def reads_like_a_tensor(kind: type) -> bool:
+    """Whether this subclass leaves it to torch what its `data_ptr()` and its `dtype` are."""
+    names = ("data_ptr", "dtype", "__getattribute__", "__torch_function__")
+    found = [inspect.getattr_static(kind, name) for name in names]
+    usual = (torch.Tensor, torch.nn.Parameter)
+    return any(found == [inspect.getattr_static(base, name) for name in names] for base in usual)
 
 
 def profiling() -> bool:

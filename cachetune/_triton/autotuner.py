@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
-from triton.runtime.jit import JITFunction, MockTensor
+from triton.runtime.jit import JITFunction, KernelInterface, MockTensor
 
 from cachetune._triton.patching import is_patch
 from cachetune.core.guards import Guard, watch, watch_contents
 
-__all__ = ["Autotuner", "Config", "Heuristics", "JITFunction"]
+__all__ = ["Autotuner", "Config", "Heuristics", "JITFunction", "KernelInterface"]
 
 Layer = Mapping[str, Callable[[dict[str, Any]], Any]]
 """What one `triton.heuristics` was given."""
@@ -22,7 +22,7 @@ Layer = Mapping[str, Callable[[dict[str, Any]], Any]]
 PRUNING = ("early_config_prune", "perf_model", "configs_top_k")
 """The attributes of an `Autotuner` that `prune_configs_by` sets."""
 
-_FILE = Heuristics.__init__.__code__.co_filename
+_FILES = [each.__init__.__code__.co_filename for each in (Heuristics, MockTensor)]
 _CONFIG_FIELDS = ("kwargs", "num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override", "pre_hook")
 
 
@@ -33,8 +33,8 @@ def run_heuristics(layer: Layer, known: dict[str, Any], derived: dict[str, Any])
 
 
 def is_tritons_own(method: object) -> bool:
-    """Whether no library has replaced this method of `Autotuner` or `Heuristics`."""
-    return inspect.isfunction(method) and method.__code__.co_filename == _FILE
+    """Whether no library has replaced this method of a kernel."""
+    return inspect.isfunction(method) and method.__code__.co_filename in _FILES
 
 
 def is_only_locked(method: Callable[..., Any]) -> bool:
@@ -52,12 +52,12 @@ def own_timing(tuner: Autotuner) -> object | None:
     return None if is_tritons_own(method) else method
 
 
-def displaced_method(name: str) -> types.FunctionType | None:
-    """Triton's own function for a method of `Autotuner` that was replaced, if anyone has kept it."""
-    for holder in gc.get_referrers(vars(sys.modules[Autotuner.__module__])):
+def displaced_method(owner: type, name: str) -> types.FunctionType | None:
+    """Triton's own function for a method that was replaced, if anyone has kept it."""
+    for holder in gc.get_referrers(vars(sys.modules[owner.__module__])):
         if (
             type(holder) is types.FunctionType
-            and holder.__qualname__ == f"Autotuner.{name}"
+            and holder.__qualname__ == f"{owner.__name__}.{name}"
             and is_tritons_own(holder)
         ):
             return holder

@@ -25,7 +25,7 @@ def is_set(hook: Any) -> bool:
 
 
 def launch_hooks_active() -> bool:
-    return any(is_set(getattr(knobs.runtime, name)) for name in _LAUNCH_HOOKS)
+    return is_set(knobs.runtime.launch_enter_hook) or is_set(knobs.runtime.launch_exit_hook)
 
 
 def _watch_hooks(owner: Any, name: str) -> list[Guard]:

@@ -8,10 +8,11 @@ import threading
 import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from triton import knobs, set_allocator
 from triton.compiler.compiler import AsmDict, CompiledKernel
+from triton.runtime import _allocation
 from triton.runtime.driver import driver
 from triton.runtime.errors import OutOfResources
 
@@ -21,6 +22,8 @@ from cachetune._triton.kernel import Kind, compiler_backend
 from cachetune.core import Binary, ConfigFailure, Target
 
 __all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
+
+Grid = tuple[int, int, int]
 
 announced = threading.local()
 """Its `kernel` is that of the launch which cachetune announced last, and which is thus not Triton's."""
@@ -115,13 +118,30 @@ def load_with_triton(kernel: CompiledKernel) -> None:
         raise ConfigFailure.of(shortage(error.name, error.required, error.limit)) from error
 
 
+def allocate_scratch(alignment: int, blocks: int, size: int, stream: int) -> tuple[object, int]:
+    """Memory from the allocator of `triton.set_allocator`, and its address. `size` is each block's."""
+    buffer = _allocation._allocator.get()(blocks * size, alignment, stream)
+    return buffer, buffer if isinstance(buffer, int) else buffer.data_ptr()
+
+
+class LaunchHooks(NamedTuple):
+    """Triton's launch hooks and what they are told, in the order in which its launcher takes them."""
+
+    metadata: Any = None
+    enter: Callable[[Any], None] | None = None
+    leave: Callable[[Any], None] | None = None
+
+
+NO_HOOKS = LaunchHooks()
+
+
+def launch_hooks(kernel: CompiledKernel, grid: Grid, stream: int, values: Iterable[Any]) -> LaunchHooks:
+    """`values` has every parameter, in order."""
+    metadata = kernel.launch_metadata(grid, stream, *values)
+    return LaunchHooks(metadata, knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook)
+
+
 def launch_with_triton(
-    kernel: CompiledKernel, grid: tuple[int, int, int], stream: int, values: Iterable[Any]
+    kernel: CompiledKernel, grid: Grid, stream: int, hooks: LaunchHooks, values: Iterable[Any]
 ) -> None:
-    """Triton's own launch call, with its hooks. `values` has every parameter, in order."""
-    run, arguments = kernel.run, tuple(values)
-    enter, leave, metadata = None, None, None
-    if hooks.launch_hooks_active():
-        enter, leave = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
-        metadata = kernel.launch_metadata(grid, stream, *arguments)
-    run(*grid, stream, kernel.function, kernel.packed_metadata, metadata, enter, leave, *arguments)
+    kernel.run(*grid, stream, kernel.function, kernel.packed_metadata, *hooks, *values)

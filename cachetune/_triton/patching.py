@@ -22,12 +22,12 @@ class Patch:
         self._found = getattr(owner, name)
         self.previous: Method = (lambda *args, **kwargs: None) if self._found is None else self._found
         self.active = True
-        self._ours = functools.wraps(self.previous)(make(self))
-        setattr(owner, name, self._ours)
+        self.function = functools.wraps(self.previous)(make(self))
+        setattr(owner, name, self.function)
 
     def close(self) -> None:
         self.active = False
-        if getattr(self._owner, self._name) is self._ours:
+        if getattr(self._owner, self._name) is self.function:
             setattr(self._owner, self._name, self._found)
 
 
@@ -39,7 +39,7 @@ class InnerPatch:
     """Makes `function` itself do what `make(patch)` gives, for wrappers that already hold it."""
 
     def __init__(self, function: types.FunctionType, make: Callable[["InnerPatch"], Method]) -> None:
-        self._function = function
+        self.function = function
         self._code, self._defaults = function.__code__, function.__kwdefaults__
         previous = types.FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
         previous.__kwdefaults__ = self._defaults
@@ -51,8 +51,8 @@ class InnerPatch:
 
     def close(self) -> None:
         self.active = False
-        self._function.__code__ = self._code
-        self._function.__kwdefaults__ = self._defaults
+        self.function.__code__ = self._code
+        self.function.__kwdefaults__ = self._defaults
 
 
 def wrapped(owner: object, name: str, wrapper: Method) -> contextlib.closing[Patch]:

@@ -40,8 +40,8 @@ class Stats:
 
 _totals = process.Part(lambda: collections.defaultdict[str, float](int))
 _lock = process.Part(threading.Lock)
-direct_launch_counters: list[Callable[[], int]] = []
-"""The C extension keeps its own count, and adds its reader here."""
+launch_counters: list[Callable[[], tuple[int, int]]] = []
+"""The C extension keeps its own counts, of tuned and of plain kernels, and adds their reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
@@ -53,4 +53,7 @@ def stats() -> Stats:
     """This process's counters. A forked child starts from zero."""
     with _lock():
         totals: dict[str, Any] = dict(_totals())
-    return Stats(**totals, direct_launches=sum(count() for count in direct_launch_counters))
+    for count in launch_counters:
+        totals["direct_launches"], plain = count()
+        totals["jit_launches"] = totals.get("jit_launches", 0) + plain
+    return Stats(**totals)

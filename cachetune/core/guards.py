@@ -5,7 +5,7 @@ The C dispatcher reads the same tuples.
 
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 
@@ -70,3 +70,42 @@ def _holds(owner: Any, name: Any, expected: Any) -> bool:
 
 def hold(guards: Iterable[Guard]) -> bool:
     return all(itertools.starmap(_holds, guards))
+
+
+def checker(guards: Iterable[Guard]) -> Callable[[], bool]:
+    """Does what `hold` does, with its loops in C, for guards that every launch checks."""
+    items, attributes, contents, lengths, others = [], [], [], [], []
+    for guard in guards:
+        owner, name, expected = guard
+        if name is None and isinstance(expected, int):
+            lengths.append(guard)
+        elif name is None and isinstance(owner, dict):
+            lengths.append(Guard(owner, None, len(expected) // 2))
+            contents += [
+                Guard(dict.keys(owner), None, expected[::2]),
+                Guard(dict.values(owner), None, expected[1::2]),
+            ]
+        elif name is None:
+            lengths.append(Guard(owner, None, len(expected)))
+            contents.append(guard)
+        elif type(owner) is dict:
+            items.append(guard)
+        elif isinstance(owner, (dict, list)):
+            others.append(guard)
+        else:
+            attributes.append(guard)
+    sized, sizes = [guard.owner for guard in lengths], [guard.expected for guard in lengths]
+    dicts, keys = [guard.owner for guard in items], [guard.name for guard in items]
+    objects, names = [guard.owner for guard in attributes], [guard.name for guard in attributes]
+    containers, missing = [guard.owner for guard in contents], itertools.repeat(None)
+    wanted = [guard.expected for guard in (*items, *attributes)]
+    wanted += [item for guard in contents for item in guard.expected]
+
+    def all_hold() -> bool:
+        found = itertools.chain(
+            map(dict.get, dicts, keys), map(getattr, objects, names, missing), *containers
+        )
+        same = list(map(len, sized)) == sizes and all(map(operator.is_, found, wanted))
+        return same and (not others or hold(others))
+
+    return all_hold

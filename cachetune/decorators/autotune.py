@@ -1,8 +1,6 @@
 """`autotune`: Triton's decorator on cachetune's engine, with one winner per key."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -25,6 +23,7 @@ from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch.native import Entry, subscript
 from cachetune.tuning.memory import without_memory
 from cachetune.tuning.problem import Choice, Policy, Source
 from cachetune.tuning.strategies.strategy import Strategy
@@ -210,7 +209,6 @@ def tuner_of(owner: Autotuner) -> Tuner | None:
     made = Tuner(KeyedPolicy(owner), previous=previous)
     if outdated:
         owner.__dict__[_ATTACHED] = made
-        owner.__dict__.pop("_bind", None)
     return owner.__dict__.setdefault(_ATTACHED, made)
 
 
@@ -221,29 +219,17 @@ class KeyedAutotuner(Autotuner):
     search: str | Strategy | None = None
     verify: bool | Reference | None = None
 
+    @Entry.ATTACHED.serves
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         tuner = tuner_of(self)
         return super().run(*args, **kwargs) if tuner is None else tuner.launcher.dispatcher(*args, **kwargs)
 
-    @functools.cached_property
-    def _bind(self) -> Callable[[Any], Callable[..., Any]]:
-        tuner = tuner_of(self)
-        if tuner is None or type(self).run is not KeyedAutotuner.run or "run" in self.__dict__:
-            return lambda grid: functools.partial(self.run, grid=grid, warmup=False)
-        return tuner.launcher.dispatcher.bind
-
-    # As a method this would put a Python frame into every launch.
-    __getitem__: Callable[[Any], Callable[..., Any]] = property(operator.attrgetter("_bind"))  # type: ignore[assignment]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("fn", "run"):
-            self.__dict__.pop("_bind", None)
-        super().__setattr__(name, value)
+    __getitem__ = subscript(Autotuner.__getitem__)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a tuner of its own."""
-        return {name: value for name, value in self.__dict__.items() if name not in ("_bind", _ATTACHED)}
+        return {name: value for name, value in self.__dict__.items() if name != _ATTACHED}
 
     __deepcopy__ = deep_copy
 

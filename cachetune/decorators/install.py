@@ -1,20 +1,31 @@
-"""The process-wide switch that routes every `triton.autotune` kernel through cachetune."""
+"""The process-wide switch that routes every Triton kernel through cachetune."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner
-from cachetune._triton.autotuner import Autotuner, Heuristics, JITFunction, is_tritons_own, run_heuristics
+from cachetune._triton.autotuner import (
+    Autotuner,
+    Heuristics,
+    JITFunction,
+    KernelInterface,
+    is_tritons_own,
+    run_heuristics,
+)
 from cachetune._triton.patching import InnerPatch, Method, Patch
 from cachetune.core import log
 from cachetune.decorators.autotune import tuner_of
-from cachetune.decorators.jit import taken_over
+from cachetune.decorators.jit import take_over_caches, taken_over
 from cachetune.decorators.warmups import warm_up
+from cachetune.runtime.dispatch import native
+from cachetune.runtime.dispatch.native import Entry, subscript
 
 _lock = threading.Lock()
-_patches: list[Patch | InnerPatch] = []
+_installed = threading.Event()
+_undo = contextlib.ExitStack()
 
 
 def _run(patch: Patch | InnerPatch) -> Method:
@@ -28,7 +39,7 @@ def _run(patch: Patch | InnerPatch) -> Method:
     return run
 
 
-def _run_plain(patch: Patch) -> Method:
+def _run_plain(patch: Patch | InnerPatch) -> Method:
     @hide_from_dynamo
     def run(function: JITFunction, /, *args: Any, **kwargs: Any) -> Any:
         plain = taken_over(function) if patch.active else None
@@ -50,11 +61,10 @@ def _warmup(patch: Patch | InnerPatch) -> Method:
 
 def _heuristics(patch: Patch) -> Method:
     """Binds the arguments once for all of a layer's heuristics. Triton does so for each."""
-    replaceable = is_tritons_own(patch.previous)
 
     @hide_from_dynamo
     def run(layer: Heuristics, /, *args: Any, **kwargs: Any) -> Any:
-        if not (patch.active and replaceable):
+        if not patch.active:
             return patch.previous(layer, *args, **kwargs)
         run_heuristics(layer.values, dict(zip(layer.arg_names, args, strict=False), **kwargs), kwargs)
         return layer.fn.run(*args, **kwargs)
@@ -62,33 +72,48 @@ def _heuristics(patch: Patch) -> Method:
     return run
 
 
-def _take_over(name: str, make: Callable[[Patch | InnerPatch], Method]) -> None:
+def _take_over(owner: type, name: str, make: Callable[[Patch | InnerPatch], Method], entry: Entry) -> None:
     """Take the place of Triton's own method. Whatever a library has put around it or instead of it stays."""
-    found = getattr(Autotuner, name)
+    found = getattr(owner, name)
     if is_tritons_own(found) or autotuner.is_only_locked(found):
-        _patches.append(Patch(Autotuner, name, make))
+        _keep(Patch(owner, name, make), entry)
         return
-    own = autotuner.displaced_method(name)
+    own = autotuner.displaced_method(owner, name)
     if own is not None:
-        _patches.append(InnerPatch(own, make))
+        _keep(InnerPatch(own, make), entry)
     elif name == "run":
         by = getattr(found, "__module__", None) or repr(found)
-        message = f"{by} has replaced Triton's Autotuner.run, so install() leaves Triton's tuners to it"
-        log.once("replaced run", message)
+        message = f"{by} has replaced Triton's {owner.__name__}.run, so install() leaves those kernels to it"
+        log.once(("replaced run", owner), message)
+
+
+def _keep(patch: Patch | InnerPatch, entry: Entry) -> None:
+    """A library's wrapper may go on calling the patch when it is closed."""
+    _undo.callback(patch.close)
+    _undo.callback(Entry.NONE.serves, entry.serves(patch.function))
 
 
 def install() -> None:
-    """Route every `triton.autotune` kernel through cachetune, whether it was defined before or is later."""
+    """Route every Triton kernel through cachetune, whether it was defined before or is later."""
     with _lock:
-        if not _patches:
-            _take_over("run", _run)
-            _take_over("warmup", _warmup)
-            _patches.append(Patch(JITFunction, "run", _run_plain))
-            _patches.append(Patch(Heuristics, "run", _heuristics))
+        if _installed.is_set():
+            return
+        _installed.set()
+        _undo.callback(_installed.clear)
+        _undo.enter_context(take_over_caches())
+        _take_over(Autotuner, "run", _run, Entry.ATTACHED)
+        _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
+        _take_over(JITFunction, "run", _run_plain, Entry.ATTACHED)
+        if is_tritons_own(Heuristics.run):
+            _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
+        if native.extension is not None and is_tritons_own(KernelInterface.__getitem__):
+            _keep(
+                Patch(KernelInterface, "__getitem__", lambda patch: subscript(patch.previous)),
+                Entry.SUBSCRIPT,
+            )
 
 
 def uninstall() -> None:
     """Give the kernels back to Triton. Wrappers that libraries have added stay in place."""
     with _lock:
-        while _patches:
-            _patches.pop().close()
+        _undo.close()

@@ -11,6 +11,7 @@ from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
 from cachetune._triton.patching import Method, wrapped
+from cachetune.runtime.dispatch.native import Entry, subscript
 from cachetune.runtime.plain import Plain
 
 _ATTACHED = "_cachetune"
@@ -58,6 +59,9 @@ def take_over_caches() -> contextlib.ExitStack:
 class CachingJITFunction(JITFunction):
     """What `cachetune.jit` returns."""
 
+    __getitem__ = subscript(JITFunction.__getitem__)
+
+    @Entry.ATTACHED.serves
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return plain_of(self).launcher.dispatcher(*args, **kwargs)

@@ -9,7 +9,7 @@ from cachetune.runner.rules import Rules
 from cachetune.runtime import arguments
 from cachetune.runtime.backends.base import Sample
 from cachetune.runtime.binder import Binder
-from cachetune.runtime.call import Call, Grid
+from cachetune.runtime.call import Call, Grid, run_pre_run_hooks
 
 
 @dataclasses.dataclass(eq=False)
@@ -43,7 +43,7 @@ class ProtectedSample(Sample):
                 tensor.detach().zero_()
         resolved = self.binder.resolve(call, config)
         self.grid, self.values = self.binder.grid(call, resolved), resolved.values
-        call.run_pre_run_hooks(self.binder.kernel, resolved)
+        run_pre_run_hooks(self.binder.kernel, call.positional, resolved.options, resolved.values)
 
     def launch(self) -> None:
         program = self.candidate.loaded

@@ -9,14 +9,16 @@ from typing import Any, TypeAlias
 import torch
 
 from cachetune._triton.kernel import Kernel, option_names, pointer_type
+from cachetune._triton.loaded import Grid as Grid
 from cachetune.core import ConfigFailure, FailureKind
 from cachetune.core.devices import GRID_LIMITS
 from cachetune.runtime.arguments import has_descriptor, is_descriptor
 from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 
-Grid = tuple[int, int, int]
 Stream: TypeAlias = torch.cuda.Stream | int | None
 """A raw handle will do. `None` is the current stream."""
+
+_MOST_X, _MOST_Y, _MOST_Z = GRID_LIMITS
 
 
 def is_option(name: str) -> bool:
@@ -47,6 +49,10 @@ class Call:
         return Call(given, self.positional, self.grid, self.stream, self.warmup)
 
     @property
+    def positional_names(self) -> tuple[str, ...]:
+        return tuple(self.given)[: self.positional]
+
+    @property
     def has_descriptors(self) -> bool:
         return any(map(has_descriptor, self.given.values()))
 
@@ -64,14 +70,17 @@ class Call:
         if config.pre_hook is not None:
             config.pre_hook(self.hook_values(config))
 
-    def run_pre_run_hooks(self, kernel: Kernel, resolved: Resolved) -> None:
-        for hook in kernel.pre_run_hooks:
-            positional = list(resolved.values.values())[: self.positional]
-            named = dict(list(resolved.values.items())[self.positional :])
-            hook(*positional, **named | resolved.options)
+
+def run_pre_run_hooks(
+    kernel: Kernel, positional: int, options: dict[str, Any], values: dict[str, Any]
+) -> None:
+    """The hooks get that many of `values` by position."""
+    for hook in kernel.pre_run_hooks:
+        named = dict(list(values.items())[positional:])
+        hook(*list(values.values())[:positional], **named | options)
 
 
-def _checked_stream(stream: Any) -> Stream:
+def checked_stream(stream: Any) -> Stream:
     is_handle = type(stream) is int and 0 <= stream < 2**64
     if not (stream is None or is_handle or hasattr(stream, "cuda_stream")):
         raise TypeError(f"stream must be a raw handle or a torch.cuda.Stream, not {stream!r}")
@@ -99,7 +108,7 @@ def bind(
             given[name] = value
         else:
             raise TypeError(f"{kernel.name} got {name!r}, which is neither an argument nor a compile option")
-    call = Call(given, len(args), launch["grid"], _checked_stream(launch["stream"]), bool(launch["warmup"]))
+    call = Call(given, len(args), launch["grid"], checked_stream(launch["stream"]), bool(launch["warmup"]))
     if call.grid is None and not call.warmup:
         raise TypeError(f"{kernel.name} needs a grid: call kernel[grid](...) or kernel.run(..., grid=grid)")
     return call
@@ -120,6 +129,19 @@ def split(kernel: Kernel, merged: Mapping[str, Any], defaults: Mapping[str, Any]
 def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     """Three sizes. Too many programs are the config's failure if `grid` is callable, else the caller's."""
     given = grid(values) if callable(grid) else grid
+    if type(given) is tuple and 0 < len(given) <= 3:
+        x, y, z = (*given, 1, 1)[:3]
+        if (
+            type(x) is type(y) is type(z) is int
+            and 0 <= x <= _MOST_X
+            and 0 <= y <= _MOST_Y
+            and 0 <= z <= _MOST_Z
+        ):
+            return x, y, z
+    return _unusual_grid(given, callable(grid))
+
+
+def _unusual_grid(given: Any, computed: bool) -> Grid:
     try:
         sizes = [operator.index(given[axis]) for axis in range(len(given))]
     except (TypeError, KeyError):
@@ -131,7 +153,7 @@ def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS, strict=False)):
         if size > limit:
             reason = f"grid axis {axis} has {size} programs, and the device's limit is {limit}"
-            raise ConfigFailure(FailureKind.GRID, reason) if callable(grid) else ValueError(reason)
+            raise ConfigFailure(FailureKind.GRID, reason) if computed else ValueError(reason)
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 

@@ -1,18 +1,67 @@
 """How a binary is launched, as a plain record that needs no jitted function."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from cachetune._triton.arguments import DESCRIPTORS_ROUND
 from cachetune._triton.kernel import Kind, Variant, leaves
 from cachetune.core import Binary
 
-_ATTRIBUTES = ("launch_cooperative_grid", "launch_pdl")
-_SCRATCH = ("global_scratch_size", "profile_scratch_size")
-_C_SCALARS = {"i32": "i", "i64": "l", "u1": "b", "i1": "b", "fp32": "f", "fp64": "d", "constexpr": "-"}
+_LETTERS = {  # as in `struct`, and `E` for bfloat16
+    "i1": "?",
+    "i8": "b",
+    "i16": "h",
+    "i32": "i",
+    "i64": "q",
+    "u1": "?",
+    "u8": "B",
+    "u16": "H",
+    "u32": "I",
+    "u64": "Q",
+    "fp16": "e",
+    "bf16": "E",
+    "fp32": "f",
+    "fp64": "d",
+    "constexpr": "-",
+}
+_DESCRIPTOR = re.compile(r"tensordesc<\w+\[([0-9, ]+)\]")
+_MAP_DTYPES = {8: 10, 9: 8, 10: 9}
+"""Where the driver numbers a dtype otherwise than the device does."""
+_MOST_SHARED = 228 * 1024
+"""More needs a launch attribute that only Triton's launcher sets."""
+
+
+class MapSpec(NamedTuple):
+    """The part of a descriptor's tensor map that the compiler has chosen. Mirrored in dispatch.h."""
+
+    dtype: int
+    item_size: int
+    swizzle: int
+    block: tuple[int, ...]
+
+
+def _map_spec(meta: Mapping[str, Any]) -> MapSpec:
+    dtype = _MAP_DTYPES.get(meta["elem_type"], meta["elem_type"])
+    return MapSpec(dtype, meta["elem_size"], meta["swizzle"], tuple(meta["block_size"]))
 
 
 def _without_classes(kind: Kind) -> Kind:
     return tuple(map(_without_classes, kind)) if isinstance(kind, tuple) else kind
+
+
+def _letters(kind: str, mapped: bool) -> str | None:
+    """A letter passes one leaf, `-` skips one and `<` goes back one. `M` makes a map of the next ones."""
+    descriptor = _DESCRIPTOR.match(kind)
+    if descriptor is None:
+        return "P" if kind.startswith("*") else _LETTERS.get(kind)
+    rank = descriptor[1].count(",") + 1
+    sizes = "i" * rank + "q" * rank
+    if mapped:
+        return f"M-{sizes}--"
+    fields = "q" * 2 * rank + ("??" if DESCRIPTORS_ROUND else "?-")
+    return f"P{fields}{'<' * len(fields)}{sizes}--"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,14 +71,21 @@ class LaunchSpec:
     runtime_names: tuple[str, ...]  # those that are not declared constexpr
     threads: int
     shared: int  # bytes
-    tensor_memory: int  # columns
-    cluster: int  # blocks
-    attributes: tuple[str, ...]  # launch options that the driver has to be told of
-    scratch: int  # bytes for each block, which a launch has to allocate
+    tensor_memory: int = 0  # columns
+    cluster: tuple[int, ...] = (1, 1, 1)  # blocks
+    dependent: bool = False  # PDL
+    cooperative: bool = False
+    scratch: int = 0  # bytes for each block, which a launch has to allocate
+    scratch_alignment: int = 1
+    maps: tuple[MapSpec, ...] = ()  # one for each descriptor, or none on a GPU without tensor maps
+    unusual: bool = False  # it has a profiler's scratch memory, or a kind of map that C does not make
 
     @classmethod
     def of(cls, binary: Binary, variant: Variant) -> "LaunchSpec":
         metadata = binary.metadata
+        descriptors = metadata.get("tensordesc_meta") or () if variant.target.backend == "cuda" else ()
+        unusual_maps = any(meta.get("fp4_padded") or meta.get("is_im2col") for meta in descriptors)
+        blocks = metadata.get("num_ctas", 1)
         return cls(
             name=metadata["name"],
             signature={name: _without_classes(kind) for name, kind in variant.signature.items()},
@@ -37,16 +93,20 @@ class LaunchSpec:
             threads=variant.target.warp_size * metadata["num_warps"],
             shared=metadata["shared"],
             tensor_memory=metadata.get("tmem_size") or 0,
-            cluster=metadata.get("num_ctas", 1),
-            attributes=tuple(name for name in _ATTRIBUTES if metadata.get(name)),
-            scratch=sum(metadata.get(name) or 0 for name in _SCRATCH),
+            cluster=tuple(metadata.get("cluster_dims", (blocks, 1, 1))) if blocks > 1 else (1, 1, 1),
+            dependent=bool(metadata.get("launch_pdl")),
+            cooperative=bool(metadata.get("launch_cooperative_grid")),
+            scratch=metadata.get("global_scratch_size") or 0,
+            scratch_alignment=metadata.get("global_scratch_align") or 1,
+            maps=tuple(map(_map_spec, descriptors)),
+            unusual=unusual_maps or bool(metadata.get("profile_scratch_size")),
         )
 
     @property
     def c_layout(self) -> bytes | None:
-        """How the extension passes each flattened argument, or `None` if only Triton can launch this."""
-        if self.cluster != 1 or self.attributes or self.scratch:
-            return None
+        """How the extension passes the flattened arguments, or `None` if only Triton can launch this."""
         kinds = [kind for name in self.runtime_names for kind in leaves(self.signature[name])]
-        letters = ["l" if kind.startswith("*") else _C_SCALARS.get(kind, "") for kind in kinds]
-        return "".join(letters).encode() if all(letters) else None
+        letters = [_letters(kind, bool(self.maps)) or "" for kind in kinds]
+        if self.unusual or self.shared > _MOST_SHARED or not all(letters):
+            return None
+        return "".join(letters).encode()

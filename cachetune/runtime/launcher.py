@@ -8,22 +8,26 @@ from typing import Any
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, hooks
 from cachetune._triton.kernel import Kernel, memory_key
-from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.pool import Priority
 from cachetune.core import ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.settings import Settings
-from cachetune.runtime import arguments, tensor_data
+from cachetune.runtime import arguments, preload, tensor_data
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.binder import Binder
-from cachetune.runtime.call import Call, Resolved, bind, split
+from cachetune.runtime.call import Call, Resolved, run_pre_run_hooks, split
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Dispatcher, OnMiss, Reply, Route, make_dispatcher
+from cachetune.runtime.dispatch.dispatcher import make_dispatcher
+from cachetune.runtime.dispatch.in_python import PythonDispatcher
+from cachetune.runtime.dispatch.routes import Dispatcher, OnMiss, Reply, Route
+from cachetune.runtime.repeats import Prepared, Repeat
 
 MAX_REMEMBERED = 16384
 """A table that reaches this size starts again."""
+
+_LAUNCH_KEYWORDS = frozenset({"grid", "stream", "warmup"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +38,10 @@ class Pick:
     config: Config
     replaceable: bool
     """If it cannot run, the caller has another."""
+
+    def rehearses(self, call: Call) -> bool:
+        """A config that gives way must not leave its hook's effect. Only descriptors need the hook first."""
+        return self.config.pre_hook is not None and self.replaceable and not call.has_descriptors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +59,7 @@ class Launch:
     backend: Backend
     resolved: Resolved
     program: Program
+    positional: int
 
 
 @dataclasses.dataclass(eq=False)
@@ -82,11 +91,10 @@ class Launcher:
     ) -> None:
         self.kernel = kernel
         self.binder = binder or Binder(kernel)
-        self._on_miss = on_miss
+        self._by_value = by_value
+        self._counter = "jit_launches" if kernel.plain else "fallback_launches"
         self._loaded: Loaded | None = None
-        self.dispatcher = make_dispatcher(
-            self.binder, self._on_miss, by_value, None if kernel.plain else owner
-        )
+        self.dispatcher = make_dispatcher(self.binder, on_miss, by_value, owner)
 
     def is_current(self, loaded: Loaded) -> bool:
         return loaded is self._loaded and loaded.hold()
@@ -116,7 +124,9 @@ class Launcher:
         """Raises `ValueError` if it cannot reach the call's tensors."""
         if not call.warmup:
             tensor_data.require(self.kernel.name, call.given)
-        backend = selection.select(self.kernel, self.loaded().settings.backend)
+        now = self.loaded().settings
+        backend = selection.select(self.kernel, now.backend)
+        preload.on_first_use(backend, now)
         for name, value in call.given.items():
             for tensor in arguments.tensors_in(value):
                 backend.require(name, tensor)
@@ -147,97 +157,113 @@ class Launcher:
         """Launch from Python. Raises `ConfigFailure` if the config cannot run this call."""
         if events.launch_listeners:
             events.emit(Called(call, pick))
-        return self._launch(call, pick, backend, self._prepare(call, pick, backend))
+        return self._launch(call, pick, backend, self._prepare(call, pick, backend), call.positional)
 
-    def _prepare(self, call: Call, pick: Pick, backend: Backend, *, built: bool = False) -> Resolved:
-        """Run the config's hook and the heuristics. `built` says that the program is known to exist."""
-        # A config that gives way must not leave its hook's effect. Only descriptors need the hook first.
-        if pick.config.pre_hook is not None and pick.replaceable and not call.has_descriptors:
-            resolved = self.binder.resolve(call, pick.config)
-            self.binder.grid(call, resolved)
-            if not built:
-                self.program(pick.name, resolved, backend)
+    def _prepare(self, call: Call, pick: Pick, backend: Backend) -> Resolved:
+        """Run the config's hook and the heuristics."""
+        if pick.rehearses(call):
+            self._rehearse(call, pick, backend, self.binder.resolve(call, pick.config))
         call.run_hook(pick.config)
         return self.binder.resolve(call, pick.config)
 
-    def _launch(self, call: Call, pick: Pick, backend: Backend, resolved: Resolved) -> Launch:
+    def _rehearse(self, call: Call, pick: Pick, backend: Backend, resolved: Resolved) -> None:
+        self.binder.grid(call, resolved)
+        self.program(pick.name, resolved, backend)
+
+    def _launch(
+        self, call: Call, pick: Pick, backend: Backend, resolved: Resolved, positional: int
+    ) -> Launch:
+        """`positional` is how many arguments came by position when the user made the call."""
         tensor_data.require(self.kernel.name, resolved.values)  # with what hooks and heuristics have done
         grid = self.binder.grid(call, resolved)
         program = self.program(pick.name, resolved, backend)
-        call.run_pre_run_hooks(self.kernel, resolved)
+        run_pre_run_hooks(self.kernel, positional, resolved.options, resolved.values)
         program.announce(resolved.values, trial=False)
         program.launch(grid, call.stream, resolved.values)
-        counters.add("jit_launches" if self.kernel.plain else "fallback_launches")
-        return Launch(call, pick, backend, resolved, program)
+        counters.add(self._counter)
+        return Launch(call, pick, backend, resolved, program, positional)
 
     def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
         """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
         unreplaced = Guard(vars(self), "_loaded", loaded)  # as another thread may do meanwhile
         watched = (unreplaced, *watched)
-        if not self._c_can_launch(launch):
-            inner = None
-        elif self._needs_python_first(launch):
-            inner = self._inner_dispatcher(launch.pick, launch.backend)
-        else:
+        config, prepares = launch.pick.config, self._needs_preparing(launch)
+        if events.launch_listeners or (prepares and not _LAUNCH_KEYWORDS.isdisjoint(self.kernel.parameters)):
+            return Route(
+                functools.partial(self._relaunch, launch.pick, launch.backend), None, config, {}, watched
+            )
+        if not prepares:
             return self._direct_route(launch, watched)
-        repeat = functools.partial(self._repeat, launch.pick, launch.backend, inner)
-        return Route(repeat, None, launch.pick.config, {}, watched)
+        prepared = self._prepared(launch)
+        return Route(prepared if autotuner.is_plain(config) else prepared.asking, None, config, {}, watched)
 
-    def _direct_route(self, launch: Launch, watched: tuple[Guard, ...]) -> Route:
-        constants = self.binder.grid_values(launch.resolved)
-        for name in launch.call.given.keys() & launch.resolved.values.keys():
-            constants[name] = None  # each call brings its own, and a route must keep no tensor alive
-        return Route(launch.program.function, launch.program.compiled, launch.pick.config, constants, watched)
-
-    def _c_can_launch(self, launch: Launch) -> bool:
-        observed = hooks.launch_hooks_active() or events.launch_listeners or self.kernel.pre_run_hooks
-        if observed or launch.program.function is None:
-            return False
-        return all(native.reads(launch.resolved.values[name]) for name in self.kernel.runtime_names)
-
-    def _needs_python_first(self, launch: Launch) -> bool:
+    def _needs_preparing(self, launch: Launch) -> bool:
         """Whether the dispatcher could not tell the kernel's arguments from the call alone."""
         call, config = launch.call, launch.pick.config
         supplies_arguments = not config.all_kwargs().keys().isdisjoint(self.kernel.runtime_names)
-        in_order = list(call.given)[: call.positional] == list(self.binder.positional()[: call.positional])
+        in_order = call.positional_names == tuple(self.binder.positional()[: call.positional])
         runs_python = config.pre_hook is not None or bool(self.kernel.heuristics)
         return runs_python or supplies_arguments or not in_order or not autotuner.is_plain(config)
 
+    def _direct_route(self, launch: Launch, watched: tuple[Guard, ...]) -> Route:
+        call, program, resolved = launch.call, launch.program, launch.resolved
+        # Each call brings its own, and a route must keep no tensor alive.
+        brought = dict.fromkeys(name for name in call.given if name in resolved.values)
+        constants = self.binder.grid_values(resolved) | brought
+        observed = hooks.launch_hooks_active() or self.kernel.pre_run_hooks
+        target: object = program.function
+        if observed or target is None or isinstance(self.dispatcher, PythonDispatcher):
+            before = functools.partial(run_pre_run_hooks, self.kernel, launch.positional, resolved.options)
+            target = Repeat(
+                program,
+                positional=call.positional_names,
+                named=tuple(brought)[call.positional :],
+                values=resolved.values | brought,
+                constants=constants,
+                before=before if self.kernel.pre_run_hooks else None,
+                counter=self._counter,
+            )
+        return Route(target, program.compiled, launch.pick.config, constants, watched)
+
     @hide_from_dynamo
-    def _repeat(
-        self, pick: Pick, backend: Backend, inner: Dispatcher | None, args: Any, kwargs: Any, grid: object
-    ) -> CompiledKernel | None:
-        """The route of a call whose config is settled, but which needs Python before each launch."""
-        call = self.binder.bind(args, kwargs, grid)
+    def _relaunch(self, pick: Pick, backend: Backend, args: Any, kwargs: Any, grid: object) -> Any:
+        """The target of a route that settles only the config."""
         try:
-            if inner is None:
-                if pick.config.pre_hook is not None or self.kernel.heuristics:  # they may touch the data
-                    tensor_data.require(self.kernel.name, call.given)
-                return self.launch(call, pick, backend).program.compiled
-            resolved = self._prepare(call, pick, backend, built=not self.kernel.heuristics)
-            stream = {} if call.stream is None else {"stream": call.stream}
-            return inner.bind(call.grid)(**{**resolved.options, **resolved.values, **stream})
+            return self.launch(self.binder.bind(args, kwargs, grid), pick, backend).program.compiled
         except CompileVetoed:
             return None
         except ConfigFailure:
-            pass  # outside this block, so that no later error is chained to it
-        return self._on_miss(args, kwargs, grid)[0]
+            return NotImplemented
 
-    def _inner_dispatcher(self, pick: Pick, backend: Backend) -> Dispatcher:
-        """A dispatcher for one config, which is given every value after hooks and heuristics have run."""
-
-        def on_miss(args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
-            call = bind(self.kernel, (), args, kwargs, grid)
-            self.backend_for(call)
-            launch = self._launch(call, pick, backend, split(self.kernel, call.given, {}))
-            if not self._c_can_launch(launch):
-                return launch.program.compiled, None
-            return launch.program.compiled, self._direct_route(launch, ())
-
+    def _prepared(self, launch: Launch) -> Prepared:
+        call, pick, config = launch.call, launch.pick, launch.pick.config
         dispatchers = self.loaded().inner_dispatchers
-        slot = (backend, pick.name, id(pick.config))
-        if slot not in dispatchers:
+        slot = (launch.backend, pick.name, id(config), call.positional)
+        inner = dispatchers.get(slot)
+        if inner is None:
             if len(dispatchers) >= MAX_REMEMBERED:
                 dispatchers.clear()
-            dispatchers[slot] = make_dispatcher(self.binder, on_miss, (), None)
-        return dispatchers[slot]
+            on_miss = functools.partial(self._on_inner_miss, pick, launch.backend, call.positional)
+            inner = dispatchers[slot] = make_dispatcher(self.binder, on_miss, self._by_value, None)
+        layers = tuple(map(dict, self.kernel.heuristics))
+        supplied, rehearses = config.all_kwargs(), pick.rehearses(call)
+        return Prepared(call.positional_names, config, supplied, config.pre_hook, rehearses, layers, inner)
+
+    @hide_from_dynamo
+    def _on_inner_miss(
+        self, pick: Pick, backend: Backend, positional: int, args: Any, kwargs: Any, grid: object
+    ) -> Reply:
+        """For the dispatcher of one config, which gets every value after hooks and heuristics have run."""
+        call = self.binder.bind(args, kwargs, grid)
+        resolved = split(self.kernel, call.given, self.binder.defaults)
+        self.backend_for(call)
+        try:
+            if call.warmup:
+                self._rehearse(call, pick, backend, resolved)
+                return None, None
+            launch = self._launch(call, pick, backend, resolved, positional)
+        except CompileVetoed:
+            return NotImplemented if call.warmup else None, None
+        except ConfigFailure:
+            return NotImplemented, None
+        return launch.program.compiled, self._direct_route(launch, ())

@@ -32,10 +32,10 @@ from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
-from cachetune.runtime.call import Call, Resolved, is_option
+from cachetune.runtime.call import Call, Resolved, is_option, run_pre_run_hooks
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import OnMiss, Reply
+from cachetune.runtime.dispatch.routes import OnMiss, Reply
 from cachetune.runtime.launcher import Launcher, Pick
 from cachetune.store import open_store
 
@@ -77,7 +77,7 @@ class _Binder(Binder):
         """A parameter with an option's name is also that option, unless it is given by position."""
         resolved = super().resolve(call, config)
         for name in self._also_options:
-            if name in list(call.given)[: call.positional]:
+            if name in call.positional_names:
                 resolved.options.pop(name, None)
             elif name in call.given:
                 resolved.options[name] = resolved.values[name]
@@ -108,7 +108,7 @@ class _Launcher(Launcher):
     """Does with each new program what Triton does after a compile, and raises Triton's errors."""
 
     def __init__(self, kernel: Kernel, on_miss: OnMiss) -> None:
-        super().__init__(kernel, _Binder(kernel), on_miss=on_miss)
+        super().__init__(kernel, _Binder(kernel), on_miss=on_miss, owner=kernel.jit)
         self.caches = DeviceCaches(kernel)
         self.shown: weakref.WeakKeyDictionary[Program, tuple[Guard, ...]] = weakref.WeakKeyDictionary()
         """For each program, the guards that hold while it is in `device_caches`."""
@@ -245,7 +245,7 @@ class Plain:
         """Its tensors only stand for their types, and can be on any device."""
         events.emit(WarmedUp(call, self._pick))
         resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
-        call.run_pre_run_hooks(self.kernel, resolved)
+        run_pre_run_hooks(self.kernel, call.positional, resolved.options, resolved.values)
         return self.launcher.warm_up(resolved, self._backend())
 
     def preload(self, specialization_data: str) -> Any:

@@ -17,8 +17,9 @@ from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, dtypes
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Reply
+from cachetune.runtime.dispatch.routes import Reply
 from cachetune.runtime.launcher import Launcher, Pick
+from cachetune.store import open_store
 from cachetune.tuning import lookup, modes, progress
 from cachetune.tuning.memory import Memory, without_memory
 from cachetune.tuning.problem import Choice, Policy, Problem, Source
@@ -93,6 +94,8 @@ class Tuner:
                 break
             except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
                 failed[choice.name] = error.failure
+        if choice.source in (Source.PINNED, Source.ONLY_CANDIDATE):  # no stored winner names its binary
+            open_store(memory.loaded.settings).keep(launch.program.binary)
         with contextlib.suppress(IndexError):  # another thread may be first
             record = choice.on_launch.pop()
             record()

@@ -27,7 +27,8 @@ class LastLaunch(ctypes.Structure):
         ("shared", ctypes.c_uint32),
         ("parameter_count", ctypes.c_uint32),
         ("sizes", ctypes.c_uint32 * 512),
-        ("parameters", ctypes.c_uint64 * 512),
+        ("parameters", ctypes.c_uint8 * 128 * 512),
+        ("attributes", ctypes.c_uint32 * 3 * 32),
     )
 
 
@@ -64,19 +65,21 @@ class DriverGpu(NvidiaGpu):
     def measure(self, samples, *, may_repeat=True):
         return [self.cost(sample.candidate.config.all_kwargs()) for sample in samples]
 
-    def passed(self, launch):
-        """The bytes of each parameter that `launch()` gives the driver, sized as in the kernel's PTX."""
-        ptx = launch().asm["ptx"]
-        entry = ptx[ptx.index(".entry") :].partition(")")[0]
-        sizes = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", entry)]
+    def captured(self, launch, sizes):
+        """The bytes of each parameter that `launch()` gives the driver."""
         self.last.sizes[: len(sizes)], self.last.parameter_count = sizes, len(sizes)
         try:
             launch()
         finally:
             self.last.parameter_count = 0
-        return [
-            value.to_bytes(size, "little") for value, size in zip(self.last.parameters, sizes, strict=False)
-        ]
+        return [bytes(value)[:size] for value, size in zip(self.last.parameters, sizes, strict=False)]
+
+    def passed(self, launch):
+        """What `captured` gives, sized as in the kernel's PTX."""
+        ptx = launch().asm["ptx"]
+        entry = ptx[ptx.index(".entry") :].partition(")")[0]
+        declared = re.findall(r"\.param (?:\.align \d+ )?\.[a-z]+(\d+)[^,\[]*(?:\[(\d+)\])?", entry)
+        return self.captured(launch, [int(bits) // 8 * int(count or 1) for bits, count in declared])
 
     def plug_in(self, patch=setattr):
         """Undo it with `native.extension.disconnect()`."""

@@ -17,15 +17,11 @@ def spec_of(made):
 def test_it_is_a_plain_record_of_the_binary():
     spec = spec_of(variant(kernels.bump, F32, 1, 0.5, 64, num_warps=2))
     assert (spec.name, spec.threads, spec.runtime_names) == ("bump", 64, ("x", "n", "step"))
-    assert spec.c_layout == b"l-f"
+    assert spec.c_layout == b"P-f"
     assert pickle.loads(pickle.dumps(spec)) == spec
-    assert dataclasses.replace(spec, scratch=128).c_layout is None
 
 
-@pytest.mark.parametrize("option", [{"launch_pdl": True}, {"launch_cooperative_grid": True}, {"num_ctas": 2}])
-def test_launch_options_that_need_triton(option):
-    assert spec_of(variant(kernels.bump, F32, 7, 2, 256, **option)).c_layout is None
-
-
-def test_descriptors_need_triton():
-    assert spec_of(variant(kernels.double_tiles, TILES, TILES, 16)).c_layout is None
+@pytest.mark.parametrize("change", [{"unusual": True}, {"shared": 256 * 1024}])
+def test_what_only_triton_can_launch(change):
+    spec = spec_of(variant(kernels.double_tiles, TILES, TILES, 16))
+    assert spec.c_layout is not None and dataclasses.replace(spec, **change).c_layout is None

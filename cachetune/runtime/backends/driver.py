@@ -19,6 +19,8 @@ _OUT_OF_MEMORY = 2
 _BAD_IMAGE = (1, 200, 209, 218, 222, 300, 500)
 _FUNCTION_MAX_THREADS, _FUNCTION_STATIC_SHARED, _FUNCTION_LOCAL_BYTES, _FUNCTION_REGISTERS = 0, 1, 3, 4
 _FUNCTION_MAX_DYNAMIC_SHARED = 8
+_FUNCTION_ANY_CLUSTER = 14
+_LARGEST_PORTABLE_CLUSTER = 8
 _DEVICE_MAX_SHARED_OPT_IN = 97
 _PREFER_SHARED = 1
 _LIMIT_STACK_SIZE = 0
@@ -102,6 +104,10 @@ class Driver:
         except DriverError as error:
             kind = FailureKind.LAUNCH if error.status in _BAD_IMAGE else FailureKind.MACHINE
             raise ConfigFailure(kind, f"the driver cannot load it: {error}") from error
+
+    def allow_cluster(self, module: Module, blocks: int) -> None:
+        if blocks > _LARGEST_PORTABLE_CLUSTER:
+            self._call("cuFuncSetAttribute", c_void_p(module.function), _FUNCTION_ANY_CLUSTER, 1)
 
     def launch(self, module: Module, blocks: int, threads: int, stream: int, pointers: Sequence[int]) -> None:
         """For a kernel of cachetune's own."""

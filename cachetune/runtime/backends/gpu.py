@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -24,10 +25,14 @@ from cachetune.runtime.dispatch import native
 from cachetune.runtime.launch_spec import LaunchSpec
 from cachetune.store import device_turn
 
+if TYPE_CHECKING:
+    from cachetune.runtime.dispatch._dispatch import Function
+
 TURN_SECONDS = 60.0
 """How long a search waits for another's trials on the same GPU, before it times beside them."""
 
 _timing = threading.local()
+_Tensor = torch.Tensor
 
 
 def allocate_scratch_with_torch() -> None:
@@ -42,12 +47,35 @@ class GpuProgram(Program):
         self.unload: Callable[[], None] | None = None
 
     def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
-        if self.function is not None and not hooks.launch_hooks_active():
+        if not hooks.launch_hooks_active():
+            self._launch(grid, stream, loaded.NO_HOOKS, values)
+            return
+        handle = self._handle(stream)
+        told = loaded.launch_hooks(self.compiled, grid, handle, values.values())
+        if self.function is None:  # Proton needs its scratch memory to be allocated before its hook
+            self._launch(grid, handle, told, values)
+            return
+        if told.enter is not None:
+            told.enter(told.metadata)
+        self._launch(grid, handle, loaded.NO_HOOKS, values)
+        if told.leave is not None:
+            told.leave(told.metadata)
+
+    def _handle(self, stream: Any) -> int:
+        return raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
+
+    def _launch(
+        self, grid: Grid, stream: Stream, told: loaded.LaunchHooks, values: Mapping[str, Any]
+    ) -> None:
+        if self.function is not None:
             passed = tuple([values[name] for name in self.spec.runtime_names])
             if self.function.launch(grid, stream, passed):
                 return
-        handle: Any = raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
-        loaded.launch_with_triton(self.compiled, grid, handle, values.values())
+        # Of a tensor, Triton's launcher would ask the driver what `Gpu.require` has settled.
+        given = [
+            each.data_ptr() if type(each) is _Tensor and each.is_cuda else each for each in values.values()
+        ]
+        loaded.launch_with_triton(self.compiled, grid, self._handle(stream), told, given)
 
     def close(self) -> None:
         if self.unload is not None:
@@ -149,35 +177,52 @@ class NvidiaGpu(Gpu):
     def _can_reach(self, tensor: torch.Tensor) -> bool:
         return self._driver.can_reach(tensor.data_ptr())
 
-    def _load_module(self, code: bytes, spec: LaunchSpec) -> Module:
+    def _require_room(self, spec: LaunchSpec) -> None:
         if spec.shared > self._max_shared:
             raise ConfigFailure.of(stages.too_much_shared(spec.shared, self._max_shared))
         if spec.tensor_memory > devices.TENSOR_MEMORY_COLUMNS:
             needed, limit = spec.tensor_memory, devices.TENSOR_MEMORY_COLUMNS
             raise ConfigFailure.of(shortage("tensor memory", needed, limit, " columns"))
-        module = self._driver.load(code, spec.name, spec.shared, self._max_shared)
+
+    def _module(self, code: bytes, spec: LaunchSpec, trial: bool) -> Module:
+        self._require_room(spec)
+        kept = None if trial else self._modules.get(code)
+        module = kept or self._driver.load(code, spec.name, spec.shared, self._max_shared)
         if spec.threads > module.max_threads:
-            self._unload(module)
+            if kept is None:
+                self._unload(module)
             raise ConfigFailure.of(shortage("threads", spec.threads, module.max_threads))
+        self._driver.allow_cluster(module, math.prod(spec.cluster))
+        if not trial:
+            self._modules[code] = module
         return module
+
+    def _function(self, module: Module, spec: LaunchSpec) -> "Function | None":
+        layout = spec.c_layout
+        if native.extension is None or layout is None:
+            return None
+        return native.extension.Function(
+            *(module.function, spec.threads, spec.shared, self.index, layout),
+            maps=spec.maps,
+            cluster=spec.cluster,
+            dependent=spec.dependent,
+            cooperative=spec.cooperative,
+            scratch=spec.scratch,
+            allocate=functools.partial(loaded.allocate_scratch, spec.scratch_alignment),
+        )
 
     def load_binary(self, binary: Binary, spec: LaunchSpec, compiled: CompiledKernel, trial: bool) -> Program:
         """Trials get modules of their own to unload. The others stay, as a captured graph may use them."""
         if not isinstance(compiled, StoredKernel):  # Triton compiled it, so Triton loads it
             return super().load_binary(binary, spec, compiled, trial)
         compiled.announce("start")
-        modules = {} if trial else self._modules
-        module = modules.get(binary.code) or self._load_module(binary.code, spec)
-        modules[binary.code] = module
+        module = self._module(binary.code, spec, trial)
         compiled.adopt(module.handle, module.function, module.registers, module.spills, module.max_threads)
         compiled.announce("end")
         program = GpuProgram(binary, spec, compiled, self.index)
         if trial:
             program.unload = functools.partial(self._unload, module)
-        layout = spec.c_layout
-        if native.extension is not None and layout is not None:
-            fields = (module.function, spec.threads, spec.shared, self.index, layout)
-            program.function = native.extension.Function(*fields)
+        program.function = self._function(module, spec)
         return program
 
     def preload(self, binary: Binary) -> bool:

@@ -5,7 +5,7 @@ import logging
 
 import torch
 
-from cachetune._torch import raw_stream
+from cachetune._torch import device_reader, raw_stream
 from cachetune._triton.kernel import Kernel
 from cachetune.core import CachetuneError, log, process
 from cachetune.runtime.backends.base import Backend
@@ -30,6 +30,7 @@ def _driver() -> Driver:
 
 @process.Part
 def _gpu(index: int, context: int | None) -> Gpu:
+    native.current_device = device_reader()
     return Gpu(index) if context is None else NvidiaGpu(index, _driver())
 
 

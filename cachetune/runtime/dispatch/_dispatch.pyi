@@ -2,11 +2,27 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 from cachetune.core.guards import Guard
-from cachetune.runtime.dispatch.dispatcher import OnMiss
+from cachetune.runtime.dispatch.routes import OnMiss
+from cachetune.runtime.dispatch.values import Known
 
 @final
 class Function:
-    def __new__(cls, handle: int, threads: int, shared: int, device: int, layout: bytes, /) -> Function: ...
+    def __new__(
+        cls,
+        handle: int,
+        threads: int,
+        shared: int,
+        device: int,
+        layout: bytes,
+        /,
+        *,
+        maps: tuple[tuple[int, int, int, tuple[int, ...]], ...] = (),
+        cluster: Sequence[int] = (1, 1, 1),
+        dependent: bool = False,
+        cooperative: bool = False,
+        scratch: int = 0,
+        allocate: Callable[[int, int, int], tuple[object, int]] | None = None,
+    ) -> Function: ...
     def launch(self, grid: Sequence[int], stream: object, values: tuple[object, ...], /) -> bool: ...
 
 @final
@@ -25,8 +41,8 @@ class Dispatcher:
     def __new__(
         cls,
         on_miss: OnMiss,
-        key_text: Callable[[Any, bool], str | None],
         owner: object,
+        plain: bool,
         names: tuple[str, ...],
         roles: bytes,
         positional: bytes,
@@ -37,19 +53,23 @@ class Dispatcher:
     def __copy__(self) -> Dispatcher: ...
     def __deepcopy__(self, memo: object, /) -> Dispatcher: ...
     def bind(self, grid: object, /) -> Bound: ...
+    def rehearse(self, grid: object, /, **kwargs: Any) -> Any: ...
     def reset(self, guards: tuple[Guard, ...], /) -> None: ...
 
 def connect(
-    driver_functions: Sequence[int],
+    driver_functions: bytes,
     stream_function: int,
     tensor_functions: Sequence[int],
     tensor_layout: Sequence[int],
-    tensor_types: tuple[type, ...],
-    missing_data: Callable[[Any], str | None],
+    tensor_types: tuple[type, type],
+    lacks_data: Callable[[Any], bool],
     stream_of: Callable[[int], int],
+    known_types: tuple[dict[int, Known], Callable[[Any], Known]],
+    known_objects: tuple[dict[int, Known], Callable[[Any], Known]],
     grid_limits: Sequence[int],
     /,
 ) -> None: ...
 def disconnect() -> None: ...
-def direct_launches() -> int: ...
+def launches() -> tuple[int, int]: ...
+def speed_up(function: Callable[..., Any], entry: int, /) -> None: ...
 def has_data(tensor: object, /) -> bool: ...

@@ -1,7 +1,6 @@
 /* Binds a call's arguments, finds its route and launches. Everything else goes to a Python callback,
  * which launches too and may return the route for the next such call. */
 #include "dispatch.h"
-#include <stddef.h>
 
 /* Past this the table starts again, so that ever-changing key values cannot grow it without bound. */
 #define MAX_ROUTES 16384
@@ -9,111 +8,96 @@
 /* The fields of dispatcher.py's Route. In the table, its guards are a Guards object. */
 enum { TARGET, RESULT, CONFIG, CONSTANTS, GUARDS, ROUTE_SIZE };
 
+/* In `indices`, beside the parameters' positions. A kernel's own parameter of that name comes first. */
+enum { INDEX_GRID = -1, INDEX_STREAM = -2, INDEX_WARMUP = -3 };
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
-    PyObject *on_miss, *describe, *owner;
+    int plain;
+    Py_ssize_t grid_index; /* what the keyword `grid` has in `indices` */
+    PyObject *on_miss, *owner;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
-    PyObject *best_config;           /* the interned name */
     PyObject *last_key, *last_route; /* saves hashing the key when a call repeats */
 } Dispatcher;
 
 typedef struct {
-    PyObject_HEAD
-    vectorcallfunc vectorcall;
-    Dispatcher *dispatcher;
-    PyObject *grid;
-} Bound;
-
-typedef struct {
-    PyObject *const *args;
-    Py_ssize_t count;
-    PyObject *keywords;
-    PyObject *bound_grid; /* from kernel[grid]; NULL for run() */
     PyObject *grid, *stream;
     PyObject *given[MAX_PARAMETERS];
-} Call;
+    Arguments arguments;
+} Binding;
 
-static inline int is_named(PyObject *name, const char *text) {
-    return PyUnicode_CompareWithASCIIString(name, text) == 0;
-}
-
-static int bind_keyword(Dispatcher *self, Call *call, Arguments *arguments, PyObject *name, PyObject *value) {
-    PyObject *index = PyDict_GetItemWithError(self->indices, name);
-    if (!call->bound_grid && is_named(name, "grid")) {
-        call->grid = value;
-    } else if (index) {
-        PyObject **slot = &call->given[PyLong_AsSsize_t(index)];
-        if (*slot) return DECLINED;
-        *slot = value;
-    } else if (PyErr_Occurred()) {
-        return FAILED;
-    } else if (is_named(name, "stream")) {
-        call->stream = value;
-    } else if (is_named(name, "warmup")) {
+static int bind_keyword(Dispatcher *self, const Call *call, Binding *binding, PyObject *name, PyObject *value) {
+    PyObject *found = PyDict_GetItemWithError(self->indices, name);
+    if (!found) { /* a compile option */
+        if (PyErr_Occurred()) return FAILED;
+        TRY(append_key(&binding->arguments, "=", 1));
+        TRY(read_argument(&binding->arguments, name, ROLE_VALUE, 0));
+        return read_argument(&binding->arguments, value, ROLE_VALUE, 0);
+    }
+    Py_ssize_t index = PyLong_AsSsize_t(found);
+    if (index == self->grid_index && !call->bound_grid) {
+        binding->grid = value;
+    } else if (index == INDEX_STREAM) {
+        binding->stream = value;
+    } else if (index == INDEX_WARMUP) {
         return value == Py_False;
+    } else if (index == INDEX_GRID || binding->given[index]) {
+        return DECLINED;
     } else {
-        int status = append_key(arguments, "=", 1);
-        if (status == DONE) status = read_argument(arguments, name, ROLE_VALUE, self->describe, 0);
-        return status == DONE ? read_argument(arguments, value, ROLE_VALUE, self->describe, 0) : status;
+        binding->given[index] = value;
     }
     return DONE;
 }
 
-static int bind(Dispatcher *self, Call *call, Arguments *arguments) {
+static int bind(Dispatcher *self, const Call *call, Binding *binding) {
     Py_ssize_t parameters = PyTuple_GET_SIZE(self->names);
+    Arguments *arguments = &binding->arguments;
     if (parameters > MAX_PARAMETERS || call->count > PyBytes_GET_SIZE(self->positional)) return DECLINED;
-    memset(call->given, 0, (size_t)parameters * sizeof(PyObject *));
+    memset(binding->given, 0, (size_t)parameters * sizeof(PyObject *));
     const unsigned char *order = (const unsigned char *)PyBytes_AS_STRING(self->positional);
-    for (Py_ssize_t i = 0; i < call->count; i++) call->given[order[i]] = call->args[i];
-    int status = DONE;
-    for (Py_ssize_t i = 0; call->keywords && i < PyTuple_GET_SIZE(call->keywords) && status == DONE; i++)
-        status = bind_keyword(self, call, arguments, PyTuple_GET_ITEM(call->keywords, i), call->args[call->count + i]);
+    for (Py_ssize_t i = 0; i < call->count; i++) binding->given[order[i]] = call->args[i];
+    TRY(append_key(arguments, &(unsigned char){(unsigned char)call->count}, 1));
+    for (Py_ssize_t i = 0; i < call->named; i++) TRY(bind_keyword(self, call, binding, call->names[i], call->values[i]));
     const char *roles = PyBytes_AS_STRING(self->roles);
-    for (Py_ssize_t i = 0; i < parameters && status == DONE; i++) {
-        PyObject *value = call->given[i];
+    for (Py_ssize_t i = 0; i < parameters; i++) {
+        PyObject *value = binding->given[i];
         if (!value) {
-            status = append_key(arguments, "-", 1);
+            TRY(append_key(arguments, "-", 1));
             /* The route knows a constexpr's default. A run-time one has to be passed. */
             if (roles[i] & ROLE_RUNTIME) value = PyDict_GetItem(self->defaults, PyTuple_GET_ITEM(self->names, i));
         }
-        if (value && status == DONE) status = read_argument(arguments, value, roles[i], self->describe, 0);
+        if (value) TRY(read_argument(arguments, value, roles[i], 0));
     }
-    return status == DONE && !call->grid ? DECLINED : status;
+    return binding->grid != NULL;
 }
 
-static PyObject *evaluate_grid(Dispatcher *self, Call *call, PyObject *constants) {
-    if (!PyCallable_Check(call->grid)) return Py_NewRef(call->grid);
+static PyObject *evaluate_grid(Dispatcher *self, const Binding *binding, PyObject *constants) {
+    if (PyTuple_CheckExact(binding->grid) || !PyCallable_Check(binding->grid)) return Py_NewRef(binding->grid);
     PyObject *values = PyDict_Copy(constants);
     for (Py_ssize_t i = 0; values && i < PyTuple_GET_SIZE(self->names); i++)
-        if (call->given[i] && PyDict_SetItem(values, PyTuple_GET_ITEM(self->names, i), call->given[i]))
+        if (binding->given[i] && PyDict_SetItem(values, PyTuple_GET_ITEM(self->names, i), binding->given[i]))
             Py_CLEAR(values);
-    PyObject *grid = values ? PyObject_CallOneArg(call->grid, values) : NULL;
+    PyObject *grid = values ? PyObject_CallOneArg(binding->grid, values) : NULL;
     Py_XDECREF(values);
     return grid;
 }
 
-static int launch_route(Dispatcher *self, Call *call, Arguments *arguments, PyObject *route) {
-    Function *function = (Function *)PyTuple_GET_ITEM(route, TARGET);
-    PyObject *grid = evaluate_grid(self, call, PyTuple_GET_ITEM(route, CONSTANTS));
-    if (!grid) return FAILED;
-    unsigned sizes[3];
-    void *stream = NULL;
-    int status = read_grid(grid, sizes) && read_stream(call->stream, function->device, &stream);
-    Py_DECREF(grid);
-    if (status == DONE) status = launch_function(function, sizes, stream, arguments);
-    if (status == DONE) runtime.direct_launches++;
+static int size_grid(Dispatcher *self, const Binding *binding, PyObject *route, unsigned sizes[3]) {
+    PyObject *grid = evaluate_grid(self, binding, PyTuple_GET_ITEM(route, CONSTANTS));
+    int status = grid ? read_grid(grid, sizes) : FAILED;
+    Py_XDECREF(grid);
     return status;
 }
 
 /* Calls `function(args, kwargs, grid)`, where grid is None unless it came from kernel[grid]. */
-static PyObject *call_python(PyObject *function, Call *call) {
+static PyObject *call_python(PyObject *function, const Call *call) {
     PyObject *args = PyTuple_New(call->count), *kwargs = PyDict_New(), *result = NULL;
     int failed = !args || !kwargs;
     for (Py_ssize_t i = 0; !failed && i < call->count; i++) PyTuple_SET_ITEM(args, i, Py_NewRef(call->args[i]));
-    for (Py_ssize_t i = 0; !failed && call->keywords && i < PyTuple_GET_SIZE(call->keywords); i++)
-        failed = PyDict_SetItem(kwargs, PyTuple_GET_ITEM(call->keywords, i), call->args[call->count + i]);
+    for (Py_ssize_t i = 0; !failed && i < call->named; i++) failed = PyDict_SetItem(kwargs, call->names[i], call->values[i]);
+    if (!failed && call->rehearsal) failed = PyDict_SetItem(kwargs, interned.warmup, Py_True);
     if (!failed)
         result = PyObject_CallFunctionObjArgs(function, args, kwargs, call->bound_grid ? call->bound_grid : Py_None, NULL);
     Py_XDECREF(args);
@@ -123,7 +107,7 @@ static PyObject *call_python(PyObject *function, Call *call) {
 
 static void *current_context(void) {
     void *context = NULL;
-    return runtime.current_context && runtime.current_context(&context) == 0 ? context : NULL;
+    return runtime.driver.current_context && runtime.driver.current_context(&context) == 0 ? context : NULL;
 }
 
 static void set_last(Dispatcher *self, PyObject *key, PyObject *route) {
@@ -166,7 +150,7 @@ static int remember(Dispatcher *self, PyObject *key, PyObject *route) {
     return status;
 }
 
-static PyObject *miss(Dispatcher *self, Call *call, PyObject *key, void *context) {
+static PyObject *miss(Dispatcher *self, const Call *call, PyObject *key, void *context) {
     PyObject *reply = call_python(self->on_miss, call), *result = NULL, *route;
     if (reply && PyArg_ParseTuple(reply, "OO", &result, &route)) {
         int keep = key && route != Py_None && context == current_context();
@@ -176,56 +160,80 @@ static PyObject *miss(Dispatcher *self, Call *call, PyObject *key, void *context
     return result;
 }
 
-static int hit(Dispatcher *self, Call *call, Arguments *arguments, PyObject *route, PyObject **result) {
-    PyObject *guards = Py_NewRef(self->guards), *target = PyTuple_GET_ITEM(route, TARGET);
-    int valid = guards_hold(guards) && guards_hold(PyTuple_GET_ITEM(route, GUARDS));
+static int hit(Dispatcher *self, const Call *call, const Binding *binding, PyObject *route, PyObject **result) {
+    PyObject **fields = PySequence_Fast_ITEMS(route), *guards = Py_NewRef(self->guards), *target = fields[TARGET];
+    int valid = guards_hold(guards) && guards_hold(fields[GUARDS]);
     Py_DECREF(guards);
     if (!valid) return DECLINED;
-    PyObject *config = PyTuple_GET_ITEM(route, CONFIG);
-    if (self->owner != Py_None && PyObject_GenericSetAttr(self->owner, self->best_config, config)) return FAILED;
-    if (!Py_IS_TYPE(target, &FunctionType)) {
-        *result = call_python(target, call);
-        return *result ? DONE : FAILED;
+    int has_config = self->owner != Py_None && !self->plain;
+    if (has_config && PyObject_GenericSetAttr(self->owner, interned.best_config, fields[CONFIG])) return FAILED;
+    unsigned sizes[3];
+    void *stream;
+    if (call->rehearsal) {
+        TRY(size_grid(self, binding, route, sizes));
+    } else if (Py_IS_TYPE(target, &FunctionType)) {
+        TRY(size_grid(self, binding, route, sizes));
+        TRY(read_stream(binding->stream, ((Function *)target)->device, &stream));
+        TRY(launch_function((Function *)target, sizes, stream, &binding->arguments));
+        runtime.launches[self->plain]++;
+    } else {
+        *result = PyTuple_Check(target) ? run_prepared(target, fields[GUARDS], call) : call_python(target, call);
+        if (*result != Py_NotImplemented) return *result ? DONE : FAILED;
+        Py_CLEAR(*result);
+        return DECLINED;
     }
-    int status = launch_route(self, call, arguments, route);
-    if (status == DONE) *result = Py_NewRef(PyTuple_GET_ITEM(route, RESULT));
-    return status;
+    *result = Py_NewRef(fields[RESULT]);
+    return DONE;
 }
 
-static PyObject *dispatch(Dispatcher *self, PyObject *grid, PyObject *const *args, size_t flags, PyObject *keywords) {
-    Call call;
-    call.args = args;
-    call.count = PyVectorcall_NARGS(flags);
-    call.keywords = keywords;
-    call.bound_grid = call.grid = grid;
-    call.stream = Py_None;
-    Arguments arguments;
-    arguments.key_size = arguments.leaf_count = 0;
+PyObject *dispatch(PyObject *dispatcher, const Call *call) {
+    Dispatcher *self = (Dispatcher *)dispatcher;
+    Binding binding;
+    binding.grid = call->bound_grid;
+    binding.stream = Py_None;
+    binding.arguments.keyed = 1;
+    binding.arguments.key_size = binding.arguments.leaf_count = 0;
     void *context = current_context();
-    append_key(&arguments, &context, sizeof context);
-    int status = context ? bind(self, &call, &arguments) : DECLINED;
+    append_key(&binding.arguments, &context, sizeof context);
+    int status = context ? bind(self, call, &binding) : DECLINED;
     if (status == FAILED) return NULL;
-    if (status == DECLINED) return miss(self, &call, NULL, NULL);
-    PyObject *route, *key = find(self, &arguments, &route), *result = NULL;
+    if (status == DECLINED) return miss(self, call, NULL, NULL);
+    PyObject *route, *key = find(self, &binding.arguments, &route), *result = NULL;
     if (!key) return NULL;
-    if (!route || hit(self, &call, &arguments, route, &result) == DECLINED) result = miss(self, &call, key, context);
+    if (!route || hit(self, call, &binding, route, &result) == DECLINED) result = miss(self, call, key, context);
     Py_XDECREF(route);
     Py_DECREF(key);
     return result;
 }
 
+PyObject *owner_of(PyObject *dispatcher) { return ((Dispatcher *)dispatcher)->owner; }
+
 static PyObject *dispatcher_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
-    return dispatch((Dispatcher *)self, NULL, args, flags, keywords);
+    Call call = call_of(args, PyVectorcall_NARGS(flags), keywords, NULL);
+    return dispatch(self, &call);
 }
 
-static PyObject *bound_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
-    return dispatch(((Bound *)self)->dispatcher, ((Bound *)self)->grid, args, flags, keywords);
+static int add_index(Dispatcher *self, PyObject *name, Py_ssize_t index) {
+    PyObject *number = PyLong_FromSsize_t(index);
+    int failed = !number || PyDict_SetItem(self->indices, name, number);
+    Py_XDECREF(number);
+    return failed;
+}
+
+static int index_keywords(Dispatcher *self) {
+    int failed = add_index(self, interned.grid, INDEX_GRID) || add_index(self, interned.stream, INDEX_STREAM) ||
+                 add_index(self, interned.warmup, INDEX_WARMUP);
+    for (Py_ssize_t i = 0; !failed && i < PyTuple_GET_SIZE(self->names); i++)
+        failed = add_index(self, PyTuple_GET_ITEM(self->names, i), i);
+    if (!failed) self->grid_index = PyLong_AsSsize_t(PyDict_GetItem(self->indices, interned.grid));
+    return failed;
 }
 
 static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
-    PyObject *on_miss, *describe, *owner, *names, *roles, *positional, *defaults;
-    if (!PyArg_ParseTuple(args, "OOOO!SSO!", &on_miss, &describe, &owner, &PyTuple_Type, &names,
-                          &roles, &positional, &PyDict_Type, &defaults))
+    PyObject *on_miss, *owner, *names, *roles, *positional, *defaults;
+    int plain;
+    if (!PyArg_ParseTuple(args, "OOpO!SSO!", &on_miss, &owner, &plain, &PyTuple_Type, &names, &roles, &positional,
+                          &PyDict_Type, &defaults))
         return NULL;
     int fits = PyBytes_GET_SIZE(roles) == PyTuple_GET_SIZE(names);
     for (Py_ssize_t i = 0; i < PyBytes_GET_SIZE(positional); i++)
@@ -234,8 +242,8 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     Dispatcher *self = (Dispatcher *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->vectorcall = dispatcher_call;
+    self->plain = plain;
     self->on_miss = Py_NewRef(on_miss);
-    self->describe = Py_NewRef(describe);
     self->owner = Py_NewRef(owner);
     self->names = Py_NewRef(names);
     self->roles = Py_NewRef(roles);
@@ -243,22 +251,17 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     self->defaults = Py_NewRef(defaults);
     PyObject *none = PyTuple_New(0);
     int failed = !none || !(self->indices = PyDict_New()) || !(self->table = PyDict_New()) ||
-                 !(self->guards = make_guards(none)) || !(self->best_config = PyUnicode_InternFromString("best_config"));
+                 !(self->guards = make_guards(none)) || index_keywords(self);
     Py_XDECREF(none);
-    for (Py_ssize_t i = 0; !failed && i < PyTuple_GET_SIZE(names); i++) {
-        PyObject *index = PyLong_FromSsize_t(i);
-        failed = !index || PyDict_SetItem(self->indices, PyTuple_GET_ITEM(names, i), index);
-        Py_XDECREF(index);
-    }
     if (failed) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
-/* Neither type has a tp_clear: every cycle through them also passes through a dict or an instance. */
-#define EACH_FIELD(apply)                                                                                  \
-    apply(self->on_miss); apply(self->describe); apply(self->owner); apply(self->names); apply(self->roles); \
-    apply(self->positional); apply(self->defaults); apply(self->indices); apply(self->table);               \
-    apply(self->guards); apply(self->best_config); apply(self->last_key); apply(self->last_route)
+/* It has no tp_clear: every cycle through it also passes through a dict or an instance. */
+#define EACH_FIELD(apply)                                                                                     \
+    apply(self->on_miss); apply(self->owner); apply(self->names); apply(self->roles); apply(self->positional); \
+    apply(self->defaults); apply(self->indices); apply(self->table); apply(self->guards);                      \
+    apply(self->last_key); apply(self->last_route)
 
 static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_FIELD(Py_VISIT);
@@ -282,41 +285,18 @@ static PyObject *dispatcher_reset(Dispatcher *self, PyObject *source) {
     Py_RETURN_NONE;
 }
 
-static PyObject *dispatcher_bind(Dispatcher *self, PyObject *grid) {
-    Bound *bound = PyObject_GC_New(Bound, &BoundType);
-    if (!bound) return NULL;
-    bound->vectorcall = bound_call;
-    bound->dispatcher = (Dispatcher *)Py_NewRef(self);
-    bound->grid = Py_NewRef(grid);
-    PyObject_GC_Track(bound);
-    return (PyObject *)bound;
+static PyObject *dispatcher_rehearse(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    if (count != 1) return PyErr_Format(PyExc_TypeError, "rehearse() takes a grid, then keywords");
+    Call call = call_of(args + 1, 0, keywords, args[0]);
+    call.rehearsal = 1;
+    return dispatch(self, &call);
 }
-
-static int bound_traverse(Bound *self, visitproc visit, void *arg) {
-    Py_VISIT(self->dispatcher);
-    Py_VISIT(self->grid);
-    return 0;
-}
-
-static void bound_dealloc(Bound *self) {
-    PyObject_GC_UnTrack(self);
-    Py_CLEAR(self->dispatcher);
-    Py_CLEAR(self->grid);
-    PyObject_GC_Del(self);
-}
-
-/* Like functions, both types are their own copies. */
-static PyObject *itself(PyObject *self, PyObject *unused) { return Py_NewRef(self); }
-
-#define COPY_METHODS                                              \
-    {"__copy__", itself, METH_NOARGS, "__copy__($self, /)\n--\n\n"}, \
-    {"__deepcopy__", itself, METH_O, "__deepcopy__($self, memo, /)\n--\n\n"}
-
-static PyMethodDef bound_methods[] = {COPY_METHODS, {NULL}};
 
 static PyMethodDef dispatcher_methods[] = {
     COPY_METHODS,
-    {"bind", (PyCFunction)dispatcher_bind, METH_O, "bind($self, grid, /)\n--\n\nThe callable that kernel[grid] gives."},
+    {"bind", bind_grid, METH_O, "bind($self, grid, /)\n--\n\nThe callable that kernel[grid] gives."},
+    {"rehearse", (PyCFunction)(void (*)(void))dispatcher_rehearse, METH_FASTCALL | METH_KEYWORDS,
+     "rehearse($self, grid, /, **kwargs)\n--\n\nLaunch nothing. Without a route that fits, the callback gets a warmup."},
     {"reset", (PyCFunction)dispatcher_reset, METH_O,
      "reset($self, guards, /)\n--\n\nDrop every route; later ones need these guards."},
     {NULL},
@@ -334,17 +314,4 @@ PyTypeObject DispatcherType = {
     .tp_traverse = (traverseproc)dispatcher_traverse,
     .tp_dealloc = (destructor)dispatcher_dealloc,
     .tp_methods = dispatcher_methods,
-};
-
-PyTypeObject BoundType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "cachetune.runtime.dispatch._dispatch.Bound",
-    .tp_doc = "A kernel with its grid. Calling it launches.",
-    .tp_basicsize = sizeof(Bound),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL,
-    .tp_vectorcall_offset = offsetof(Bound, vectorcall),
-    .tp_call = PyVectorcall_Call,
-    .tp_traverse = (traverseproc)bound_traverse,
-    .tp_dealloc = (destructor)bound_dealloc,
-    .tp_methods = bound_methods,
 };

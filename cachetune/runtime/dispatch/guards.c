@@ -1,6 +1,5 @@
 /* The guards of core/guards.py, sorted by kind once so that checking them is quick. */
 #include "dispatch.h"
-#include <stddef.h>
 
 /* How many of a dict's newest entries are looked through for the place of a watched one. */
 #define MAX_SCANNED 512

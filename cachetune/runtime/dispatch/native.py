@@ -1,50 +1,91 @@
 """The optional C extension, and how it is connected to the driver and to torch."""
 
 import ctypes
-import functools
+import enum
+import struct
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from cachetune import _torch
+from cachetune._torch import FunctionT
 from cachetune.core import Guard, counters, devices, guards, process
+from cachetune.runtime.dispatch import values
 
 try:
     from cachetune.runtime.dispatch import _dispatch as extension
 except ImportError:
     extension = None  # type: ignore[assignment]
 else:
-    counters.direct_launch_counters.append(extension.direct_launches)
+    counters.launch_counters.append(extension.launches)
 
-__all__ = ["checker", "connect", "extension", "reads"]
+__all__ = ["Entry", "checker", "connect", "current_device", "extension", "known", "subscript"]
 
-_TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
-_DRIVER_FUNCTIONS = ("cuLaunchKernel", "cuCtxGetCurrent", "cuGetErrorString")
+_DRIVER_FUNCTIONS = (  # in the order of dispatch.h's Driver
+    "cuLaunchKernel",
+    "cuLaunchKernelEx",
+    "cuTensorMapEncodeTiled",
+    "cuPointerGetAttribute",
+    "cuCtxGetCurrent",
+    "cuGetErrorString",
+    "cuDriverGetVersion",
+)
 
 _connected = process.Part(lambda: extension, at_fork=lambda module: module.disconnect())
 
+current_device: Callable[[], int] = int
+"""Stays at 0 until a GPU is in use, because asking torch would start one."""
 
-def connect(driver: ctypes.CDLL, stream_of: Callable[[int], int]) -> None:
-    """Let dispatchers launch through `driver`. `stream_of(device)` serves if torch has no C call for it."""
-    if extension is not None:
-        _connected().connect(
-            [_torch.address_in(driver, name) for name in _DRIVER_FUNCTIONS],
-            _torch.stream_access(),
-            *_torch.tensor_access(),
-            _TENSOR_TYPES,
-            _torch.missing_data,
-            stream_of,
-            devices.GRID_LIMITS,
-        )
+
+class Entry(enum.IntEnum):
+    """What the extension does in place of a method's code. Mirrored in methods.c."""
+
+    NONE = 0
+    ATTACHED = 1
+    """`run`: call `self._cachetune.launcher.dispatcher`, if there is one and `self` is its owner."""
+    HEURISTICS = 2
+    """`run` of a `triton.heuristics`."""
+    SUBSCRIPT = 3
+    """`__getitem__`."""
+
+    def serves(self, method: FunctionT) -> FunctionT:
+        """From now on, calls of this function enter the extension."""
+        if extension is not None:
+            extension.speed_up(method, self)
+        return method
+
+
+def subscript(usual: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """A `__getitem__` that does what `usual`, which is Triton's, does."""
+
+    # With a fixed number of arguments, Python 3.11 would run its code all the same.
+    def __getitem__(kernel: Any, grid: Any, /, *none: Any) -> Any:
+        return usual(kernel, grid)
+
+    return Entry.SUBSCRIPT.serves(__getitem__)
 
 
 def checker(watched: tuple[Guard, ...]) -> Callable[[], bool]:
     """A function that says whether these guards hold."""
-    return functools.partial(guards.hold, watched) if extension is None else extension.Guards(watched).hold
+    return guards.checker(watched) if extension is None else extension.Guards(watched).hold
 
 
-def reads(value: object) -> bool:
-    """Whether the extension can read this argument by itself."""
-    if type(value) is tuple:
-        return all(map(reads, value))
-    return value is None or type(value) in (*_TENSOR_TYPES, int, float, bool, str)
+known = values.Tables(checker)
+
+
+def connect(driver: ctypes.CDLL, stream_of: Callable[[int], Any]) -> None:
+    """Let dispatchers launch through `driver`. `stream_of(device)` serves if torch has no C call for it."""
+    if extension is not None:
+        addresses = [_torch.address_in(driver, name) for name in _DRIVER_FUNCTIONS]
+        _connected().connect(
+            struct.pack(f"{len(addresses)}P", *addresses),
+            _torch.stream_access(),
+            *_torch.tensor_access(),
+            (torch.Tensor, torch.nn.Parameter),
+            values.lacks_data,
+            stream_of,
+            (known.types, known.learn_type),
+            (known.objects, known.learn_object),
+            devices.GRID_LIMITS,
+        )

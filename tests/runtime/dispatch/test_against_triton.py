@@ -10,7 +10,8 @@ from triton.runtime.jit import create_function_from_signature
 from cachetune._triton.kernel import Kernel, compiler_backend
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Route, make_dispatcher
+from cachetune.runtime.dispatch.dispatcher import make_dispatcher
+from cachetune.runtime.dispatch.routes import Route
 from cachetune.runtime.launch_spec import LaunchSpec
 from tests.runtime.dispatch.random_calls import random_calls, random_kernel
 

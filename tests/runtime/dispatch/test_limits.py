@@ -10,7 +10,8 @@ import torch
 from cachetune._triton.kernel import Kernel
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.dispatcher import Route, make_dispatcher
+from cachetune.runtime.dispatch.dispatcher import make_dispatcher
+from cachetune.runtime.dispatch.routes import Route
 from tests.runtime.dispatch.random_calls import jit
 
 
@@ -19,7 +20,9 @@ def dispatcher(parameters, kinds, reply=None):
     kernel = Kernel(jit(f"def kernel({parameters}):\n    pass\n"))
 
     def slow(args, keywords, grid):
-        return "slow", Route(native.extension.Function(1, 32, 0, 0, kinds), "direct", None, {}, ())
+        in_c = len(kernel.parameters) <= 192
+        target = native.extension.Function(1, 32, 0, 0, kinds) if in_c else lambda *call: "from Python"
+        return "slow", Route(target, "direct", None, {}, ())
 
     return make_dispatcher(Binder(kernel), reply or slow, (), None)
 
@@ -33,7 +36,7 @@ def nested(depth):
     return (nested(depth - 1),) if depth else 2
 
 
-@pytest.mark.parametrize(("count", "path"), [(192, "direct"), (193, "slow")])
+@pytest.mark.parametrize(("count", "path"), [(192, "direct"), (193, "from Python")])
 def test_many_parameters(driver, count, path):
     launch = dispatcher(", ".join(f"p{i}" for i in range(count)), b"i" * count).bind((1,))
     assert second(launch, *[2] * count) == path
@@ -112,14 +115,14 @@ def test_no_path_keeps_a_reference(driver):
         raise ZeroDivisionError
 
     x, text, sizes = torch.zeros(4), "".join(["con", "stant"]), [1, 2]
-    pair, other, made = (x, 2**40), object(), dispatcher("a, b, C: tl.constexpr", b"lll")
+    pair, other, made = (x, 2**40), object(), dispatcher("a, b, C: tl.constexpr", b"PPq")
 
     def every_path():
         assert second(made.bind(lambda values: sizes), x, C=text, b=pair) == "direct"
         assert second(made, x, other, text, grid=sizes) == "slow"
         assert made(x, pair, text, text, grid=sizes) == "slow"
         with pytest.raises(ZeroDivisionError):
-            made(x, pair, text, grid=failing)
+            made(x, C=text, b=pair, grid=failing)
         made.reset(())
         gc.collect(0)
 

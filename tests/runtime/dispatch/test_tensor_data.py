@@ -147,7 +147,7 @@ def test_c_and_python_agree_on_the_last_byte_of_random_views(driver, monkeypatch
     if not by_layout:
         monkeypatch.setattr(_torch, "tensor_access", lambda: ((0,) * len(functions), _torch.TensorLayout()))
         native.connect(library(), lambda index: 0)
-    rng, launch = random.Random(0), dispatcher("a", b"l").bind((1,))
+    rng, launch = random.Random(0), dispatcher("a", b"P").bind((1,))
     for _ in range(300):
         rank, dtype = rng.randrange(8), rng.choice([torch.int8, torch.half, torch.float32, torch.complex128])
         sizes, strides = ([rng.randint(low, 4) for _ in range(rank)] for low in (1, 0))

@@ -1,0 +1,88 @@
+"""The targets of routes that need more than the driver: Python's own launch, or a hook and heuristics."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from cachetune._torch import hide_from_dynamo
+from cachetune._triton.autotuner import Layer, run_heuristics
+from cachetune.core import ConfigFailure, counters
+from cachetune.runtime.backends.base import Program
+from cachetune.runtime.call import checked_stream, launch_grid
+from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch.routes import Dispatcher
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Repeat:
+    """Launches a program again from Python. The dispatcher has seen that the call is like the first."""
+
+    program: Program
+    positional: tuple[str, ...]
+    named: tuple[str, ...]
+    values: dict[str, Any]
+    """Every parameter, in order, with `None` for those that the call brings."""
+    constants: dict[str, Any]
+    """What a callable grid is given beside them."""
+    before: Callable[[dict[str, Any]], None] | None
+    counter: str
+
+    @hide_from_dynamo
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+        values = self.values.copy()
+        values.update(zip(self.positional, args))  # noqa: B905
+        for name in self.named:
+            values[name] = kwargs[name]
+        stream = checked_stream(kwargs["stream"]) if "stream" in kwargs and "stream" not in values else None
+        try:
+            sizes = launch_grid(kwargs.get("grid") if grid is None else grid, self.constants | values)
+            if self.before is not None:
+                self.before(values)
+            self.program.launch(sizes, stream, values)
+        except ConfigFailure:
+            return NotImplemented
+        counters.add(self.counter)
+        return self.program.compiled
+
+
+class Prepared(NamedTuple):
+    """Runs a config's hook and the heuristics, and gives every value to `inner` by name.
+
+    The dispatcher in C does not call this, but does the same with its fields: see heuristics.c.
+    """
+
+    positional: tuple[str, ...]
+    config: Config
+    supplied: dict[str, Any]
+    """The config's values."""
+    hook: Callable[[dict[str, Any]], object] | None
+    rehearses: bool
+    """Whether to make sure that the config can run before its hook has any effect."""
+    layers: tuple[Layer, ...]
+    inner: Dispatcher
+
+    def _derive(self, known: dict[str, Any]) -> dict[str, Any]:
+        for layer in self.layers:
+            run_heuristics(layer, known, known)
+        return known
+
+    @hide_from_dynamo
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+        known = {"grid": grid, "warmup": False, **dict(zip(self.positional, args)), **kwargs}  # noqa: B905
+        stream = known.pop("stream", None)
+        known.update(self.supplied)
+        if self.hook is not None:
+            if self.rehearses:
+                derived = self._derive(known.copy())
+                if self.inner.rehearse(derived.pop("grid"), **derived) is NotImplemented:
+                    return NotImplemented
+            self.hook(known.copy())
+            known.update(self.config.all_kwargs())
+        return self.inner(**self._derive(known), stream=stream)
+
+    def asking(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+        """The target for a config whose values no guard can watch."""
+        supplied = self.config.all_kwargs()
+        if supplied.keys() != self.supplied.keys():
+            return NotImplemented
+        return Prepared(self.positional, self.config, supplied, *self[3:])(args, kwargs, grid)
