@@ -145,7 +145,9 @@ def interpret(variant: Variant, grid: tuple[int, int, int], values: Mapping[str,
         executor = kind(_python_function(kernel.jit), list(kernel.parameters), grid)
         executor.constexprs = [name for name, kind in variant.signature.items() if kind == "constexpr"]
         try:
-            executor(*map(_typed, values.values(), variant.signature.values()))
+            typed = dict(zip(values, map(_typed, values.values(), variant.signature.values()), strict=True))
+            named = {name: typed.pop(name) for name in inspect.getfullargspec(kernel.function).kwonlyargs}
+            executor(*typed.values(), **named)
         except Exception as error:
             cause = root_cause(error)
             if isinstance(cause, Refusal):

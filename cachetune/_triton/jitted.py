@@ -22,6 +22,7 @@ _VENDORS = ("nvidia", "amd")
 _DRIVERS = tuple(f"triton.backends.{vendor}.driver" for vendor in _VENDORS)
 _LETTERS = {"tt.divisibility": "D", "tt.pointer_range": "S"}
 _COMPILE_STEPS = ("create_binder", "_do_compile", "cache_key", "parse", "get_capture_scope")
+"""cachetune would pass a replacement of these by, or leave its effect out of the key."""
 
 
 def _unpatched(method: Any) -> Callable[..., Any]:
@@ -39,7 +40,7 @@ _run = _unpatched(JITFunction.run)
 _preload = _unpatched(JITFunction.preload)
 
 
-def has_foreign_driver() -> bool:
+def _has_foreign_driver() -> bool:
     """Whether Triton launches through a driver other than its own for NVIDIA or AMD."""
     if driver._active is None and all(name in _VENDORS for name in backends):
         return False  # starting the driver to ask it would need a C compiler
@@ -53,10 +54,18 @@ def driver_guard() -> Guard:
     return watch(driver, "_active")
 
 
-def compiles_its_own_way(function: JITFunction) -> bool:
-    """Whether a subclass or a library has replaced a step of the compile that cachetune would pass by."""
-    steps = [inspect.getattr_static(function, name) for name in _COMPILE_STEPS]
-    return any(origin(getattr(step, "fget", step)) is not Origin.TRITON for step in steps)
+def obstacle(function: JITFunction) -> str | None:
+    """Why only Triton can compile and launch it, or `None`. It stays so while `driver_guard()` holds."""
+    if _has_foreign_driver():
+        return f"Triton's active driver is a {type(driver.active).__name__}"
+    for name in _COMPILE_STEPS:
+        step = inspect.getattr_static(function, name)
+        if origin(getattr(step, "fget", step)) is not Origin.TRITON:
+            return f"its {name} is not Triton's"
+    for parameter in function.signature.parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            return f"it takes *{parameter.name}"
+    return None
 
 
 def run_with_triton(function: JITFunction, args: Any, kwargs: Mapping[str, Any], grid: object) -> Any:

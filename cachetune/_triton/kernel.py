@@ -149,7 +149,7 @@ class Kernel:
     def specialize(self, target: Target, values: Mapping[str, Any]) -> Specialization:
         """A tensor can be anything with `dtype` and `data_ptr()`."""
         try:
-            return list(self.binder(target)(*values.values())[1])
+            return list(self.binder(target)(**values)[1])
         except (TypeError, OverflowError, KeyError) as error:
             culprit = self._culprit(values)
             raise TypeError(f"{self.name}: {culprit} cannot be passed to a kernel: {error}") from None

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,18 +17,9 @@ from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import reports
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import Priority
-from cachetune.core import (
-    Binary,
-    ConfigFailure,
-    Failure,
-    FailureKind,
-    Guard,
-    events,
-    guards,
-    records,
-    settings,
-)
+from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
+from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
@@ -208,13 +200,22 @@ class Plain:
         """Whether calls are cachetune's to launch. If not, Triton finds nothing of cachetune's."""
         if not self._is_decided():
             watched = (guards.watch(settings.state, "configured"), jitted.driver_guard())
-            wanted = self._opted_in or settings.current().jit
-            foreign = jitted.has_foreign_driver() or jitted.compiles_its_own_way(self.kernel.jit)
-            self._serves = wanted and not foreign
+            self._serves = self._decide()
             self._is_decided = native.checker(watched)
             if not self._serves:
                 self.give_back()
         return self._serves
+
+    def _decide(self) -> bool:
+        now = settings.current()
+        if not (self._opted_in or now.jit):
+            return False
+        obstacle = jitted.obstacle(self.kernel.jit)
+        if obstacle is not None:
+            message = f"{self.kernel.name} is left to Triton, which may compile it, because {obstacle}"
+            level = logging.WARNING if now.mode in ("strict", "sealed") else logging.DEBUG
+            log.once((message, level), message, level)
+        return obstacle is None
 
     def give_back(self) -> None:
         if self.launcher.caches.withdraw():

@@ -13,6 +13,7 @@ from triton import knobs
 from triton.runtime.jit import JITFunction, MockTensor
 
 import cachetune
+from cachetune._triton import toolchain
 from cachetune.compiler.pool import pool
 from cachetune.runtime.backends import gpu
 from cachetune.store import entries
@@ -24,6 +25,7 @@ from tests.tools.observe.stub_driver import StubDriver
 from tests.watching import stored, together
 
 STEP = tl.constexpr(1)
+needs_triton_3_9 = pytest.mark.skipif(toolchain.VERSION < (3, 9), reason="needs Triton 3.9")
 
 
 @pytest.fixture
@@ -86,6 +88,14 @@ def like_an_option(x, num_warps: tl.constexpr, enable_fp_fusion: tl.constexpr):
 
 def applying(x, function: tl.constexpr):
     function(x, 16)
+
+
+def starred(x, *rest):
+    tl.store(x, rest[0])
+
+
+def keyword_only(x, *, value, BLOCK: tl.constexpr = 2):
+    tl.store(x + tl.arange(0, BLOCK), value)
 
 
 def too_big(kernel, launch="__getitem__"):
@@ -246,7 +256,6 @@ def test_the_returned_kernel_launches_by_itself(jit, both):
     assert passed == [(x, 16, 1, 16)]
 
 
-@pytest.mark.skipif(not hasattr(triton, "AsyncCompileMode"), reason="this Triton has no futures")
 def test_warmup_gives_futures(jit, driver, counted, monkeypatch):
     kernel, heard = jit(checked), []
     monkeypatch.setattr(knobs.runtime, "jit_post_compile_hook", lambda **told: heard.append(told["key"]))
@@ -409,6 +418,19 @@ def test_gluon(installed, driver, counted):
     assert "ttir" not in compiled.asm and (driver.last.block[0], counted.jit_compiles) == (64, 1)
 
 
+def test_dynamo_traces_it_and_its_eager_backend_launches_it(jit, simulated, counted, monkeypatch):
+    def doubled(x):
+        kernel[(1,)](x, 16, 1, BLOCK=16)
+        return 2 * x
+
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
+    kernel, x = jit(bump), torch.zeros(16)
+    doubled(x)
+    torch.compiler.reset()
+    assert torch.compile(doubled, backend="eager", fullgraph=True)(x).tolist() == [4] * 16
+    assert counted.jit_launches == 2
+
+
 def test_a_subclass_keeps_its_run(installed, driver):
     class Wide(JITFunction):
         def run(self, *args, **kwargs):
@@ -420,7 +442,7 @@ def test_a_subclass_keeps_its_run(installed, driver):
         assert driver.last.block[0] == 256
 
 
-def test_a_subclass_that_compiles_its_own_way_is_left_to_triton(installed, both, counted):
+def test_a_subclass_that_compiles_its_own_way_is_left_to_triton(installed, both, counted, warned):
     class Patching(JITFunction):
         def _do_compile(self, *args):
             compiled = super()._do_compile(*args)
@@ -428,7 +450,26 @@ def test_a_subclass_that_compiles_its_own_way_is_left_to_triton(installed, both,
             return compiled
 
     assert Patching(bump)[(1,)](torch.zeros(16), 16).patched
-    assert (len(both.stub.launched), counted.jit_launches) == (1, 0)
+    assert (len(both.stub.launched), counted.jit_launches, warned()) == (1, 0, [])
+    with cachetune.configure(mode="sealed"):
+        Patching(bump)[(1,)](torch.zeros(16), 16)
+    [warning] = warned()
+    assert "bump is left to Triton" in warning and "_do_compile" in warning
+
+
+@needs_triton_3_9
+def test_keyword_only_parameters(jit, device):
+    x = torch.zeros(2, device=device)
+    jit(keyword_only)[(1,)](x, value=3.0)
+    assert x.tolist() == [3, 3]
+
+
+@needs_triton_3_9
+def test_a_kernel_with_a_star_is_left_to_triton(jit, both):
+    kernel = jit(starred)
+    for values in ((2.0,), (2.0, 3.0)):
+        kernel[(1,)](torch.zeros(1), *values)
+    assert len(both.stub.launched) == 2
 
 
 def test_another_driver_gets_the_launches_from_when_it_is_active(jit, both, monkeypatch):
