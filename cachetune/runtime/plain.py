@@ -20,7 +20,6 @@ from cachetune.compiler.pool import Priority
 from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
-from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
@@ -240,10 +239,10 @@ class Plain:
         return launch.program.compiled, launcher.route(launch, loaded, watched)
 
     def _backend(self) -> Backend:
-        return selection.select(self.kernel, settings.current().backend)
+        """For a compile alone, whose tensors only stand for their types and can be on any device."""
+        return self.launcher.backend_for(Call({}, 0, None, warmup=True))
 
     def _warm_up(self, call: Call) -> Any:
-        """Its tensors only stand for their types, and can be on any device."""
         events.emit(WarmedUp(call, self._pick))
         resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
         run_pre_run_hooks(self.kernel, call.positional, resolved.options, resolved.values)
