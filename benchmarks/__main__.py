@@ -9,6 +9,7 @@ from pathlib import Path
 
 NAMES = [
     "launch",
+    "launch_kinds",
     "first_call",
     "timing_cost",
     "state_pool",

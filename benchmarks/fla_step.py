@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks import harness
 
@@ -71,6 +72,40 @@ def gpu_microseconds(step: Callable[[], Any], count: int = 100) -> float:
     return sum(statistics.median(each) * round(len(each) / count) for each in times.values()) / 1e3
 
 
+def warm_steps(step: Callable[[], Any], error: Callable[[Any], float]) -> dict[str, Any]:
+    """The sides take turns in one process. Stock Triton finds the same winners in each tuner's `cache`."""
+    from triton.runtime.jit import KernelInterface
+
+    import cachetune
+
+    def nothing(*args: Any, **kwargs: Any) -> None:
+        pass
+
+    times: dict[str, list[float]] = {"cachetune": [], "triton": [], "launches that cost nothing": []}
+
+    def take_turn(side: str) -> Any:
+        timed(step, 4)
+        seconds, results = timed(step, 20)
+        times[side].append(seconds * 1e6)
+        return results
+
+    for _ in range(31):
+        cachetune.uninstall()
+        theirs = take_turn("triton")
+        with mock.patch.object(KernelInterface, "__getitem__", lambda kernel, grid: nothing):
+            take_turn("launches that cost nothing")
+        cachetune.install()
+        ours = take_turn("cachetune")
+    before = cachetune.stats()
+    step()
+    counts = {name: count - getattr(before, name) for name, count in vars(cachetune.stats()).items()}
+    return {
+        "warm step us": {side: statistics.median(each) for side, each in times.items()},
+        "warm errors": [error(ours), error(theirs)],
+        "launches of a warm step": {name: count for name, count in counts.items() if count},
+    }
+
+
 def run_side(side: str) -> None:
     import cachetune
 
@@ -81,13 +116,9 @@ def run_side(side: str) -> None:
     seconds, results = timed(step)
     figures = {"first step seconds": seconds, "stats": vars(cachetune.stats()), "error": error(results)}
     if side in ("cachetune", "triton"):
-        before = cachetune.stats()
-        figures["warm step us"] = statistics.median(timed(step, 20)[0] for _ in range(51)) * 1e6
-        after = cachetune.stats()
-        figures["direct launches"] = after.direct_launches - before.direct_launches
-        figures["other tuned launches"] = after.fallback_launches - before.fallback_launches
-        figures["warm error"] = error(step())
         figures["GPU us"] = gpu_microseconds(step)
+    if side == "cachetune":
+        figures |= warm_steps(step, error)
     harness.answer(**figures)
 
 

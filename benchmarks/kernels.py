@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -34,6 +36,18 @@ def add_kernel(x, y, out, n, BLOCK: tl.constexpr):
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = index < n
     tl.store(out + index, tl.load(x + index, inside) + tl.load(y + index, inside), inside)
+
+
+def wide_kernel(tensors: int, folder: Path) -> Any:
+    names = [f"x{number}" for number in range(tensors - 1)]
+    path = folder / f"wide_{tensors}.py"
+    path.write_text(
+        "import triton\nimport triton.language as tl\n@triton.jit\n"
+        f"def wide({', '.join(names)}, out, n, BLOCK: tl.constexpr):\n"
+        "    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\n"
+        f"    tl.store(out + i, {' + '.join(f'tl.load({name} + i, i < n)' for name in names)}, i < n)\n"
+    )
+    return runpy.run_path(str(path))["wide"]
 
 
 @triton.jit

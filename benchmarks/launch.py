@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import runpy
 import statistics
 import subprocess
 import tempfile
@@ -33,6 +32,14 @@ Batch = Callable[[], object]
 def looped(statement: str, **names: Any) -> Batch:
     timer = timeit.Timer(statement, globals=names)
     return lambda: timer.timeit(BATCH)
+
+
+def microseconds(batch: Batch) -> float:
+    """For each launch."""
+    torch.cuda.synchronize()
+    started = time.perf_counter()
+    batch()
+    return (time.perf_counter() - started) / BATCH * 1e6
 
 
 def bare(compiled: Any, args: tuple[Any, ...], folder: Path) -> Batch:
@@ -72,21 +79,9 @@ def inductor(x: torch.Tensor, y: torch.Tensor, out: torch.Tensor) -> Batch:
     return looped(f"tuner.run(x, y, out, {SIZE}, stream=raw_stream(0))", **names)
 
 
-def wide_kernel(tensors: int, folder: Path) -> Any:
-    names = [f"x{number}" for number in range(tensors - 1)]
-    path = folder / f"wide_{tensors}.py"
-    path.write_text(
-        "import triton\nimport triton.language as tl\n@triton.jit\n"
-        f"def wide({', '.join(names)}, out, n, BLOCK: tl.constexpr):\n"
-        "    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)\n"
-        f"    tl.store(out + i, {' + '.join(f'tl.load({name} + i, i < n)' for name in names)}, i < n)\n"
-    )
-    return runpy.run_path(str(path))["wide"]
-
-
 def measure(count: int, folder: Path) -> dict[str, float]:
     """For a kernel of `count` arguments: tensors, then one integer."""
-    kernel = kernels.add_kernel if count == 4 else wide_kernel(count - 1, folder)
+    kernel = kernels.add_kernel if count == 4 else kernels.wide_kernel(count - 1, folder)
     *inputs, out = (torch.randn(SIZE, device="cuda") for _ in range(count - 1))
     args = (*inputs, out, SIZE)
     names = {f"a{position}": arg for position, arg in enumerate(args)}
@@ -115,10 +110,7 @@ def measure(count: int, folder: Path) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in batches}
     for _ in range(BATCHES):
         for name, batch in batches.items():
-            torch.cuda.synchronize()
-            started = time.perf_counter()
-            batch()
-            times[name].append((time.perf_counter() - started) / BATCH * 1e6)
+            times[name].append(microseconds(batch))
     return {name: round(statistics.median(samples), 2) for name, samples in times.items()}
 
 

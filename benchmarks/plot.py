@@ -30,7 +30,7 @@ def panels(folder: Path) -> dict[str, dict[str, float]]:
             name: fla[side]["first step seconds"]
             for name, side in {"cachetune background": "background", **sides}.items()
         },
-        "Warm fla step (µs)": {name: fla[side]["warm step us"] for name, side in sides.items()},
+        "Warm fla step (µs)": {name: fla["cachetune"]["warm step us"][side] for name, side in sides.items()},
     }
 
 

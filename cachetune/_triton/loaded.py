@@ -8,7 +8,7 @@ import threading
 import types
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from triton import knobs, set_allocator
 from triton.compiler.compiler import AsmDict, CompiledKernel
@@ -24,6 +24,8 @@ from cachetune.core import Binary, ConfigFailure, Target
 __all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
 
 Grid = tuple[int, int, int]
+LaunchHooks = tuple[Any, Callable[[Any], None] | None, Callable[[Any], None] | None]
+"""What Triton's launch hooks are told, and the two hooks."""
 
 announced = threading.local()
 """Its `kernel` is that of the launch which cachetune announced last, and which is thus not Triton's."""
@@ -124,21 +126,10 @@ def allocate_scratch(alignment: int, blocks: int, size: int, stream: int) -> tup
     return buffer, buffer if isinstance(buffer, int) else buffer.data_ptr()
 
 
-class LaunchHooks(NamedTuple):
-    """Triton's launch hooks and what they are told, in the order in which its launcher takes them."""
-
-    metadata: Any = None
-    enter: Callable[[Any], None] | None = None
-    leave: Callable[[Any], None] | None = None
-
-
-NO_HOOKS = LaunchHooks()
-
-
 def launch_hooks(kernel: CompiledKernel, grid: Grid, stream: int, values: Iterable[Any]) -> LaunchHooks:
     """`values` has every parameter, in order."""
     metadata = kernel.launch_metadata(grid, stream, *values)
-    return LaunchHooks(metadata, knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook)
+    return metadata, knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
 
 
 def launch_with_triton(

@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -39,20 +38,17 @@ class Stats:
 
 
 _totals = process.Part(lambda: collections.defaultdict[str, float](int))
-_lock = process.Part(threading.Lock)
 launch_counters: list[Callable[[], tuple[int, int]]] = []
 """The C extension keeps its own counts, of tuned and of plain kernels, and adds their reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
-    with _lock():
-        _totals()[name] += amount
+    _totals()[name] += amount  # one step for the GIL, as no Python code runs within it
 
 
 def stats() -> Stats:
     """This process's counters. A forked child starts from zero."""
-    with _lock():
-        totals: dict[str, Any] = dict(_totals())
+    totals: dict[str, Any] = dict(_totals())
     for count in launch_counters:
         totals["direct_launches"], plain = count()
         totals["jit_launches"] = totals.get("jit_launches", 0) + plain

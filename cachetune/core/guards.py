@@ -3,6 +3,7 @@
 The C dispatcher reads the same tuples.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable
@@ -72,40 +73,33 @@ def hold(guards: Iterable[Guard]) -> bool:
     return all(itertools.starmap(_holds, guards))
 
 
+def _test(guard: Guard) -> tuple[str, tuple[Any, ...]]:
+    """An expression that is true while the guard holds, and the values of its three names."""
+    owner, name, expected = guard
+    if name is not None and isinstance(owner, dict):
+        return "{0}.get({1}) is {2}", guard
+    if name is not None and not isinstance(owner, list):
+        return "getattr({0}, {1}, None) is {2}", guard
+    if name is None and isinstance(expected, int):
+        return "len({0}) == {2}", guard
+    if name is None and isinstance(owner, dict):
+        same = "all(map(is_, {0}, {1})) and all(map(is_, {0}.values(), {2}))"
+        return f"len({{0}}) == len({{1}}) and {same}", (owner, expected[::2], expected[1::2])
+    if name is None:
+        return "len({0}) == len({2}) and all(map(is_, {0}, {2}))", guard
+    return "read({0}, {1}) is {2}", guard
+
+
+@functools.lru_cache(maxsize=1024)
+def _checker_maker(tests: tuple[str, ...]) -> Callable[..., Callable[[], bool]]:
+    names = [(f"a{number}", f"b{number}", f"c{number}") for number in range(len(tests))]
+    body = " and ".join(test.format(*three) for test, three in zip(tests, names, strict=True))
+    parameters = ", ".join(itertools.chain.from_iterable(names))
+    return eval(f"lambda {parameters}: lambda: {body or True}", {"is_": operator.is_, "read": _read})
+
+
 def checker(guards: Iterable[Guard]) -> Callable[[], bool]:
-    """Does what `hold` does, with its loops in C, for guards that every launch checks."""
-    items, attributes, contents, lengths, others = [], [], [], [], []
-    for guard in guards:
-        owner, name, expected = guard
-        if name is None and isinstance(expected, int):
-            lengths.append(guard)
-        elif name is None and isinstance(owner, dict):
-            lengths.append(Guard(owner, None, len(expected) // 2))
-            contents += [
-                Guard(dict.keys(owner), None, expected[::2]),
-                Guard(dict.values(owner), None, expected[1::2]),
-            ]
-        elif name is None:
-            lengths.append(Guard(owner, None, len(expected)))
-            contents.append(guard)
-        elif type(owner) is dict:
-            items.append(guard)
-        elif isinstance(owner, (dict, list)):
-            others.append(guard)
-        else:
-            attributes.append(guard)
-    sized, sizes = [guard.owner for guard in lengths], [guard.expected for guard in lengths]
-    dicts, keys = [guard.owner for guard in items], [guard.name for guard in items]
-    objects, names = [guard.owner for guard in attributes], [guard.name for guard in attributes]
-    containers, missing = [guard.owner for guard in contents], itertools.repeat(None)
-    wanted = [guard.expected for guard in (*items, *attributes)]
-    wanted += [item for guard in contents for item in guard.expected]
-
-    def all_hold() -> bool:
-        found = itertools.chain(
-            map(dict.get, dicts, keys), map(getattr, objects, names, missing), *containers
-        )
-        same = list(map(len, sized)) == sizes and all(map(operator.is_, found, wanted))
-        return same and (not others or hold(others))
-
-    return all_hold
+    """Does what `hold` does as one expression, which is quicker, for guards that each launch checks."""
+    tests = list(map(_test, guards))
+    make = _checker_maker(tuple(expression for expression, _ in tests))
+    return make(*(value for _, values in tests for value in values))

@@ -18,6 +18,7 @@ from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 Stream: TypeAlias = torch.cuda.Stream | int | None
 """A raw handle will do. `None` is the current stream."""
 
+_ONES = (1, 1, 1)
 _MOST_X, _MOST_Y, _MOST_Z = GRID_LIMITS
 
 
@@ -130,7 +131,7 @@ def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     """Three sizes. Too many programs are the config's failure if `grid` is callable, else the caller's."""
     given = grid(values) if callable(grid) else grid
     if type(given) is tuple and 0 < len(given) <= 3:
-        x, y, z = (*given, 1, 1)[:3]
+        x, y, z = given + _ONES[len(given) :]
         if (
             type(x) is type(y) is type(z) is int
             and 0 <= x <= _MOST_X

@@ -215,7 +215,8 @@ class Launcher:
         if observed or target is None or isinstance(self.dispatcher, PythonDispatcher):
             before = functools.partial(run_pre_run_hooks, self.kernel, launch.positional, resolved.options)
             target = Repeat(
-                program,
+                program.repeater(resolved.values),
+                program.compiled,
                 positional=call.positional_names,
                 named=tuple(brought)[call.positional :],
                 values=resolved.values | brought,

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton.autotuner import Layer, run_heuristics
+from cachetune._triton.loaded import CompiledKernel
 from cachetune.core import ConfigFailure, counters
-from cachetune.runtime.backends.base import Program
+from cachetune.runtime.backends.base import Repeater
 from cachetune.runtime.call import checked_stream, launch_grid
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch.routes import Dispatcher
@@ -17,7 +18,8 @@ from cachetune.runtime.dispatch.routes import Dispatcher
 class Repeat:
     """Launches a program again from Python. The dispatcher has seen that the call is like the first."""
 
-    program: Program
+    launch: Repeater
+    result: CompiledKernel | None
     positional: tuple[str, ...]
     named: tuple[str, ...]
     values: dict[str, Any]
@@ -38,11 +40,11 @@ class Repeat:
             sizes = launch_grid(kwargs.get("grid") if grid is None else grid, self.constants | values)
             if self.before is not None:
                 self.before(values)
-            self.program.launch(sizes, stream, values)
+            self.launch(sizes, stream, values)
         except ConfigFailure:
             return NotImplemented
         counters.add(self.counter)
-        return self.program.compiled
+        return self.result
 
 
 class Prepared(NamedTuple):

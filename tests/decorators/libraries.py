@@ -10,6 +10,7 @@ import torch
 from triton.runtime.autotuner import Autotuner
 
 import cachetune
+from cachetune.runtime.dispatch import native
 
 
 def random(*shape, scale=1.0):
@@ -79,8 +80,10 @@ def main(name):
             *(torch.autograd.grad(output, inputs, output.detach()) if output.requires_grad else ()),
         ]
 
-    cold, _, before = step(), step(), cachetune.stats()
+    cold, _, _ = step(), step(), step()
+    before, from_c = cachetune.stats(), sum(native.extension.launches())
     warm, after = step(), cachetune.stats()
+    direct = sum(native.extension.launches()) - from_c
     cachetune.uninstall()
     stock = step()
     assert before.searches > 0 and before.stand_ins == 0 and cachetune.stats() == after
@@ -89,8 +92,8 @@ def main(name):
             torch.testing.assert_close(
                 mine, theirs, rtol=1.6e-2, atol=1.6e-2 * theirs.float().abs().mean().item()
             )
-    direct = after.direct_launches - before.direct_launches
-    total = direct + after.fallback_launches - before.fallback_launches
+    counters = ("direct_launches", "fallback_launches", "jit_launches")
+    total = sum(getattr(after, name) - getattr(before, name) for name in counters)
     print(f"{name}: {before.searches} searches; {direct} of {total} warm launches are direct")
 
 

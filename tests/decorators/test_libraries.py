@@ -6,8 +6,6 @@ import pytest
 pytestmark = pytest.mark.gpu
 
 OPERATORS = {"fla": ["simple_gla", "delta_rule"], "liger_kernel": ["dyt", "mlp", "moe", "int8_matmul"]}
-TAKE_DESCRIPTORS = {"mlp"}
-"""Kernels with tensor descriptors are launched from Python."""
 
 
 @pytest.mark.parametrize(
@@ -21,6 +19,4 @@ def test_outputs_and_gradients_are_those_of_stock_triton(script, record_property
     share = re.search(r"(\d+) of (\d+) warm launches are direct", printed)
     assert share, printed
     direct, total = map(int, share.groups())
-    assert total > 0
-    if name not in TAKE_DESCRIPTORS:
-        assert direct == total
+    assert direct == total > 0

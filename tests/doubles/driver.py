@@ -32,14 +32,16 @@ class LastLaunch(ctypes.Structure):
     )
 
 
+def build(folder, *flags):
+    built, source = Path(folder, "libcuda.so.1"), Path(__file__).with_name("libcuda.c")
+    subprocess.run(["cc", "-O1", "-shared", "-fPIC", *flags, "-o", built, source], check=True)
+    return ctypes.CDLL(str(built))
+
+
 @functools.cache
 def library():
     with tempfile.TemporaryDirectory() as folder:
-        built = Path(folder, "libcuda.so")
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-o", built, Path(__file__).with_name("libcuda.c")], check=True
-        )
-        return ctypes.CDLL(str(built))
+        return build(folder)
 
 
 class DriverGpu(NvidiaGpu):

@@ -80,6 +80,7 @@ int cuCtxGetCurrent(uint64_t *out) { return *out = context, 0; }
 int cuCtxGetDevice(int *out) { return *out = 0, 0; }
 int cuCtxGetLimit(uint64_t *out, int which) { return *out = stack_size, 0; }
 int cuCtxSetLimit(int which, uint64_t size) { return stack_size = size, unsafe_call(); }
+int cuDeviceGet(int *out, int index) { return *out = index, 0; }
 int cuDeviceGetAttribute(int *out, int which, int device) { return *out = 227 * 1024, 0; }
 int cuModuleLoadData(uint64_t *out, const char *code) { return *out = ++modules_loaded, memcmp(code, "\177ELF", 4) ? 200 : 0; }
 int cuModuleGetFunction(uint64_t *out, uint64_t module, const char *name) { return *out = module, 0; }

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
@@ -20,6 +20,8 @@ from cachetune.runtime.call import Grid, Stream
 
 if TYPE_CHECKING:
     from cachetune.runtime.dispatch._dispatch import Function
+
+Repeater = Callable[[Grid, Stream, Mapping[str, Any]], None]
 
 
 class Program(abc.ABC):
@@ -38,6 +40,10 @@ class Program(abc.ABC):
     @abc.abstractmethod
     def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
         """`values` has every parameter, in order."""
+
+    def repeater(self, values: Mapping[str, Any]) -> Repeater:
+        """A quicker `launch`, for values like these and for as long as Triton's hooks stay as they are."""
+        return self.launch
 
     def announce(self, values: Mapping[str, Any], *, trial: bool) -> None:
         """Tell the listeners of the launch that follows."""

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -17,7 +17,7 @@ from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
 from cachetune.core import Binary, CachetuneError, ConfigFailure, devices
 from cachetune.runtime.backends import comparison
-from cachetune.runtime.backends.base import Backend, Clock, Program
+from cachetune.runtime.backends.base import Backend, Clock, Program, Repeater
 from cachetune.runtime.backends.clock import EventClock
 from cachetune.runtime.backends.driver import Allocation, Driver, Module
 from cachetune.runtime.call import Grid, Stream
@@ -32,12 +32,15 @@ TURN_SECONDS = 60.0
 """How long a search waits for another's trials on the same GPU, before it times beside them."""
 
 _timing = threading.local()
-_Tensor = torch.Tensor
 
 
 def allocate_scratch_with_torch() -> None:
     """For processes of cachetune's own, where the program's call of `triton.set_allocator` has not run."""
     loaded.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+
+
+def _is_on_gpu(value: Any) -> bool:
+    return type(value) in (torch.Tensor, torch.nn.Parameter) and value.is_cuda
 
 
 class GpuProgram(Program):
@@ -47,35 +50,41 @@ class GpuProgram(Program):
         self.unload: Callable[[], None] | None = None
 
     def launch(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
-        if not hooks.launch_hooks_active():
-            self._launch(grid, stream, loaded.NO_HOOKS, values)
-            return
-        handle = self._handle(stream)
-        told = loaded.launch_hooks(self.compiled, grid, handle, values.values())
-        if self.function is None:  # Proton needs its scratch memory to be allocated before its hook
-            self._launch(grid, handle, told, values)
-            return
-        if told.enter is not None:
-            told.enter(told.metadata)
-        self._launch(grid, handle, loaded.NO_HOOKS, values)
-        if told.leave is not None:
-            told.leave(told.metadata)
+        self.repeater(values)(grid, stream, values)
+
+    def repeater(self, values: Mapping[str, Any]) -> Repeater:
+        hooked = hooks.launch_hooks_active()
+        if self.function is not None:
+            return self._from_c_with_hooks if hooked else self._from_c
+        # Given a tensor, Triton's launcher would ask the driver what `Gpu.require` has settled.
+        on_gpu = [place for place, value in enumerate(values.values()) if _is_on_gpu(value)]
+        return functools.partial(self._with_triton, hooked, on_gpu)
 
     def _handle(self, stream: Any) -> int:
         return raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
 
-    def _launch(
-        self, grid: Grid, stream: Stream, told: loaded.LaunchHooks, values: Mapping[str, Any]
+    def _from_c(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
+        passed = tuple(map(values.__getitem__, self.spec.runtime_names))
+        if self.function is None or not self.function.launch(grid, stream, passed):
+            self._with_triton(False, (), grid, stream, values)
+
+    def _from_c_with_hooks(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
+        handle = self._handle(stream)
+        metadata, enter, leave = loaded.launch_hooks(self.compiled, grid, handle, values.values())
+        if enter is not None:
+            enter(metadata)
+        self._from_c(grid, handle, values)
+        if leave is not None:
+            leave(metadata)
+
+    def _with_triton(
+        self, hooked: bool, on_gpu: Sequence[int], grid: Grid, stream: Stream, values: Mapping[str, Any]
     ) -> None:
-        if self.function is not None:
-            passed = tuple([values[name] for name in self.spec.runtime_names])
-            if self.function.launch(grid, stream, passed):
-                return
-        # Of a tensor, Triton's launcher would ask the driver what `Gpu.require` has settled.
-        given = [
-            each.data_ptr() if type(each) is _Tensor and each.is_cuda else each for each in values.values()
-        ]
-        loaded.launch_with_triton(self.compiled, grid, self._handle(stream), told, given)
+        handle, given = self._handle(stream), list(values.values())
+        told = loaded.launch_hooks(self.compiled, grid, handle, given) if hooked else (None, None, None)
+        for place in on_gpu:
+            given[place] = given[place].data_ptr()
+        loaded.launch_with_triton(self.compiled, grid, handle, told, given)
 
     def close(self) -> None:
         if self.unload is not None:

@@ -46,80 +46,96 @@ def _address(pointer: Any, role: int) -> Key:
     return address == 0, aligned, shape, marks_small_storages and _is_small(pointer)
 
 
-def _look_up(table: dict[int, Known], subject: object, learn: Callable[[Any], Known], value: object) -> Known:
-    known = table.get(id(subject))
-    return known if known is not None and (known.hold is None or known.hold()) else learn(value)
-
-
 def _token(known: Known) -> bytes:
     if known.token is None:
         raise _NoKey
     return known.token
 
 
-def _identity(value: object) -> bytes:
-    return _token(_look_up(native.known.objects, value, native.known.learn_object, value))
+def _object(value: Any, of_type: Known | None = None, role: int = VALUE) -> Key:
+    known = native.known.objects.get(id(value))
+    if known is None or not (known.hold is None or known.hold()):
+        known = native.known.learn_object(value)
+    return _token(known)
 
 
 def _entries(entries: Mapping[Any, Any], skipped: Sequence[str] = ()) -> Key:
-    return _read([entry for entry in entries.items() if entry[0] not in skipped], repeat(VALUE))
+    names = tuple([name for name in entries if name not in skipped])
+    return _read(names, repeat(VALUE)), _read(map(entries.get, names), repeat(VALUE))
 
 
-def _descriptor(descriptor: Any, names: Sequence[str], role: int) -> Key:
-    sizes = (tuple(descriptor.shape), tuple(descriptor.strides)) if role & VALUE else len(descriptor.shape)
-    parts = [descriptor.base, *[getattr(descriptor, name) for name in names]]
-    return sizes, _read(parts, (role, VALUE, VALUE, VALUE))
+def _record(value: Any, of_type: Known, role: int) -> Key:
+    return _token(of_type), _entries(vars(value), of_type.names)
 
 
-def _by_type(value: Any, role: int) -> Key:
-    known = _look_up(native.known.types, type(value), native.known.learn_type, value)
-    form = known.form
-    if form is Form.OBJECT or (form is Form.NUMBER and role & VALUE):
-        return _identity(value)
-    if form is Form.DESCRIPTOR:
-        return _token(known), _descriptor(value, known.names, role)
-    if form is Form.TUPLE:
-        items = _read(value, repeat(role | ONE | ALIGNMENT))
-        return _token(known), items, _entries(getattr(value, "__dict__", {}))
-    if form is Form.RECORD:
-        return _token(known), _entries(vars(value), known.names)
-    if form is Form.NUMBER:
-        return type(value), _read([float(value) if isinstance(value, float) else int(value)], [role])
-    if form is Form.WRAPPER:
-        return _token(known), _read((value.dtype, value.base), (VALUE, role))
-    return type(value), _identity(value.dtype), _address(value, role)
+def _number(value: Any, of_type: Known, role: int) -> Key:
+    if role & VALUE:
+        return _object(value)
+    return _read([float(value) if isinstance(value, float) else int(value)], [role])
+
+
+def _tuple(value: Any, of_type: Known, role: int) -> Key:
+    state = getattr(value, "__dict__", None)
+    return _token(of_type), _read(value, repeat(role | ONE | ALIGNMENT)), _entries(state) if state else None
+
+
+def _pointer(value: Any, of_type: Known, role: int) -> Key:
+    dtype = value.dtype
+    return type(value), dtype if type(dtype) is torch.dtype else _object(dtype), _address(value, role)
+
+
+def _wrapper(value: Any, of_type: Known, role: int) -> Key:
+    return _token(of_type), _read((value.dtype, value.base), (VALUE, role))
+
+
+def _descriptor(value: Any, of_type: Known, role: int) -> Key:
+    sizes = (tuple(value.shape), tuple(value.strides)) if role & VALUE else len(value.shape)
+    parts = _read((value.base, getattr(value, "layout", None)), (role, VALUE))
+    return _token(of_type), sizes, parts, tuple(value.block_shape)
+
+
+_READERS: dict[Form, Callable[[Any, Known, int], Key]] = {
+    Form.OBJECT: _object,
+    Form.RECORD: _record,
+    Form.NUMBER: _number,
+    Form.TUPLE: _tuple,
+    Form.TENSOR: _pointer,
+    Form.POINTER: _pointer,
+    Form.WRAPPER: _wrapper,
+    Form.DESCRIPTOR: _descriptor,
+}
 
 
 def _read(values: Iterable[Any], roles: Iterable[int]) -> Key:
     """One item for each value. The usual kinds are read in place, since a call costs as much as they do."""
     key: list[Key] = []
-    add = key.append
     for value, role in zip(values, roles):  # noqa: B905
         kind = type(value)
         if role == _IGNORED or value is None:
-            add(None)
+            key.append(None)
         elif kind is _Tensor or kind is _Parameter:
             address = value.data_ptr()
             if address < _LOWEST_TRUSTED or role & VALUE or marks_small_storages:
-                add((value.dtype, value.get_device(), _address(value, role)))
+                key.append((value.dtype, value.get_device(), _address(value, role)))
             else:
-                add((value.dtype, value.get_device(), role & ALIGNMENT and address % 16 == 0))
+                key.append((value.dtype, value.get_device(), role & ALIGNMENT and not address & 15))
         elif kind is int:
             if role & VALUE or (value == 1 and role & ONE):
-                add(value)
+                key.append(value)
             else:
                 wide = None if -(2**31) <= value < 2**31 else value >> 63
-                add((wide, role & ALIGNMENT and value % 16 == 0))
-        elif kind is bool or kind is float or kind is str:
-            add((kind, repr(value)) if role & VALUE else kind)
-        elif kind is tuple:
-            add((tuple, _read(value, repeat(role | ONE | ALIGNMENT))))
-        elif kind is list and not role & RUNTIME:
-            add((list, _read(value, repeat(role))))
+                key.append((wide, role & ALIGNMENT and not value & 15))
+        elif kind is bool or kind is str or kind is float:
+            key.append((kind, value.hex() if kind is float else value) if role & VALUE else kind)
+        elif kind is tuple or (kind is list and not role & RUNTIME):
+            key.append((kind, _read(value, repeat(role | ONE | ALIGNMENT))))
         elif kind is dict and not role & RUNTIME:
-            add((dict, _entries(value)))
+            key.append((kind, _entries(value)))
         else:
-            add(_by_type(value, role))
+            known = native.known.types.get(id(kind))
+            if known is None or not (known.hold is None or known.hold()):
+                known = native.known.learn_type(value)
+            key.append(_READERS[known.form](value, known, role))
     return tuple(key)
 
 
@@ -133,7 +149,7 @@ class PythonDispatcher:
         self._roles, self._positional = roles, positional
         self._roles_by_shape: dict[Key, list[int]] = {}
         self._table: dict[Key, tuple[Route, Hold]] = {}
-        self._hold = native.checker(())
+        self._guards: tuple[Guard, ...] = ()
 
     def _roles_of(self, count: int, names: Iterable[str], bound: bool) -> list[int]:
         roles = {"stream": _IGNORED, **self._roles}
@@ -155,7 +171,7 @@ class PythonDispatcher:
 
     def _route(self, key: Key) -> Route | None:
         found = self._table.get(key)
-        return found[0] if found is not None and self._hold() and found[1]() else None
+        return found[0] if found is not None and found[1]() else None
 
     @hide_from_dynamo
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
@@ -171,7 +187,7 @@ class PythonDispatcher:
         if key is not None and route is not None:
             if len(self._table) >= _MOST_ROUTES:
                 self._table.clear()
-            self._table[key] = (route, native.checker(route.guards))
+            self._table[key] = (route, native.checker((*self._guards, *route.guards)))
         return result
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -190,8 +206,8 @@ class PythonDispatcher:
         return self._on_miss((), {**kwargs, "warmup": True}, grid)[0]
 
     def reset(self, guards: tuple[Guard, ...], /) -> None:
+        self._guards = guards
         self._table = {}
-        self._hold = native.checker(guards)
 
     def __deepcopy__(self, memo: object) -> "PythonDispatcher":
         return self
