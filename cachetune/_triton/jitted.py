@@ -70,8 +70,9 @@ def obstacle(function: JITFunction) -> str | None:
 
 def run_with_triton(function: JITFunction, args: Any, kwargs: Mapping[str, Any], grid: object) -> Any:
     """`grid` is `None` unless it came from `kernel[grid]`."""
-    launch = {} if grid is None else {"grid": grid}
-    return _run(function, *args, **{"warmup": False, **launch, **kwargs})
+    if grid is None:
+        return _run(function, *args, **{"warmup": False, **kwargs})
+    return _run(function, *args, grid=grid, warmup=False, **kwargs)
 
 
 def refuse_options(kernel: Kernel, options: Mapping[str, Any]) -> None:

@@ -16,7 +16,7 @@ from triton.compiler import compiler
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime.autotuner import Autotuner, Config
 
-from cachetune._triton import listeners, loaded
+from cachetune._triton import hooks, listeners, loaded
 from cachetune._triton.kernel import by_name
 from cachetune._triton.patching import Method, Shared, wrapped
 from cachetune.core import Failure, FailureKind, events
@@ -163,7 +163,8 @@ def _watch_searches(stack: contextlib.ExitStack) -> None:
 def _launching(previous: Method, compiled: Any, grid: Any, stream: Any, *values: Any) -> Any:
     """Every launch through Triton asks for its metadata first, and passes all arguments to that."""
     metadata = previous(compiled, grid, stream, *values)
-    if compiled is not vars(loaded.announced).pop("kernel", None):
+    announced = vars(loaded.announced).pop("kernel", None)
+    if compiled is not announced or not hooks.launch_hooks_active():  # cachetune asks only for the hooks
         events.emit(TritonLaunched(compiled, values, trial=in_trial()))
     return metadata
 

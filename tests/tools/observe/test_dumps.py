@@ -103,13 +103,13 @@ def test_our_tuner_is_dumped_once_per_launch_even_with_tritons_hooks(
 ):
     monkeypatch.setattr("cachetune.runtime.backends.gpu.raw_stream", lambda index: 0)
     driver.cost = lambda settings: settings["XBLOCK"]
-    tuned = cachetune.autotune(configs(32, 64), [])(add_kernel)
+    tuned, heard = cachetune.autotune(configs(32, 64), [])(add_kernel), []
     with cachetune.dump_ir(out):
         kernel = tuned[(1,)](X, X, 64)
-        monkeypatch.setattr(triton.knobs.runtime, "launch_enter_hook", lambda metadata: None)
+        monkeypatch.setattr(triton.knobs.runtime, "launch_enter_hook", heard.append)
         tuned[(1,)](X, X, 64)
     assert index(out, "file", "launches") == [("", "0"), ("64/add_one/w4_s3.ttgir", "2")]
-    assert all(int(count) > 0 for (count,) in index(out, "sweep_launches")) and len(stub.launched) == 1
+    assert all(int(count) > 0 for (count,) in index(out, "sweep_launches")) and len(heard) == 1
     assert (out / "64/add_one/w4_s3.ttgir").read_text() == kernel.asm["ttgir"]
 
 
@@ -117,6 +117,12 @@ def test_an_interpreted_kernel_is_compiled_for_the_dump(add_kernel, out):
     with cachetune.configure(backend="interpreter", jobs=1), cachetune.dump_ir(out):
         cachetune.autotune(configs(64), [])(add_kernel)[(1,)](X, X.clone(), 64)
     assert '"cuda:90"' in (out / "64/add_one/w4_s3.ttgir").read_text()
+
+
+def test_a_returned_kernels_own_launches_count(launched_by, add_kernel, out):
+    with cachetune.dump_ir(out):
+        add_kernel[(1,)](X, X, 64, XBLOCK=64)[(1, 1, 1)](X, X, 64, 64, False)
+    assert index(out, "launches") == [("2",)]
 
 
 def test_a_launch_that_fails_is_in_the_dump(stub, add_kernel, out):
