@@ -11,6 +11,7 @@ from triton.backends import backends
 from triton.runtime.driver import driver
 from triton.runtime.jit import JITFunction
 
+from cachetune._triton import toolchain
 from cachetune._triton.kernel import Kernel, Kind, Request, Variant, compiler_backend
 from cachetune._triton.origins import Origin, origin
 from cachetune.core import Guard, Target, devices
@@ -56,6 +57,8 @@ def driver_guard() -> Guard:
 
 def obstacle(function: JITFunction) -> str | None:
     """Why only Triton can compile and launch it, or `None`. It stays so while `driver_guard()` holds."""
+    if not toolchain.is_known():
+        return "this Triton is newer than any that cachetune knows"
     if _has_foreign_driver():
         return f"Triton's active driver is a {type(driver.active).__name__}"
     for name in _COMPILE_STEPS:

@@ -472,6 +472,12 @@ def test_a_kernel_with_a_star_is_left_to_triton(jit, both):
     assert len(both.stub.launched) == 2
 
 
+def test_an_unknown_triton_keeps_its_plain_kernels(jit, both, monkeypatch):
+    monkeypatch.setattr(toolchain, "NEWEST_KNOWN", (3, 0))
+    jit(bump)[(1,)](torch.zeros(16), 16)
+    assert (len(both.stub.launched), stored(entries.BINARIES)) == (1, [])
+
+
 def test_another_driver_gets_the_launches_from_when_it_is_active(jit, both, monkeypatch):
     class Other(StubDriver):
         pass
