@@ -157,11 +157,11 @@ def test_the_dispatcher_passes_what_the_kernel_declares(driver):
     ]
 
 
-def test_launch_hooks_take_launches_back_to_triton(driver, monkeypatch):
+def test_launch_hooks_that_are_added_later_hear_of_each_launch(driver, monkeypatch):
     kernel, heard = cachetune.cached_autotune(kernels.blocks(64))(kernels.add), []
-    compiled = [kernel[(1,)](F32, F32, F32, 64) for _ in range(2)][-1]
+    for _ in range(2):
+        kernel[(1,)](F32, F32, F32, 64)
     launches = driver.last.count
-    monkeypatch.setattr(type(compiled), "run", lambda self, *args: args[7](args[6]))
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
     triton.knobs.runtime.launch_enter_hook.add(heard.append)
     try:
@@ -169,7 +169,8 @@ def test_launch_hooks_take_launches_back_to_triton(driver, monkeypatch):
             kernel[(1,)](F32, F32, F32, 64)
     finally:
         triton.knobs.runtime.launch_enter_hook.remove(heard.append)
-    assert [metadata.get()["name"] for metadata in heard] == ["add"] * 2 and driver.last.count == launches
+    assert [metadata.get()["name"] for metadata in heard] == ["add"] * 2
+    assert driver.last.count == launches + 2
 
 
 def test_this_release_is_known_and_an_unknown_one_uses_tritons_compiler(
