@@ -29,6 +29,7 @@ CALLS = {
     "heuristic above": "above[grid](x, y, out, n)",
     "heuristic below": "below[grid](x, y, out, n)",
     "config with a pre_hook": "hooked[grid](x, y, out, n)",
+    "pre_hook and heuristic below": "hooked_below[grid](x, y, out, n)",
     "two host descriptors": "tiled[grid](x_tiles, out_tiles)",
     "two host descriptors, pre_hook": "tiled_hooked[grid](x_tiles, out_tiles)",
     "two host descriptors, plain": "tiled_plain[grid](x_tiles, out_tiles, BLOCK=1024)",
@@ -44,6 +45,8 @@ CALLS = {
     "enum, dtype, jitted function": "general[grid](x, y, out, Sign.PLUS, float32, plus, BLOCK=1024)",
     "tensor in the key": "keyed[grid](x, y, out, n)",
     "pre-run hook": "watched[grid](x, y, out, n, BLOCK=1024)",
+    "warmup, then a launch": "plain.warmup(x, y, out, n, BLOCK=1024, grid=grid)"
+    " and plain[grid](x, y, out, n, BLOCK=1024)",
 }
 
 
@@ -159,6 +162,7 @@ def new_kernels(warps: Sequence[int], folder: Path) -> dict[str, Any]:
         "above": heuristic(tuned(triton.jit(even))),
         "below": tuned(heuristic(triton.jit(even))),
         "hooked": tuned(triton.jit(add), hook=lambda values: None),
+        "hooked_below": tuned(heuristic(triton.jit(even)), hook=lambda values: None),
         "tiled": tuned(triton.jit(tiled), key=""),
         "tiled_hooked": tuned(triton.jit(tiled), key="", hook=set_block_shapes),
         "tiled_plain": triton.jit(tiled),

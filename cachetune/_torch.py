@@ -39,6 +39,11 @@ def device_reader() -> Callable[[], int]:
     return torch._C._cuda_getDevice
 
 
+def as_base_class() -> contextlib.AbstractContextManager[object]:
+    """Within it, reading an instance of a tensor's subclass does not call its `__torch_function__`."""
+    return torch._C.DisableTorchFunctionSubclass()
+
+
 def reads_like_a_tensor(kind: type) -> bool:
     """Whether this subclass leaves it to torch what its `data_ptr()` and its `dtype` are."""
     names = ("data_ptr", "dtype", "__getattribute__", "__torch_function__")

@@ -88,39 +88,35 @@ class _Described(NamedTuple):
     guards: tuple[Guard, ...]
 
 
+# Each new call describes the dtypes, enums and functions among its arguments.
 _described: dict[int, _Described] = {}
 _formerly_described: dict[int, _Described] = {}
 _MOST_DESCRIBED = 256
 
 
-def _remember(
-    table: dict[int, _Described], value: Any, text: str, describer: FunctionDescriber
-) -> _Described:
-    made = _Described(value, text, (*describer.guards.values(), *describer.checks.values()))
+def _remember(table: dict[int, _Described], value: Any, text: str, describer: FunctionDescriber) -> None:
     if describer.complete and type(value) not in (tuple, list, dict, set):
         if len(table) >= _MOST_DESCRIBED:
             table.clear()
-        table[id(value)] = made
-    return made
-
-
-def described(value: Any) -> tuple[str, tuple[Guard, ...]]:
-    """What `describe` gives, and the guards under which that stays the same."""
-    if type(value).__module__ == "numpy" and isinstance(value, (numbers.Integral, float)):  # a size is a size
-        return repr(int(value) if isinstance(value, numbers.Integral) else float(value)), ()
-    known = _described.get(id(value))
-    if known is None or not hold(known.guards):
-        describer = FunctionDescriber()
-        text = describer.text(value)
-        if not describer.complete and UNRESOLVED not in text:
-            text = describer.unresolved(text)
-        known = _remember(_described, value, text, describer)
-    return known.text, known.guards
+        watched = (*describer.guards.values(), *describer.checks.values())
+        table[id(value)] = _Described(value, text, watched)
 
 
 def describe(value: Any) -> str:
     """Text that is equal for equal values and tells `1`, `1.0` and `True` apart."""
-    return repr(value) if type(value) in PLAIN else described(value)[0]
+    if type(value) in PLAIN:
+        return repr(value)
+    if type(value).__module__ == "numpy" and isinstance(value, (numbers.Integral, float)):  # a size is a size
+        return repr(int(value) if isinstance(value, numbers.Integral) else float(value))
+    known = _described.get(id(value))
+    if known is not None and hold(known.guards):
+        return known.text
+    describer = FunctionDescriber()
+    text = describer.text(value)
+    if not describer.complete and UNRESOLVED not in text:
+        text = describer.unresolved(text)
+    _remember(_described, value, text, describer)
+    return text
 
 
 def guards_of(value: Any) -> list[Guard]:

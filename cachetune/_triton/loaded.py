@@ -6,7 +6,7 @@ import json
 import tempfile
 import threading
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -132,7 +132,23 @@ def launch_hooks(kernel: CompiledKernel, grid: Grid, stream: int, values: Iterab
     return metadata, knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
 
 
-def launch_with_triton(
-    kernel: CompiledKernel, grid: Grid, stream: int, hooks: LaunchHooks, values: Iterable[Any]
-) -> None:
-    kernel.run(*grid, stream, kernel.function, kernel.packed_metadata, *hooks, *values)
+def launcher(
+    kernel: CompiledKernel,
+    handle_of: Callable[[Any], int],
+    by_address: Sequence[int] = (),
+    hooked: bool = False,
+) -> Callable[[Grid, Any, Mapping[str, Any]], None]:
+    """Triton's own launch, given a grid, a stream and every parameter in order.
+
+    `handle_of` gives a stream's handle. The tensors at the places `by_address` are passed as numbers.
+    """
+    run, function, packed = kernel.run, kernel.function, kernel.packed_metadata
+
+    def launch(grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
+        handle, given = handle_of(stream), [*values.values()]
+        told = launch_hooks(kernel, grid, handle, given) if hooked else (None, None, None)
+        for place in by_address:
+            given[place] = given[place].data_ptr()
+        run(*grid, handle, function, packed, *told, *given)
+
+    return launch

@@ -37,13 +37,24 @@ class Stats:
     """Launches of plain kernels, by any path."""
 
 
-_totals = process.Part(lambda: collections.defaultdict[str, float](int))
+_counts = collections.defaultdict[str, float](int)
+_totals = process.Part(lambda: _counts, at_fork=lambda counts: counts.clear())
 launch_counters: list[Callable[[], tuple[int, int]]] = []
 """The C extension keeps its own counts, of tuned and of plain kernels, and adds their reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
     _totals()[name] += amount  # one step for the GIL, as no Python code runs within it
+
+
+def ticker(name: str) -> Callable[[], object]:
+    """A quicker `add(name)`, for launches."""
+    totals = _totals()
+
+    def tick() -> None:
+        totals[name] += 1
+
+    return tick
 
 
 def stats() -> Stats:

@@ -6,6 +6,7 @@ The C dispatcher reads the same tuples.
 import functools
 import itertools
 import operator
+import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class Guard(NamedTuple):
 
 NEVER = Guard([], None, 1)
 """For a fact that cannot be watched."""
+
+_MOST_SPELT_OUT = 32
 
 
 def _read(owner: Any, name: Any) -> Any:
@@ -73,33 +76,41 @@ def hold(guards: Iterable[Guard]) -> bool:
     return all(itertools.starmap(_holds, guards))
 
 
-def _test(guard: Guard) -> tuple[str, tuple[Any, ...]]:
-    """An expression that is true while the guard holds, and the values of its three names."""
+def _test(guard: Guard, name_of: Callable[[object], str]) -> str:
+    """An expression that is true while the guard holds."""
     owner, name, expected = guard
-    if name is not None and isinstance(owner, dict):
-        return "{0}.get({1}) is {2}", guard
-    if name is not None and not isinstance(owner, list):
-        return "getattr({0}, {1}, None) is {2}", guard
-    if name is None and isinstance(expected, int):
-        return "len({0}) == {2}", guard
-    if name is None and isinstance(owner, dict):
-        same = "all(map(is_, {0}, {1})) and all(map(is_, {0}.values(), {2}))"
-        return f"len({{0}}) == len({{1}}) and {same}", (owner, expected[::2], expected[1::2])
-    if name is None:
-        return "len({0}) == len({2}) and all(map(is_, {0}, {2}))", guard
-    return "read({0}, {1}) is {2}", guard
+    held = name_of(owner)
+    if name is not None:
+        read = "{}.get({})" if isinstance(owner, dict) else "getattr({}, {}, None)"
+        read = "read({}, {})" if isinstance(owner, list) else read
+        return f"{read.format(held, name_of(name))} is {name_of(expected)}"
+    if isinstance(expected, int):
+        return f"len({held}) == {expected}"
+    if type(owner) is list and len(expected) <= _MOST_SPELT_OUT:
+        items = [f"{held}[{place}] is {name_of(item)}" for place, item in enumerate(expected)]
+        return " and ".join([f"len({held}) == {len(expected)}", *items])
+    names = expected[::2]
+    if type(owner) is dict and len(names) <= _MOST_SPELT_OUT and all(type(each) is str for each in names):
+        pairs = zip(names, expected[1::2], strict=True)
+        items = [f"{held}[{name_of(each)}] is {name_of(item)}" for each, item in pairs]
+        return " and ".join([f"[*{held}] == {name_of(list(names))}", *items])
+    return f"holds({held}, None, {name_of(expected)})"
 
 
 @functools.lru_cache(maxsize=1024)
-def _checker_maker(tests: tuple[str, ...]) -> Callable[..., Callable[[], bool]]:
-    names = [(f"a{number}", f"b{number}", f"c{number}") for number in range(len(tests))]
-    body = " and ".join(test.format(*three) for test, three in zip(tests, names, strict=True))
-    parameters = ", ".join(itertools.chain.from_iterable(names))
-    return eval(f"lambda {parameters}: lambda: {body or True}", {"is_": operator.is_, "read": _read})
+def _code(expression: str) -> types.CodeType:
+    return eval(f"lambda: {expression}").__code__
 
 
 def checker(guards: Iterable[Guard]) -> Callable[[], bool]:
     """Does what `hold` does as one expression, which is quicker, for guards that each launch checks."""
-    tests = list(map(_test, guards))
-    make = _checker_maker(tuple(expression for expression, _ in tests))
-    return make(*(value for _, values in tests for value in values))
+    namespace: dict[str, object] = {"read": _read, "holds": _holds}
+
+    def name_of(value: object) -> str:
+        name = f"value{len(namespace)}"
+        namespace[name] = value
+        return name
+
+    expression = " and ".join(_test(guard, name_of) for guard in guards)
+    # Python adapts code to the globals that it runs with, so each function gets a copy.
+    return types.FunctionType(_code(expression or "True").replace(), namespace)

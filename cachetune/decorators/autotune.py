@@ -23,7 +23,7 @@ from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.runtime.dispatch.native import Entry, subscript
+from cachetune.runtime.dispatch.methods import Entry, subscript
 from cachetune.tuning.memory import without_memory
 from cachetune.tuning.problem import Choice, Policy, Source
 from cachetune.tuning.strategies.strategy import Strategy
@@ -225,7 +225,7 @@ class KeyedAutotuner(Autotuner):
         tuner = tuner_of(self)
         return super().run(*args, **kwargs) if tuner is None else tuner.launcher.dispatcher(*args, **kwargs)
 
-    __getitem__ = subscript(Autotuner.__getitem__)
+    __getitem__ = subscript()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a tuner of its own."""

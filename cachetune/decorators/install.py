@@ -16,12 +16,11 @@ from cachetune._triton.autotuner import (
     run_heuristics,
 )
 from cachetune._triton.patching import InnerPatch, Method, Patch
-from cachetune.core import log
+from cachetune.core import log, settings
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.jit import take_over_caches, taken_over
 from cachetune.decorators.warmups import warm_up
-from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.native import Entry, subscript
+from cachetune.runtime.dispatch.methods import Entry, subscript
 
 _lock = threading.Lock()
 _installed = threading.Event()
@@ -95,22 +94,21 @@ def _keep(patch: Patch | InnerPatch, entry: Entry) -> None:
 
 def install() -> None:
     """Route every Triton kernel through cachetune, whether it was defined before or is later."""
+    takes_plain_kernels = settings.current().jit
     with _lock:
         if _installed.is_set():
             return
         _installed.set()
         _undo.callback(_installed.clear)
-        _undo.enter_context(take_over_caches())
         _take_over(Autotuner, "run", _run, Entry.ATTACHED)
         _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
-        _take_over(JITFunction, "run", _run_plain, Entry.ATTACHED)
+        if takes_plain_kernels:
+            _undo.enter_context(take_over_caches())
+            _take_over(JITFunction, "run", _run_plain, Entry.ATTACHED)
         if is_tritons_own(Heuristics.run):
             _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
-        if native.extension is not None and is_tritons_own(KernelInterface.__getitem__):
-            _keep(
-                Patch(KernelInterface, "__getitem__", lambda patch: subscript(patch.previous)),
-                Entry.SUBSCRIPT,
-            )
+        if is_tritons_own(KernelInterface.__getitem__):
+            _keep(Patch(KernelInterface, "__getitem__", lambda patch: subscript()), Entry.SUBSCRIPT)
 
 
 def uninstall() -> None:

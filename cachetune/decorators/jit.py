@@ -11,7 +11,7 @@ from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
 from cachetune._triton.patching import Method, wrapped
-from cachetune.runtime.dispatch.native import Entry, subscript
+from cachetune.runtime.dispatch.methods import Entry, subscript
 from cachetune.runtime.plain import Plain
 
 _ATTACHED = "_cachetune"
@@ -59,7 +59,7 @@ def take_over_caches() -> contextlib.ExitStack:
 class CachingJITFunction(JITFunction):
     """What `cachetune.jit` returns."""
 
-    __getitem__ = subscript(JITFunction.__getitem__)
+    __getitem__ = subscript()
 
     @Entry.ATTACHED.serves
     @hide_from_dynamo

@@ -1,6 +1,7 @@
 """One call of a kernel, and what a config makes of it."""
 
 import dataclasses
+import itertools
 import numbers
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,9 +77,13 @@ def run_pre_run_hooks(
     kernel: Kernel, positional: int, options: dict[str, Any], values: dict[str, Any]
 ) -> None:
     """The hooks get that many of `values` by position."""
+    if not kernel.pre_run_hooks:
+        return
+    named = values.copy()
+    args = [named.pop(name) for name in itertools.islice(values, positional)]
+    named |= options
     for hook in kernel.pre_run_hooks:
-        named = dict(list(values.items())[positional:])
-        hook(*list(values.values())[:positional], **named | options)
+        hook(*args, **named)
 
 
 def checked_stream(stream: Any) -> Stream:

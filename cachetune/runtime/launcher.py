@@ -183,10 +183,13 @@ class Launcher:
         counters.add(self._counter)
         return Launch(call, pick, backend, resolved, program, positional)
 
+    def unreplaced(self, loaded: Loaded) -> Guard:
+        """Every route needs it, as another thread may have started afresh while the route was being made."""
+        return Guard(vars(self), "_loaded", loaded)
+
     def route(self, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
         """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
-        unreplaced = Guard(vars(self), "_loaded", loaded)  # as another thread may do meanwhile
-        watched = (unreplaced, *watched)
+        watched = (self.unreplaced(loaded), *watched)
         config, prepares = launch.pick.config, self._needs_preparing(launch)
         if events.launch_listeners or (prepares and not _LAUNCH_KEYWORDS.isdisjoint(self.kernel.parameters)):
             return Route(
@@ -222,8 +225,8 @@ class Launcher:
                 values=resolved.values | brought,
                 constants=constants,
                 before=before if self.kernel.pre_run_hooks else None,
-                counter=self._counter,
-            )
+                count=counters.ticker(self._counter),
+            ).run
         return Route(target, program.compiled, launch.pick.config, constants, watched)
 
     @hide_from_dynamo
@@ -246,9 +249,18 @@ class Launcher:
                 dispatchers.clear()
             on_miss = functools.partial(self._on_inner_miss, pick, launch.backend, call.positional)
             inner = dispatchers[slot] = make_dispatcher(self.binder, on_miss, self._by_value, None)
-        layers = tuple(map(dict, self.kernel.heuristics))
-        supplied, rehearses = config.all_kwargs(), pick.rehearses(call)
-        return Prepared(call.positional_names, config, supplied, config.pre_hook, rehearses, layers, inner)
+        watched = autotuner.config_guards(config) if autotuner.is_plain(config) else [guards.NEVER]
+        return Prepared(
+            call.positional_names,
+            config,
+            supplied=config.all_kwargs(),
+            hook=config.pre_hook,
+            rehearses=pick.rehearses(call),
+            layers=tuple(map(dict, self.kernel.heuristics)),
+            inner=inner,
+            unedited=native.checker(tuple(watched)),
+            defaults=dict(self.binder.defaults),
+        )
 
     @hide_from_dynamo
     def _on_inner_miss(

@@ -26,8 +26,8 @@ from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved, is_option, run_pre_run_hooks
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
-from cachetune.runtime.dispatch.routes import OnMiss, Reply
-from cachetune.runtime.launcher import Launcher, Pick
+from cachetune.runtime.dispatch.routes import OnMiss, Reply, Route
+from cachetune.runtime.launcher import Launcher, Loaded, Pick
 from cachetune.store import open_store
 
 _NO_CONFIG = autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None)
@@ -169,13 +169,16 @@ class _Launcher(Launcher):
         wait, finish = functools.partial(_compiled, build), functools.partial(self.finish, build, backend)
         return listeners.future(wait, finish, (self, backend, *variant.key_parts.values()))
 
-    def warm_up(self, resolved: Resolved, backend: Backend) -> Any:
+    def warm_up(self, resolved: Resolved, backend: Backend) -> tuple[Any, Program | None]:
+        """What `warmup` returns, and the program if it is loaded."""
         if listeners.wants_futures():
             variant = self._variant(resolved, backend)
             if self.caches.find(variant) is None:
-                return self.compile(variant, backend)
+                return self.compile(variant, backend), None
         program = self._program(resolved, backend)
-        return program.compiled if isinstance(program, Program) else self._failed(program, resolved, backend)
+        if isinstance(program, Program):
+            return program.compiled, program
+        return self._failed(program, resolved, backend), None
 
 
 class Plain:
@@ -229,24 +232,31 @@ class Plain:
         call = launcher.binder.bind(args, kwargs, grid)
         try:
             if call.warmup:
-                return self._warm_up(call), None
+                return self._warm_up(call, loaded)
             launch = launcher.launch(call, self._pick, launcher.backend_for(call))
         except ConfigFailure as error:
             raise tritons_error(self.kernel.name, error.failure) from None
         except CompileVetoed:
             return None, None
-        watched = (jitted.driver_guard(), *launcher.shown[launch.program])
-        return launch.program.compiled, launcher.route(launch, loaded, watched)
+        return launch.program.compiled, launcher.route(launch, loaded, self._watched(launch.program))
+
+    def _watched(self, program: Program) -> tuple[Guard, ...]:
+        return (jitted.driver_guard(), *self.launcher.shown[program])
 
     def _backend(self) -> Backend:
         """For a compile alone, whose tensors only stand for their types and can be on any device."""
         return self.launcher.backend_for(Call({}, 0, None, warmup=True))
 
-    def _warm_up(self, call: Call) -> Any:
+    def _warm_up(self, call: Call, loaded: Loaded) -> Reply:
+        """Some programs warm a kernel up before each launch, so this gets a route too."""
         events.emit(WarmedUp(call, self._pick))
         resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
         run_pre_run_hooks(self.kernel, call.positional, resolved.options, resolved.values)
-        return self.launcher.warm_up(resolved, self._backend())
+        compiled, program = self.launcher.warm_up(resolved, self._backend())
+        if program is None or events.launch_listeners or self.kernel.pre_run_hooks:
+            return compiled, None
+        watched = (self.launcher.unreplaced(loaded), *self._watched(program))
+        return compiled, Route(lambda *call: compiled, compiled, AS_CALLED.config, {}, watched)
 
     def preload(self, specialization_data: str) -> Any:
         backend = self._backend()

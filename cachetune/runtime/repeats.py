@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cachetune._torch import hide_from_dynamo
 from cachetune._triton.autotuner import Layer, run_heuristics
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import ConfigFailure, counters
+from cachetune.core import ConfigFailure
 from cachetune.runtime.backends.base import Repeater
 from cachetune.runtime.call import checked_stream, launch_grid
 from cachetune.runtime.configs import Config
@@ -27,10 +27,10 @@ class Repeat:
     constants: dict[str, Any]
     """What a callable grid is given beside them."""
     before: Callable[[dict[str, Any]], None] | None
-    counter: str
+    count: Callable[[], object]
 
     @hide_from_dynamo
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
         values = self.values.copy()
         values.update(zip(self.positional, args))  # noqa: B905
         for name in self.named:
@@ -43,7 +43,7 @@ class Repeat:
             self.launch(sizes, stream, values)
         except ConfigFailure:
             return NotImplemented
-        counters.add(self.counter)
+        self.count()
         return self.result
 
 
@@ -62,25 +62,38 @@ class Prepared(NamedTuple):
     """Whether to make sure that the config can run before its hook has any effect."""
     layers: tuple[Layer, ...]
     inner: Dispatcher
+    unedited: Callable[[], bool]
+    """Whether `supplied` still has the config's values, which its hook may change."""
+    defaults: dict[str, Any]
 
-    def _derive(self, known: dict[str, Any]) -> dict[str, Any]:
+    def _derive(self, known: dict[str, Any], stream: object) -> dict[str, Any]:
         for layer in self.layers:
             run_heuristics(layer, known, known)
+        known["stream"] = stream
         return known
+
+    def _can_run(self, known: dict[str, Any], stream: object) -> bool:
+        if self.layers:
+            return self.inner.rehearse(**self._derive(known.copy(), stream)) is not NotImplemented
+        try:  # the route's key has settled the binary
+            launch_grid(known["grid"], self.defaults | known)
+        except ConfigFailure:
+            return False
+        return True
 
     @hide_from_dynamo
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
-        known = {"grid": grid, "warmup": False, **dict(zip(self.positional, args)), **kwargs}  # noqa: B905
+        known = dict(zip(self.positional, args), grid=grid, warmup=False)  # noqa: B905
+        known |= kwargs
+        known |= self.supplied
         stream = known.pop("stream", None)
-        known.update(self.supplied)
         if self.hook is not None:
-            if self.rehearses:
-                derived = self._derive(known.copy())
-                if self.inner.rehearse(derived.pop("grid"), **derived) is NotImplemented:
-                    return NotImplemented
+            if self.rehearses and not self._can_run(known, stream):
+                return NotImplemented
             self.hook(known.copy())
-            known.update(self.config.all_kwargs())
-        return self.inner(**self._derive(known), stream=stream)
+            if not self.unedited():
+                known.update(self.config.all_kwargs())
+        return self.inner(**self._derive(known, stream))
 
     def asking(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
         """The target for a config whose values no guard can watch."""

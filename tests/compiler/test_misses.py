@@ -20,6 +20,7 @@ from cachetune._triton import assumptions, frontend, loaded
 from cachetune.compiler import builds
 from cachetune.core import Binary, settings
 from cachetune.core.records import Access, Failure, FailureKind
+from cachetune.runtime.dispatch import native
 from cachetune.runtime.plain import Plain
 from cachetune.store import entries, open_store, transfer
 from cachetune.tools.cli.main import main
@@ -242,10 +243,10 @@ def test_launches_from_c_pass_what_the_stored_binary_takes(driver, counted):
     configure(mode="sealed")
     launch = launcher(strided)
     for n, strides in [(1, (32, 1)), (32, (1, 1)), (1, (5, 1))] * 2:
-        before = cachetune.stats().direct_launches
+        before = native.extension.launches()
         passed = driver.passed(lambda n=n, strides=strides: launch(X, n, strides, 16))
         assert passed[:4] == [struct.pack("Q", X.data_ptr()), *(struct.pack("i", i) for i in (n, *strides))]
-        assert cachetune.stats().direct_launches > before
+        assert native.extension.launches() > before
     compiled = launch(X, 1, (32, 1), 16)
     assert (compiled.hash, compiled.asm["ptx"]) == (general.hash, general.asm["ptx"])
     assert compiled.src.hash() == general.src.hash()
@@ -261,7 +262,7 @@ def test_tritons_launcher_is_built_for_the_stored_binary(driver, monkeypatch):
             return lambda *arguments: launches.append((source.signature, source.constants, arguments[10:]))
 
     monkeypatch.setattr(loaded, "driver", types.SimpleNamespace(active=Active()))
-    loaded.launch_with_triton(compiled, (1, 1, 1), 0, [X, 1, 1, 16])
+    loaded.launcher(compiled, int)((1, 1, 1), 0, {"x": X, "n": 1, "step": 1, "BLOCK": 16})
     assert launches == [
         ({"x": "*fp32", "n": "i32", "step": "i32", "BLOCK": "constexpr"}, {(3,): 16}, (1, 1, 16))
     ]

@@ -87,5 +87,5 @@ class DriverGpu(NvidiaGpu):
         """Undo it with `native.extension.disconnect()`."""
         patch(selection, "select", lambda kernel, wanted: self)
         patch(selection, "current_gpu", lambda: self)
-        native.connect(library(), lambda index: CURRENT_STREAM)
+        native.connect(library(), {0: CURRENT_STREAM}.get)
         return self

@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -58,7 +58,7 @@ class GpuProgram(Program):
             return self._from_c_with_hooks if hooked else self._from_c
         # Given a tensor, Triton's launcher would ask the driver what `Gpu.require` has settled.
         on_gpu = [place for place, value in enumerate(values.values()) if _is_on_gpu(value)]
-        return functools.partial(self._with_triton, hooked, on_gpu)
+        return loaded.launcher(self.compiled, self._handle, on_gpu, hooked=hooked)
 
     def _handle(self, stream: Any) -> int:
         return raw_stream(self._index) if stream is None else getattr(stream, "cuda_stream", stream)
@@ -66,7 +66,7 @@ class GpuProgram(Program):
     def _from_c(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
         passed = tuple(map(values.__getitem__, self.spec.runtime_names))
         if self.function is None or not self.function.launch(grid, stream, passed):
-            self._with_triton(False, (), grid, stream, values)
+            loaded.launcher(self.compiled, self._handle)(grid, stream, values)
 
     def _from_c_with_hooks(self, grid: Grid, stream: Stream, values: Mapping[str, Any]) -> None:
         handle = self._handle(stream)
@@ -76,15 +76,6 @@ class GpuProgram(Program):
         self._from_c(grid, handle, values)
         if leave is not None:
             leave(metadata)
-
-    def _with_triton(
-        self, hooked: bool, on_gpu: Sequence[int], grid: Grid, stream: Stream, values: Mapping[str, Any]
-    ) -> None:
-        handle, given = self._handle(stream), list(values.values())
-        told = loaded.launch_hooks(self.compiled, grid, handle, given) if hooked else (None, None, None)
-        for place in on_gpu:
-            given[place] = given[place].data_ptr()
-        loaded.launch_with_triton(self.compiled, grid, handle, told, given)
 
     def close(self) -> None:
         if self.unload is not None:

@@ -142,10 +142,10 @@ typedef struct {
     int32_t device;
     PyObject *layout; /* bytes: how the leaves are passed */
     int map_count, attribute_count;
-    MapSpec maps[MAX_MAPS];
-    Attribute attributes[4];
     unsigned long long scratch; /* bytes for each block */
     PyObject *allocate;
+    Attribute attributes[4];
+    MapSpec maps[MAX_MAPS];
 } Function;
 
 /* What the driver is given. Triton ends every kernel's parameters with two scratch pointers. */
@@ -198,7 +198,7 @@ PyObject *dispatch(PyObject *dispatcher, const Call *call);
 PyObject *owner_of(PyObject *dispatcher);
 /* heuristics.c */
 int run_layer(PyObject *layer, const Call *call, PyObject **result);
-PyObject *run_prepared(PyObject *prepared, PyObject *guards, const Call *call);
+PyObject *run_prepared(PyObject *prepared, const Call *call);
 /* methods.c */
 PyObject *bind_grid(PyObject *target, PyObject *grid);
 PyObject *run_kernel(PyObject *kernel, const Call *call);

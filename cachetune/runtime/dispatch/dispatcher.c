@@ -42,7 +42,7 @@ static int bind_keyword(Dispatcher *self, const Call *call, Binding *binding, Py
     } else if (index == INDEX_STREAM) {
         binding->stream = value;
     } else if (index == INDEX_WARMUP) {
-        return value == Py_False;
+        return value == Py_False || (value == Py_True && append_key(&binding->arguments, "W", 1));
     } else if (index == INDEX_GRID || binding->given[index]) {
         return DECLINED;
     } else {
@@ -177,7 +177,7 @@ static int hit(Dispatcher *self, const Call *call, const Binding *binding, PyObj
         TRY(launch_function((Function *)target, sizes, stream, &binding->arguments));
         runtime.launches[self->plain]++;
     } else {
-        *result = PyTuple_Check(target) ? run_prepared(target, fields[GUARDS], call) : call_python(target, call);
+        *result = PyTuple_Check(target) ? run_prepared(target, call) : call_python(target, call);
         if (*result != Py_NotImplemented) return *result ? DONE : FAILED;
         Py_CLEAR(*result);
         return DECLINED;
@@ -286,8 +286,7 @@ static PyObject *dispatcher_reset(Dispatcher *self, PyObject *source) {
 }
 
 static PyObject *dispatcher_rehearse(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
-    if (count != 1) return PyErr_Format(PyExc_TypeError, "rehearse() takes a grid, then keywords");
-    Call call = call_of(args + 1, 0, keywords, args[0]);
+    Call call = call_of(args, count, keywords, NULL);
     call.rehearsal = 1;
     return dispatch(self, &call);
 }
@@ -296,7 +295,7 @@ static PyMethodDef dispatcher_methods[] = {
     COPY_METHODS,
     {"bind", bind_grid, METH_O, "bind($self, grid, /)\n--\n\nThe callable that kernel[grid] gives."},
     {"rehearse", (PyCFunction)(void (*)(void))dispatcher_rehearse, METH_FASTCALL | METH_KEYWORDS,
-     "rehearse($self, grid, /, **kwargs)\n--\n\nLaunch nothing. Without a route that fits, the callback gets a warmup."},
+     "rehearse($self, /, **kwargs)\n--\n\nLaunch nothing. Without a route that fits, the callback gets a warmup."},
     {"reset", (PyCFunction)dispatcher_reset, METH_O,
      "reset($self, guards, /)\n--\n\nDrop every route; later ones need these guards."},
     {NULL},

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-import torch
-
 from cachetune._triton.kernel import Parameter
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.dispatch import native
@@ -36,8 +34,8 @@ def make_dispatcher(binder: Binder, on_miss: OnMiss, by_value: Collection[str], 
     kernel, has_meta = binder.kernel, binder.promised is not None
     exact = {*by_value, *(binder.promised or ())}
     roles = {name: _role(parameter, name in exact, has_meta) for name, parameter in kernel.parameters.items()}
-    if native.extension is None or torch.version.hip or len(roles) > _MAX_PARAMETERS:
-        return PythonDispatcher(on_miss, None if kernel.plain else owner, roles, binder.positional())
+    if not native.dispatches() or len(roles) > _MAX_PARAMETERS:
+        return PythonDispatcher(on_miss, owner, kernel.plain, roles, binder.positional())
     names = tuple(roles)
     order = bytes(map(names.index, binder.positional()))
     defaults = dict(binder.defaults)

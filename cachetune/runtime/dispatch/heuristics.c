@@ -2,7 +2,7 @@
 #include "dispatch.h"
 
 /* The fields of repeats.py's Prepared. */
-enum { POSITIONAL, CONFIG, SUPPLIED, HOOK, REHEARSES, LAYERS, INNER };
+enum { POSITIONAL, CONFIG, SUPPLIED, HOOK, REHEARSES, LAYERS, INNER, UNEDITED };
 
 /* Adds the call's arguments to `known` by name, in the order in which Triton would. */
 static int bind_by_name(PyObject *known, PyObject *const *positional, const Call *call) {
@@ -95,7 +95,7 @@ static PyObject *derive_and_dispatch(PyObject **fields, PyObject *known, PyObjec
     return pass_on(dispatch, fields[INNER], (Call){.rehearsal = rehearsal}, known);
 }
 
-static int run_hook(PyObject **fields, PyObject *guards, PyObject *known) {
+static int run_hook(PyObject **fields, PyObject *known) {
     if (fields[REHEARSES] == Py_True) {
         PyObject *copy = PyDict_Copy(known), *reply = copy ? derive_and_dispatch(fields, copy, NULL, 1) : NULL;
         Py_XDECREF(copy), Py_XDECREF(reply);
@@ -103,29 +103,31 @@ static int run_hook(PyObject **fields, PyObject *guards, PyObject *known) {
     }
     PyObject *result = call_on_copy(fields[HOOK], known);
     Py_XDECREF(result);
-    if (!result || guards_hold(guards)) return result ? DONE : FAILED;
+    PyObject *unedited = result ? PyObject_CallNoArgs(fields[UNEDITED]) : NULL;
+    Py_XDECREF(unedited);
+    if (unedited != Py_False) return unedited ? DONE : FAILED;
     PyObject *edited = PyObject_CallMethodNoArgs(fields[CONFIG], interned.all_kwargs);
     int status = edited && !PyDict_Update(known, edited) ? DONE : FAILED;
     Py_XDECREF(edited);
     return status;
 }
 
-static PyObject *run_on_known(PyObject **fields, PyObject *guards, const Call *call, PyObject *known) {
+static PyObject *run_on_known(PyObject **fields, const Call *call, PyObject *known) {
     if (PyDict_SetItem(known, interned.warmup, Py_False)) return NULL;
     if (bind_by_name(known, PySequence_Fast_ITEMS(fields[POSITIONAL]), call) || PyDict_Update(known, fields[SUPPLIED])) return NULL;
     PyObject *stream = PyDict_GetItem(known, interned.stream); /* the caller keeps it alive */
     if (stream && PyDict_DelItem(known, interned.stream)) return NULL;
-    int status = fields[HOOK] == Py_None ? DONE : run_hook(fields, guards, known);
+    int status = fields[HOOK] == Py_None ? DONE : run_hook(fields, known);
     if (status != DONE) return status == DECLINED ? Py_NewRef(Py_NotImplemented) : NULL;
     return derive_and_dispatch(fields, known, stream, 0);
 }
 
-/* Does what calling `prepared` does. `guards` are those of its route, which watch the config. */
-PyObject *run_prepared(PyObject *prepared, PyObject *guards, const Call *call) {
+/* Does what calling `prepared` does. */
+PyObject *run_prepared(PyObject *prepared, const Call *call) {
     PyObject **fields = PySequence_Fast_ITEMS(prepared);
     if (PyTuple_GET_SIZE(fields[POSITIONAL]) != call->count) Py_RETURN_NOTIMPLEMENTED;
     PyObject *known = PyDict_New();
-    PyObject *result = known ? run_on_known(fields, guards, call, known) : NULL;
+    PyObject *result = known ? run_on_known(fields, call, known) : NULL;
     Py_XDECREF(known);
     return result;
 }

@@ -77,27 +77,36 @@ static PyObject *call_run(PyObject *run, const Call *call) {
     return result;
 }
 
-static vectorcallfunc entry_of(PyObject *run, PyObject *kernel) {
-    int is_method = PyMethod_Check(run) && PyMethod_GET_SELF(run) == kernel && PyFunction_Check(PyMethod_GET_FUNCTION(run));
-    return is_method ? ((PyFunctionObject *)PyMethod_GET_FUNCTION(run))->vectorcall : NULL;
+/* The entry point of `kernel.run`, if that is a function of its class. It makes no bound method. */
+static vectorcallfunc entry_of(PyObject *kernel) {
+    PyTypeObject *type = Py_TYPE(kernel);
+    PyObject *run = _PyType_Lookup(type, interned.run);
+    if (!run || !PyFunction_Check(run) || type->tp_getattro != PyObject_GenericGetAttr || !type->tp_dictoffset) return NULL;
+    vectorcallfunc entry = ((PyFunctionObject *)run)->vectorcall;
+    PyObject *state = PyObject_GenericGetDict(kernel, NULL);
+    int shadowed = state ? PyDict_Contains(state, interned.run) : -1;
+    Py_XDECREF(state);
+    if (shadowed < 0) PyErr_Clear();
+    return shadowed ? NULL : entry;
 }
 
 /* Does `kernel.run(...)`, whatever that is by now. */
 PyObject *run_kernel(PyObject *kernel, const Call *call) {
+    vectorcallfunc entry = entry_of(kernel);
+    PyObject *result = NULL;
+    if (entry == enter_attached && run_attached(kernel, call, &result) != DECLINED) return result;
     if (Py_EnterRecursiveCall(" in a kernel's run")) return NULL;
-    PyObject *run = PyObject_GetAttr(kernel, interned.run), *result = NULL;
-    if (run) {
-        vectorcallfunc entry = entry_of(run, kernel);
-        Run direct = entry == enter_attached ? run_attached : entry == enter_layer ? run_layer : NULL;
-        if (!direct || direct(kernel, call, &result) == DECLINED) result = call_run(run, call);
-        Py_DECREF(run);
+    if (entry != enter_layer || run_layer(kernel, call, &result) == DECLINED) {
+        PyObject *run = PyObject_GetAttr(kernel, interned.run);
+        result = run ? call_run(run, call) : NULL;
+        Py_XDECREF(run);
     }
     Py_LeaveRecursiveCall();
     return result;
 }
 
 PyObject *speed_up(PyObject *module, PyObject *args) {
-    /* In the order of native.py's Entry. */
+    /* In the order of methods.py's Entry. */
     vectorcallfunc entries[] = {NULL, enter_attached, enter_layer, enter_subscript};
     PyFunctionObject *function;
     unsigned char which;

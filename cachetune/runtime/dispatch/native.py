@@ -1,7 +1,6 @@
 """The optional C extension, and how it is connected to the driver and to torch."""
 
 import ctypes
-import enum
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,6 @@ from typing import Any
 import torch
 
 from cachetune import _torch
-from cachetune._torch import FunctionT
 from cachetune.core import Guard, counters, devices, guards, process
 from cachetune.runtime.dispatch import values
 
@@ -20,7 +18,7 @@ except ImportError:
 else:
     counters.launch_counters.append(extension.launches)
 
-__all__ = ["Entry", "checker", "connect", "current_device", "extension", "known", "subscript"]
+__all__ = ["checker", "connect", "current_device", "dispatches", "extension", "known"]
 
 _DRIVER_FUNCTIONS = (  # in the order of dispatch.h's Driver
     "cuLaunchKernel",
@@ -38,32 +36,9 @@ current_device: Callable[[], int] = int
 """Stays at 0 until a GPU is in use, because asking torch would start one."""
 
 
-class Entry(enum.IntEnum):
-    """What the extension does in place of a method's code. Mirrored in methods.c."""
-
-    NONE = 0
-    ATTACHED = 1
-    """`run`: call `self._cachetune.launcher.dispatcher`, if there is one and `self` is its owner."""
-    HEURISTICS = 2
-    """`run` of a `triton.heuristics`."""
-    SUBSCRIPT = 3
-    """`__getitem__`."""
-
-    def serves(self, method: FunctionT) -> FunctionT:
-        """From now on, calls of this function enter the extension."""
-        if extension is not None:
-            extension.speed_up(method, self)
-        return method
-
-
-def subscript(usual: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """A `__getitem__` that does what `usual`, which is Triton's, does."""
-
-    # With a fixed number of arguments, Python 3.11 would run its code all the same.
-    def __getitem__(kernel: Any, grid: Any, /, *none: Any) -> Any:
-        return usual(kernel, grid)
-
-    return Entry.SUBSCRIPT.serves(__getitem__)
+def dispatches() -> bool:
+    """Whether dispatchers are the extension's. It knows only NVIDIA's driver."""
+    return extension is not None and not torch.version.hip
 
 
 def checker(watched: tuple[Guard, ...]) -> Callable[[], bool]:

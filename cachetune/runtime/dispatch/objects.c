@@ -78,6 +78,11 @@ static int read_descriptor(Arguments *arguments, PyObject *descriptor, PyObject 
     return has_rounding ? DONE : read_argument(arguments, Py_False, role, depth);
 }
 
+static int is_one(PyObject *number) {
+    int overflow;
+    return PyLong_Check(number) && PyLong_AsLongLongAndOverflow(number, &overflow) == 1;
+}
+
 static int read_form(Arguments *arguments, PyObject *value, PyObject *known, int role, int depth) {
     PyObject *names = PyTuple_GET_ITEM(known, NAMES);
     switch (PyLong_AsLong(PyTuple_GET_ITEM(known, FORM))) {
@@ -97,7 +102,8 @@ static int read_form(Arguments *arguments, PyObject *value, PyObject *known, int
         TRY(read_items(arguments, value, role | ROLE_OF_ITEMS, depth));
         return read_state(arguments, value, names, depth);
     case FORM_NUMBER:
-        if (role & ROLE_VALUE) TRY(read_identity(arguments, value));
+        /* Triton makes a constexpr of the very object if it is 1. */
+        if (role & ROLE_VALUE || is_one(value)) TRY(read_identity(arguments, value));
         return read_number(arguments, value, role);
     case FORM_RECORD:
         TRY(append_token(arguments, known));

@@ -33,5 +33,5 @@ class Dispatcher(Protocol):
     def bind(self, grid: Any, /) -> Callable[..., Any]: ...
     def reset(self, guards: tuple[Guard, ...], /) -> None: ...
 
-    def rehearse(self, grid: Any, /, **kwargs: Any) -> Any:
+    def rehearse(self, /, **kwargs: Any) -> Any:
         """Launch nothing. Unless the call has a route and its grid fits, `on_miss` gets it as a warmup."""

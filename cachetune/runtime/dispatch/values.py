@@ -16,7 +16,7 @@ import torch
 
 from cachetune import _torch
 from cachetune._triton import arguments as triton_arguments
-from cachetune._triton.fingerprint import UNRESOLVED, described
+from cachetune._triton.fingerprint import UNRESOLVED, describe, guards_of
 from cachetune.core import Guard
 from cachetune.runtime import arguments
 
@@ -92,7 +92,7 @@ class Tables:
         self._serials = itertools.count()
 
     def _token(self, subject: Any) -> tuple[bytes | None, Hold | None]:
-        text, guards = described(subject)
+        text, guards = describe(subject), tuple(guards_of(subject))
         if UNRESOLVED in text:
             if not (callable(subject) or getattr(subject, "__dict__", None)):  # no guard sees its state
                 return None, None

@@ -2,13 +2,64 @@
 
 import collections
 import dataclasses
+import enum
 import linecache
 
 import torch
 import triton
 import triton.language as tl
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 Pair = collections.namedtuple("Pair", "first second")
+Swapped = collections.namedtuple("Swapped", "second first")
+
+
+class Colour(enum.Enum):
+    RED = 1
+    BLUE = 2
+
+
+class Size(enum.IntEnum):
+    ONE = 1
+    EVEN = 16
+    ODD = 17
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    value: object
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+class Shifted(torch.Tensor):
+    """Its memory is not where torch thinks."""
+
+    def data_ptr(self):
+        return super().data_ptr() + 4
+
+
+class Buffer:
+    def __init__(self, address, dtype):
+        self.address, self.dtype = address, dtype
+
+    def data_ptr(self):
+        return self.address
+
+
+@triton.jit
+def doubled(x):
+    return x * 2
+
+
+@triton.jit
+def tripled(x):
+    return x * 3
+
 
 _EDGES = [0, 1, 16, 2**8, 2**31, 2**32, 2**63, 2**64]
 INTEGERS = sorted(
@@ -39,16 +90,32 @@ CONSTANTS = [
     (1, 2),
     ((1,), 2),
     tl.float16,
+    tl.bfloat16,
+    torch.float16,
+    *Colour,
+    Size.ONE,
+    doubled,
+    tripled,
+    (doubled, Colour.RED),
+    2**70 + 1,
 ]
+MADE_ANEW = [Record, tl.constexpr, lambda value: Pair(value, 2), lambda value: Swapped(value, 2)]
+RUNTIME_CONSTANTS = [tl.constexpr(1), tl.constexpr(True), tl.constexpr(2)]
 DEFAULTS = ["None", "1", "True", "1.0", "16", "17"]
 ANNOTATED = {
     "tl.int32": [0, 1, 16, -1, 2**31 - 1, -(2**31), True],
     "tl.int64": [0, 1, 16, -1, 2**31, 2**63 - 1, -(2**63)],
+    "tl.int8": [0, 1, 16, 127, -128],
+    "tl.int16": [0, 1, -1, 2**15 - 1, -(2**15)],
+    "tl.uint8": [0, 1, 255],
+    "tl.uint16": [0, 1, 2**16 - 1],
     "tl.uint32": [0, 1, 2**32 - 1],
+    "tl.uint64": [0, 1, 2**63, 2**64 - 1],
     "tl.int1": [True, False],
     "tl.float32": FLOATS,
     "tl.float64": FLOATS,
-    "tl.float16": [1.0, 0.5],
+    "tl.float16": [1.0, 0.1, -65504.0, 1e-7, 3],
+    "tl.bfloat16": [1.0, 0.1, -3e38, 3],
 }
 
 
@@ -63,16 +130,50 @@ def _tensors():
 TENSORS = _tensors()
 
 
+def _pointer(random):
+    tensor = random.choice(TENSORS).detach()
+    dtype = random.choice([tl.int16, tl.float16, torch.float16])
+    return random.choice(
+        [
+            tensor.as_subclass(Subclass),
+            tensor.as_subclass(Shifted),
+            triton.reinterpret(tensor, dtype),
+            Buffer(random.choice([0, 2**45, 2**45 + 8]), dtype),
+        ]
+    )
+
+
+def _descriptor(random):
+    rank, padding = random.randint(1, 3), random.choice(["zero", "nan"])
+    base = random.choice(TENSORS[:12:4])
+    shape, strides = (
+        random.choice([[1, 2, 8], [1, 4, 3]])[-rank:],
+        random.choice([[64, 8, 1], [16, 16, 1]])[-rank:],
+    )
+    block = [random.choice([8, 16]) for _ in range(rank)]
+    if random.random() < 0.3:
+        layout = gl.NVMMASharedLayout(random.choice([0, 32]), 8 * base.element_size(), rank)
+        return GluonDescriptor(base, shape, strides, block, layout, padding)
+    return TensorDescriptor(base, random.choice([list, tuple, torch.Size])(shape), strides, block, padding)
+
+
 def _runtime_value(random, family, depth=0):
     if family == "tuple" and depth < 2:
         items = [_runtime_value(random, _family(random), depth + 1) for _ in range(random.randrange(3))]
-        return Pair(*items) if len(items) == 2 and random.random() < 0.2 else tuple(items)
+        named = len(items) == 2 and random.random() < 0.4
+        return random.choice([Pair, Swapped])(*items) if named else tuple(items)
+    if family in ("pointer", "descriptor"):
+        return {"pointer": _pointer, "descriptor": _descriptor}[family](random)
     pools = {"tensor": TENSORS, "integer": INTEGERS, "float": FLOATS}
-    return random.choice(pools.get(family, [None, True, False, 0, 1, 1.0, 16, 17]))
+    return random.choice(
+        pools.get(family, [None, True, False, 0, 1, 1.0, 16, 17, *Size, doubled, *RUNTIME_CONSTANTS])
+    )
 
 
 def _family(random):
-    return random.choice(["tensor", "tensor", "integer", "integer", "float", "tuple", "other"])
+    return random.choice(
+        ["tensor", "tensor", "integer", "integer", "float", "tuple", "other", "pointer", "descriptor"]
+    )
 
 
 @dataclasses.dataclass
@@ -91,7 +192,8 @@ class Parameter:
 
     def value(self, random):
         if self.annotation == "tl.constexpr":
-            return random.choice(CONSTANTS)
+            constant = random.choice(CONSTANTS)
+            return random.choice(MADE_ANEW)(constant) if random.random() < 0.3 else constant
         if self.annotation == "tl.const":
             return random.choice(TENSORS)
         if self.annotation:
@@ -112,7 +214,7 @@ def random_kernel(random):
     count, parameters = random.randint(1, 5), []
     required = random.randint(0, count)
     for position, name in enumerate(random.sample(["a", "b", "n", "s", "X", "self_"], count)):
-        annotation = random.choice([*[None] * 12, *["tl.constexpr"] * 5, "tl.const", *ANNOTATED])
+        annotation = random.choice([*[None] * 20, *["tl.constexpr"] * 8, "tl.const", *ANNOTATED])
         if position >= required and annotation != "tl.constexpr":
             annotation = None
         default = random.choice(DEFAULTS) if position >= required else None
