@@ -109,10 +109,10 @@ def warm_steps(step: Callable[[], Any], error: Callable[[Any], float]) -> dict[s
 def run_side(side: str) -> None:
     import cachetune
 
+    step, error = make_step()
     if side != "triton":
         cachetune.configure(mode={"background": "background", "strict": "strict"}.get(side, "tune"))
         cachetune.install()
-    step, error = make_step()
     seconds, results = timed(step)
     figures = {"first step seconds": seconds, "stats": vars(cachetune.stats()), "error": error(results)}
     if side in ("cachetune", "triton"):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 
 class Guard(NamedTuple):
-    """A list's or a dict's item, or an object's attribute, is `expected`.
+    """A dict's item, or an object's attribute, is `expected`.
 
     With no name, `expected` is a list's length, or a tuple of the very objects that a container holds.
     """
@@ -26,22 +26,21 @@ NEVER = Guard([], None, 1)
 """For a fact that cannot be watched."""
 
 _MOST_SPELT_OUT = 32
+_ABSENT = object()
 
 
 def _read(owner: Any, name: Any) -> Any:
-    if isinstance(owner, list):
-        return owner[name] if name < len(owner) else None
     return owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
 
 
 def watch(owner: Any, name: Any) -> Guard:
     """Holds while this item or attribute is the same object. A missing one counts as `None`."""
-    if isinstance(owner, (dict, list)):
+    if isinstance(owner, dict):
         return Guard(owner, name, _read(owner, name))
-    inherited = getattr(type(owner), name, None) if isinstance(name, str) else None
+    inherited = getattr(type(owner), name, _ABSENT)
     state: Any = getattr(owner, "__dict__", None)
     has_own = type(state) is dict and not hasattr(inherited, "__set__")
-    plain_default = inherited is not None and not hasattr(inherited, "__get__")
+    plain_default = inherited is not _ABSENT and not hasattr(inherited, "__get__")
     # An instance's own dict is quicker to read, and that is where an assignment shows.
     if has_own and (name in state or plain_default):
         return Guard(state, name, state.get(name))
@@ -82,7 +81,6 @@ def _test(guard: Guard, name_of: Callable[[object], str]) -> str:
     held = name_of(owner)
     if name is not None:
         read = "{}.get({})" if isinstance(owner, dict) else "getattr({}, {}, None)"
-        read = "read({}, {})" if isinstance(owner, list) else read
         return f"{read.format(held, name_of(name))} is {name_of(expected)}"
     if isinstance(expected, int):
         return f"len({held}) == {expected}"
@@ -104,7 +102,7 @@ def _code(expression: str) -> types.CodeType:
 
 def checker(guards: Iterable[Guard]) -> Callable[[], bool]:
     """Does what `hold` does as one expression, which is quicker, for guards that each launch checks."""
-    namespace: dict[str, object] = {"read": _read, "holds": _holds}
+    namespace: dict[str, object] = {"holds": _holds}
 
     def name_of(value: object) -> str:
         name = f"value{len(namespace)}"

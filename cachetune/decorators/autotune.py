@@ -23,13 +23,12 @@ from cachetune.runner.verification import Reference
 from cachetune.runtime import configs as config_lists
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
-from cachetune.runtime.dispatch.methods import Entry, subscript
+from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 from cachetune.tuning.memory import without_memory
 from cachetune.tuning.problem import Choice, Policy, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
 
-_ATTACHED = "_cachetune"
 _PUBLISHED = "_cachetune_published"
 
 
@@ -190,13 +189,13 @@ class KeyedPolicy(Policy):
                 listeners.print_trial(self.kernel, config, error)
 
     def warm_up(self, call: Call) -> CompiledKernel | None:
-        return next(iter(warmups.compile_all(vars(self.owner)[_ATTACHED], call)), None)
+        return next(iter(warmups.compile_all(vars(self.owner)[ATTACHED], call)), None)
 
 
 @hide_from_dynamo
 def tuner_of(owner: Autotuner) -> Tuner | None:
     """The tuner behind an `Autotuner`, or `None` if that wraps something other than a jitted function."""
-    tuner: Tuner | None = owner.__dict__.get(_ATTACHED)
+    tuner: Tuner | None = owner.__dict__.get(ATTACHED)
     if tuner is not None and tuner.policy.owner is owner and tuner.fits():
         return tuner
     if not is_supported(owner.fn):
@@ -204,12 +203,12 @@ def tuner_of(owner: Autotuner) -> Tuner | None:
         message = f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}"
         log.once(("wrapped", name), message)
         return None
-    outdated = _ATTACHED in owner.__dict__  # `owner` is a copy of another, or has changed
+    outdated = ATTACHED in owner.__dict__  # `owner` is a copy of another, or has changed
     previous = tuner if tuner is not None and tuner.policy.owner is owner else None
     made = Tuner(KeyedPolicy(owner), previous=previous)
     if outdated:
-        owner.__dict__[_ATTACHED] = made
-    return owner.__dict__.setdefault(_ATTACHED, made)
+        owner.__dict__[ATTACHED] = made
+    return owner.__dict__.setdefault(ATTACHED, made)
 
 
 class KeyedAutotuner(Autotuner):
@@ -219,7 +218,7 @@ class KeyedAutotuner(Autotuner):
     search: str | Strategy | None = None
     verify: bool | Reference | None = None
 
-    @Entry.ATTACHED.serves
+    @Entry.DISPATCHER.serves
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         tuner = tuner_of(self)
@@ -229,7 +228,7 @@ class KeyedAutotuner(Autotuner):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a tuner of its own."""
-        return {name: value for name, value in self.__dict__.items() if name != _ATTACHED}
+        return {name: value for name, value in self.__dict__.items() if name != ATTACHED}
 
     __deepcopy__ = deep_copy
 

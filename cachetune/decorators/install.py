@@ -17,10 +17,11 @@ from cachetune._triton.autotuner import (
 )
 from cachetune._triton.patching import InnerPatch, Method, Patch
 from cachetune.core import log, settings
+from cachetune.decorators import fla
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.jit import take_over_caches, taken_over
 from cachetune.decorators.warmups import warm_up
-from cachetune.runtime.dispatch.methods import Entry, subscript
+from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 
 _lock = threading.Lock()
 _installed = threading.Event()
@@ -30,6 +31,9 @@ _undo = contextlib.ExitStack()
 def _run(patch: Patch | InnerPatch) -> Method:
     @hide_from_dynamo
     def run(owner: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
+        if patch.active and ATTACHED not in owner.__dict__:  # its library may have come after install()
+            with _lock:
+                _pass_by_fla()
         tuner = tuner_of(owner) if patch.active else None
         if tuner is None:
             return patch.previous(owner, *args, **kwargs)
@@ -71,6 +75,12 @@ def _heuristics(patch: Patch) -> Method:
     return run
 
 
+def _pass_by_fla() -> None:
+    patch = fla.pass_by_idle_run() if _installed.is_set() else None
+    if patch is not None:
+        _undo.callback(patch.close)
+
+
 def _take_over(owner: type, name: str, make: Callable[[Patch | InnerPatch], Method], entry: Entry) -> None:
     """Take the place of Triton's own method. Whatever a library has put around it or instead of it stays."""
     found = getattr(owner, name)
@@ -100,11 +110,12 @@ def install() -> None:
             return
         _installed.set()
         _undo.callback(_installed.clear)
-        _take_over(Autotuner, "run", _run, Entry.ATTACHED)
+        _take_over(Autotuner, "run", _run, Entry.DISPATCHER)
         _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
+        _pass_by_fla()
         if takes_plain_kernels:
             _undo.enter_context(take_over_caches())
-            _take_over(JITFunction, "run", _run_plain, Entry.ATTACHED)
+            _take_over(JITFunction, "run", _run_plain, Entry.DISPATCHER)
         if is_tritons_own(Heuristics.run):
             _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
         if is_tritons_own(KernelInterface.__getitem__):

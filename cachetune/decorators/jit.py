@@ -11,10 +11,9 @@ from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
 from cachetune._triton.patching import Method, wrapped
-from cachetune.runtime.dispatch.methods import Entry, subscript
+from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 from cachetune.runtime.plain import Plain
 
-_ATTACHED = "_cachetune"
 _taken: weakref.WeakSet[Plain] = weakref.WeakSet()
 """Those of Triton's own functions."""
 
@@ -22,10 +21,10 @@ _taken: weakref.WeakSet[Plain] = weakref.WeakSet()
 @hide_from_dynamo
 def plain_of(function: Any) -> Plain:
     """What launches a jitted function that is called without a tuner."""
-    plain: Plain | None = function.__dict__.get(_ATTACHED)
+    plain: Plain | None = function.__dict__.get(ATTACHED)
     if plain is None or plain.kernel.jit is not function:
         opted_in = isinstance(function, CachingJITFunction)
-        plain = function.__dict__[_ATTACHED] = Plain(function, opted_in=opted_in)
+        plain = function.__dict__[ATTACHED] = Plain(function, opted_in=opted_in)
         if not opted_in:
             _taken.add(plain)
     return plain
@@ -61,7 +60,7 @@ class CachingJITFunction(JITFunction):
 
     __getitem__ = subscript()
 
-    @Entry.ATTACHED.serves
+    @Entry.DISPATCHER.serves
     @hide_from_dynamo
     def run(self, /, *args: Any, **kwargs: Any) -> Any:
         return plain_of(self).launcher.dispatcher(*args, **kwargs)

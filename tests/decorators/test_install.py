@@ -95,3 +95,35 @@ def test_fla_and_liger_work_in_either_order_and_keep_their_wrapper(script, order
         assert Autotuner.run.__code__.co_name == "locked"
     """
     script(text, *order, CUDA_VISIBLE_DEVICES="")
+
+
+@needs_libraries
+@pytest.mark.parametrize("order", [("install", "load"), ("load", "install")])
+def test_flas_tuner_builds_its_key_only_when_it_has_a_use_for_it(script, order):
+    text = """
+        import sys, torch, cachetune
+        from unittest import mock
+        from cachetune import install
+        from tests.doubles.driver import DriverGpu
+        from tests.kernels import blocks, mark
+        def load():
+            import fla.ops.utils.cache
+        for step in sys.argv[1:]:
+            globals()[step]()
+        from fla.ops.utils import cache
+        DriverGpu().plug_in()
+        launch = cache.fla_cache_autotune(blocks(1, 2), ["n"])(mark)[(1,)]
+        def keys_built():
+            with mock.patch.object(cache.AutotuneKey, "build", wraps=cache.AutotuneKey.build) as build:
+                launch(torch.zeros(1), 2)
+            return build.call_count
+        keys_built()
+        assert keys_built() == 0 and cachetune.stats().direct_launches == 1
+        with mock.patch.object(cache, "FLA_CACHE_MODE", cache.FlaCacheMode.STRICT):
+            assert keys_built() == 1
+        with mock.patch.object(cache.CachedAutotuner, "should_check_fla_cache", lambda self, key: False):
+            assert keys_built() == 1
+        cachetune.uninstall()
+        assert cache.CachedAutotuner.run.__code__.co_filename == cache.__file__
+    """
+    script(text, *order, CUDA_VISIBLE_DEVICES="")

@@ -50,7 +50,7 @@ class TellingGpu(SimulatedGpu):
         options = {name: getattr(variant.options, name) for name in (*OPTIONS, "debug")}
         program.compiled = Built(**constants, **options, globals=globals_now())
         if self.direct:
-            program.function = native.extension.Function(1, 32, 0, 0, b"li")
+            program.function = native.extension.Function(1, 32, 0, 0, b"Pi")
         return program
 
 

@@ -15,7 +15,6 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
     int plain;
-    Py_ssize_t grid_index; /* what the keyword `grid` has in `indices` */
     PyObject *on_miss, *owner;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
@@ -28,7 +27,15 @@ typedef struct {
     Arguments arguments;
 } Binding;
 
+static inline int is_grid(PyObject *name) {
+    return name == interned.grid || (!PyUnicode_CHECK_INTERNED(name) && PyUnicode_Compare(name, interned.grid) == 0);
+}
+
 static int bind_keyword(Dispatcher *self, const Call *call, Binding *binding, PyObject *name, PyObject *value) {
+    if (!call->bound_grid && is_grid(name)) {
+        binding->grid = value;
+        return DONE;
+    }
     PyObject *found = PyDict_GetItemWithError(self->indices, name);
     if (!found) { /* a compile option */
         if (PyErr_Occurred()) return FAILED;
@@ -37,9 +44,7 @@ static int bind_keyword(Dispatcher *self, const Call *call, Binding *binding, Py
         return read_argument(&binding->arguments, value, ROLE_VALUE, 0);
     }
     Py_ssize_t index = PyLong_AsSsize_t(found);
-    if (index == self->grid_index && !call->bound_grid) {
-        binding->grid = value;
-    } else if (index == INDEX_STREAM) {
+    if (index == INDEX_STREAM) {
         binding->stream = value;
     } else if (index == INDEX_WARMUP) {
         return value == Py_False || (value == Py_True && append_key(&binding->arguments, "W", 1));
@@ -225,7 +230,6 @@ static int index_keywords(Dispatcher *self) {
                  add_index(self, interned.warmup, INDEX_WARMUP);
     for (Py_ssize_t i = 0; !failed && i < PyTuple_GET_SIZE(self->names); i++)
         failed = add_index(self, PyTuple_GET_ITEM(self->names, i), i);
-    if (!failed) self->grid_index = PyLong_AsSsize_t(PyDict_GetItem(self->indices, interned.grid));
     return failed;
 }
 

@@ -4,20 +4,27 @@
 /* How many of a dict's newest entries are looked through for the place of a watched one. */
 #define MAX_SCANNED 512
 
-typedef enum { DICT_ITEM, LIST_ITEM, CELL, ATTRIBUTE, LENGTH, CONTENTS } Kind;
+typedef enum { DICT_ITEM, CELL, ATTRIBUTE, LENGTH, CONTENTS } Kind;
 
 typedef struct {
     Kind kind;
     PyObject *owner, *name, *expected; /* borrowed from the source */
     PyObject *key;                     /* a dict's own object for the name, if its place is known */
-    Py_ssize_t number;                 /* that place, a list's index, or a length */
-    uint64_t version;                  /* the owner's when the guard last held, if that is a dict */
+    Py_ssize_t number;                 /* that place, or a length */
 } Guard;
+
+/* A guard that has held goes on holding while a word in its owner stays the same. These are kept apart
+ * from the guards, because after each call of the driver they have to come into the cache again. */
+typedef struct {
+    const void *word; /* NULL if it has none, or has yet to hold */
+    uint64_t seen;
+} Shortcut;
 
 typedef struct {
     PyObject_VAR_HEAD
     PyObject *source;
-    Guard items[];
+    Guard *items;
+    Shortcut shortcuts[];
 } Guards;
 
 static int same_contents(PyObject *container, PyObject *expected) {
@@ -58,8 +65,6 @@ static inline int holds(const Guard *guard) {
         Py_ssize_t size = PyList_Check(owner) ? PyList_GET_SIZE(owner) : PyObject_Size(owner);
         if (size < 0) PyErr_Clear();
         return size == guard->number;
-    } else if (guard->kind == LIST_ITEM) {
-        found = (size_t)guard->number < (size_t)PyList_GET_SIZE(owner) ? PyList_GET_ITEM(owner, guard->number) : NULL;
     } else if (guard->kind == CELL) {
         found = PyCell_GET(owner);
     } else {
@@ -71,24 +76,40 @@ static inline int holds(const Guard *guard) {
     return guard->expected == Py_None;
 }
 
-/* Up to Python 3.12 a dict gets a new version with each change. Gives 0 where there is none. */
-static inline uint64_t version_of(const Guard *guard) {
+static inline uint64_t word_at(const void *address) {
+    uint64_t word;
+    memcpy(&word, address, sizeof word);
+    return word;
+}
+
+/* Python gives a class a new tag after each change, and up to 3.12 a dict a new version. */
+static const void *word_of(const Guard *guard) {
+    PyObject *owner = guard->owner;
+    if (guard->kind == LENGTH && PyList_Check(owner)) return &((PyVarObject *)owner)->ob_size;
+    if (guard->kind == CELL) return &((PyCellObject *)owner)->ob_ref;
+    if (guard->kind == ATTRIBUTE && PyType_CheckExact(owner) && PyFunction_Check(guard->expected)) {
+        PyTypeObject *type = (PyTypeObject *)owner;
+        int is_tagged = _PyType_Lookup(type, guard->name) == guard->expected && type->tp_version_tag;
+        return is_tagged ? &type->tp_version_tag : NULL;
+    }
 #if PY_VERSION_HEX < 0x030D0000
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-    if (PyDict_CheckExact(guard->owner)) return ((PyDictObject *)guard->owner)->ma_version_tag;
+    if (PyDict_CheckExact(owner)) return &((PyDictObject *)owner)->ma_version_tag;
 #pragma GCC diagnostic pop
 #endif
-    return 0;
+    return NULL;
 }
 
 int guards_hold(PyObject *guards) {
-    Guard *items = ((Guards *)guards)->items;
-    for (Py_ssize_t i = 0; i < Py_SIZE(guards); i++) {
-        uint64_t version = version_of(&items[i]);
-        if (version && version == items[i].version) continue;
-        if (!holds(&items[i])) return 0;
-        items[i].version = version;
+    Guards *self = (Guards *)guards;
+    for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) {
+        Shortcut *shortcut = &self->shortcuts[i];
+        if (shortcut->word && word_at(shortcut->word) == shortcut->seen) continue;
+        const void *word = word_of(&self->items[i]);
+        uint64_t seen = word ? word_at(word) : 0; /* first, since looking an item up can run Python */
+        if (!holds(&self->items[i])) return 0;
+        *shortcut = (Shortcut){word, seen};
     }
     return 1;
 }
@@ -114,9 +135,9 @@ static int read_guard(Guard *guard, PyObject *fields) {
     PyObject *expected = guard->expected = PyTuple_GET_ITEM(fields, 2);
     if (name == Py_None && PyTuple_Check(expected)) {
         guard->kind = CONTENTS;
-    } else if (name == Py_None || PyList_Check(owner)) {
-        guard->kind = name == Py_None ? LENGTH : LIST_ITEM;
-        guard->number = PyLong_AsSsize_t(name == Py_None ? expected : name);
+    } else if (name == Py_None) {
+        guard->kind = LENGTH;
+        guard->number = PyLong_AsSsize_t(expected);
         return guard->number >= 0;
     } else if (PyDict_Check(owner)) {
         guard->kind = DICT_ITEM;
@@ -135,6 +156,7 @@ PyObject *make_guards(PyObject *source) {
     Guards *self = (Guards *)GuardsType.tp_alloc(&GuardsType, PyTuple_GET_SIZE(source));
     if (!self) return NULL;
     self->source = Py_NewRef(source);
+    self->items = (Guard *)(self->shortcuts + Py_SIZE(self));
     for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) {
         if (read_guard(&self->items[i], PyTuple_GET_ITEM(source, i))) continue;
         PyErr_Clear();
@@ -173,8 +195,8 @@ PyTypeObject GuardsType = {
     PyVarObject_HEAD_INIT(NULL, 0)
     .tp_name = "cachetune.runtime.dispatch._dispatch.Guards",
     .tp_doc = "Guards(guards): a tuple of guards, ready to be checked.",
-    .tp_basicsize = offsetof(Guards, items),
-    .tp_itemsize = sizeof(Guard),
+    .tp_basicsize = offsetof(Guards, shortcuts),
+    .tp_itemsize = sizeof(Shortcut) + sizeof(Guard),
     .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC,
     .tp_new = guards_new,
     .tp_traverse = (traverseproc)guards_traverse,

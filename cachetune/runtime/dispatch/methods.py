@@ -10,6 +10,9 @@ from typing import Any
 from cachetune._torch import FunctionT
 from cachetune.runtime.dispatch import native
 
+ATTACHED = "_cachetune"
+"""The attribute in which a kernel keeps what launches it. Mirrored in dispatch.h."""
+
 _attached_runs: set[Callable[..., Any]] = set()
 
 
@@ -17,7 +20,7 @@ class Entry(enum.IntEnum):
     """What happens in place of a method's code. Mirrored in methods.c."""
 
     NONE = 0
-    ATTACHED = 1
+    DISPATCHER = 1
     """`run`: call `self._cachetune.launcher.dispatcher`, if there is one and `self` is its owner."""
     HEURISTICS = 2
     """`run` of a `triton.heuristics`."""
@@ -26,7 +29,7 @@ class Entry(enum.IntEnum):
 
     def serves(self, method: FunctionT) -> FunctionT:
         """From now on, calls of this function take the short way."""
-        if self is Entry.ATTACHED:
+        if self is Entry.DISPATCHER:
             _attached_runs.add(method)
         else:
             _attached_runs.discard(method)
@@ -41,7 +44,7 @@ def subscript() -> Callable[..., Any]:
     # With a fixed number of arguments, Python 3.11 would run its code even where the extension serves it.
     def __getitem__(kernel: Any, grid: Any, /, *none: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
-            run, attached = kernel.run, getattr(kernel, "_cachetune", None)
+            run, attached = kernel.run, getattr(kernel, ATTACHED, None)
             if attached is not None and getattr(run, "__func__", None) in _attached_runs:
                 dispatcher = attached.launcher.dispatcher
                 if getattr(dispatcher, "owner", None) is kernel:

@@ -1,4 +1,4 @@
-"""The extension checks guards as Python does."""
+"""The extension and compiled expressions check guards as `hold` does."""
 
 import gc
 import random
@@ -14,11 +14,13 @@ from cachetune.runtime.dispatch import native
 pytestmark = pytest.mark.skipif(native.extension is None, reason="the C extension is not built")
 
 
+@pytest.mark.parametrize("make", [native.checker, guards.checker])
 @pytest.mark.parametrize("padding", [0, 600])
-def test_both_agree_under_random_edits(padding):
-    rng, values, names = random.Random(padding), [None, object(), object()], ["a", "b", (1, "c")]
+def test_they_agree_under_random_edits(padding, make):
+    rng, values, names = random.Random(padding), [None, object(), lambda: 1, lambda: 2], ["a", "b", (1, "c")]
     table, items, members, cell = {}, [], set(), types.CellType()
     instance, kind = types.SimpleNamespace(), type("Kind", (), {})
+    subclass, strings = type("Subclass", (kind,), {}), {}
     table.update(dict.fromkeys(["a", *range(padding)]))
     edits = [
         lambda value: table.update({rng.choice(names): value}),
@@ -27,16 +29,19 @@ def test_both_agree_under_random_edits(padding):
         lambda value: members.symmetric_difference_update({value}),
         lambda value: setattr(cell, "cell_contents", value),
         lambda value: setattr(rng.choice([instance, kind]), "a", value),
+        lambda value: strings.update({rng.choice("abc"): value}),
+        lambda value: strings.pop(rng.choice("abc"), None),
     ]
     outcomes = set()
     for _ in range(200):
         edits[4](rng.choice(values))
         watched = [guards.watch(table, name) for name in names]
-        watched += [guards.watch(items, 1), guards.watch_length(items), guards.watch(cell, "cell_contents")]
+        watched += [guards.watch_length(items), guards.watch(cell, "cell_contents")]
         watched += [guards.watch(instance, "a"), guards.watch(kind, "a"), guards.NEVER]
         watched.append(guards.Guard(table, None, len(table)))
         watched += map(guards.watch_contents, (table, items, members))
-        checkers = [native.checker((guard,)) for guard in watched]
+        watched += [guards.watch(subclass, "a"), guards.watch_contents(strings)]
+        checkers = [make((guard,)) for guard in watched]
         for _ in range(4):
             expected = [guards.hold([guard]) for guard in watched]
             assert [hold() for hold in checkers] == expected
@@ -45,7 +50,7 @@ def test_both_agree_under_random_edits(padding):
     assert len(outcomes) == 2 * len(watched) - 1
 
 
-@pytest.mark.parametrize("watched", [[], (1,), (([], "a", 1),), (([], None, -1),), ((object(), 3, 1),)])
+@pytest.mark.parametrize("watched", [[], (1,), (([], 1, 1),), (([], None, -1),), ((object(), 3, 1),)])
 def test_malformed_guards_are_refused(watched):
     with pytest.raises(TypeError, match="malformed"):
         native.checker(watched)

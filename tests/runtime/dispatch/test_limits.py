@@ -74,7 +74,7 @@ def test_a_bad_grid_goes_to_python_for_its_error(driver, grid):
         ((2,), {"a": 2}),
         ((2,), {"stream": -1}),
         ((2,), {"stream": "x"}),
-        ((2,), {"warmup": True}),
+        ((2,), {"warmup": 1}),
     ],
 )
 def test_a_bad_or_unusual_call_goes_to_python(driver, args, keywords):
