@@ -15,7 +15,7 @@ from cachetune._triton.kernel import Variant, compiler_backend
 from cachetune.core import ConfigFailure
 
 _HEADER = re.compile(r"tt\.func public .*\{$", re.MULTILINE)
-_CONSTANT = re.compile(r"^ *(%[\w-]+) = arith\.constant (.*)\n", re.MULTILINE)
+_CONSTANT = re.compile(r" *(%[\w-]+) = arith\.constant (.*)")
 _VALUE = re.compile(r"%[\w-]+")
 
 
@@ -39,6 +39,19 @@ def _with_ones(text: str, variant: Variant, ones: set[assumptions.Path]) -> str:
     return text.replace(header, edited + constants)
 
 
+def _with_constants_inline(text: str) -> str:
+    """Constants get their places and names in the order of folding, and each function uses names anew."""
+    constants: dict[str, str] = {}
+    lines = []
+    for line in text.splitlines():
+        constant = _CONSTANT.fullmatch(line)
+        if constant is None:
+            lines.append(_VALUE.sub(lambda found: constants.get(found[0], found[0]), line))
+        else:
+            constants[constant[1]] = constant[2]
+    return "\n".join(lines)
+
+
 def _folded(variant: Variant, ones: set[assumptions.Path]) -> str:
     """A digest of the IR after constants have been folded. Raises `ConfigFailure`."""
     context = stages.new_context(compiler_backend(variant.target))
@@ -52,11 +65,7 @@ def _folded(variant: Variant, ones: set[assumptions.Path]) -> str:
         manager.run(module)
     else:
         manager.run(module, "fold")
-    text = module.str_nodebug()
-    # Constants get their places and their names in the order in which they were folded.
-    constants = dict(_CONSTANT.findall(text))
-    text = _VALUE.sub(lambda found: constants.get(found[0], found[0]), _CONSTANT.sub("", text))
-    return frontend.ir_digest(text)
+    return frontend.ir_digest(_with_constants_inline(module.str_nodebug()))
 
 
 def may_drop(variant: Variant, dropped: Collection[Assumption]) -> bool:

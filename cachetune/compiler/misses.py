@@ -92,7 +92,8 @@ def stored_instead(
         if variant.kernel.plain:
             store.note_compile(key)
         return None
-    listed, hinted = list(store.binary_keys(key.kernel)), store.signatures.of(key.kernel)
+    listed = list(store.binary_keys(key.kernel))
+    hinted = [{**key.parts, **hint} for hint in store.signatures.of(key.kernel)]
     reason = None
     for dropped in _worth_trying(variant, [*(other.parts for other in listed), *hinted]):
         lesser = assumptions.without(variant, dropped)

@@ -40,7 +40,9 @@ class Signatures:
         self._noted: set[tuple[str, ...]] = set()
 
     def of(self, kernel: str) -> list[dict[str, str]]:
-        return [] if self._remote is None else _read(self._remote, kernel) or []
+        """Each has exactly the `PARTS`."""
+        items = None if self._remote is None else _read(self._remote, kernel)
+        return [{part: item[part] for part in PARTS} for item in items or ()]
 
     def note(self, key: Key) -> None:
         """For a binary that has gone to the remote. A kernel's configs mostly share one note."""

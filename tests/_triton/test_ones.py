@@ -56,6 +56,23 @@ def asks(x, n):
     tl.store(x, 1.0 if isinstance(n, tl.tensor) else 2.0)
 
 
+@triton.jit(noinline=True)
+def apart(x):
+    tl.store(x + 1, 5.0)
+
+
+@triton.jit
+def calls(x, n):
+    tl.store(x, tl.load(x) * n + 2.0)
+    apart(x)
+
+
+@triton.jit
+def divides_and_calls(x, n):
+    tl.store(x, (n - 4) // 2 * 1.0)
+    apart(x)
+
+
 @pytest.mark.parametrize("target", [90, "gfx942"])
 @pytest.mark.parametrize(
     ("function", "arguments", "expected"),
@@ -66,7 +83,9 @@ def asks(x, n):
         (branches, (F32, 1), True),
         (converts, (F32, 1), True),
         (after_others, (TILES, None, (5, (1,)), 1, 7), True),
+        (calls, (F32, 1), True),
         (divides, (F32, 1), False),
+        (divides_and_calls, (F32, 1), False),
         (promotes, (torch.zeros(1, dtype=torch.int32), 1), False),
         (shifts, (F32, 1), False),
         (asks, (F32, 1), False),

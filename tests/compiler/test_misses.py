@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import json
 import os
 import random
 import shutil
@@ -229,6 +230,22 @@ def test_damaged_signatures_are_a_miss_until_the_next_write(remote, tmp_path, te
     pretend_stored(general := variant(kernels.bump, X, 7, 1, 16))
     configure(dir=tmp_path / "another machine")
     assert served(variant(kernels.bump, X, 32, 1, 16)).key_parts == general.key_parts
+
+
+def test_fields_that_are_not_known_in_signatures_are_ignored(remote, tmp_path):
+    pretend_stored(variant(kernels.bump, X, 32, 1, 16))
+    [item] = json.loads(remote.read_text())["binaries"]
+    remote.write_text(json.dumps({"format": 1, "binaries": [{**item, "constants": 5, "options": []}]}))
+    configure(dir=tmp_path / "another machine")
+    with pytest.raises(CacheMissError, match="--vary n`"):
+        served(variant(kernels.bump, X, 7, 1, 16))
+
+
+def test_signatures_do_not_take_none_for_a_1(remote, tmp_path):
+    pretend_stored(variant(strided, X, 32, (7, 7, None), 16))
+    configure(dir=tmp_path / "another machine")
+    with pytest.raises(CacheMissError, match=r"attributes: it assumes that n is a multiple.*--vary n`"):
+        served(variant(strided, X, 7, (7, 7, None), 16))
 
 
 def test_a_later_releases_signatures_are_left_alone(remote):
