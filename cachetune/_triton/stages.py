@@ -18,6 +18,7 @@ from triton.compiler.compiler import parse
 
 from cachetune._triton import toolchain
 from cachetune._triton.failures import shortage
+from cachetune._triton.origins import Origin, origin
 from cachetune.core import faults
 from cachetune.core.records import Failure, FailureKind, Target, pack_stages
 
@@ -67,6 +68,13 @@ def adopt_environment(job: Job) -> None:
         state = vars(getattr(knobs, group))
         state.clear()
         state.update(values)
+
+
+def is_patched(target: Target) -> bool:
+    """Whether this process has replaced a stage of the target's backend, which no key would show."""
+    backend = type(make_backend(GPUTarget(target.backend, target.arch, target.warp_size)))
+    steps = [name for name in dir(backend) if name.startswith("make_") or name == "add_stages"]
+    return any(origin(getattr(backend, name)) is not Origin.TRITON for name in steps)
 
 
 def plain_metadata(metadata: Mapping[str, Any]) -> dict[str, Any]:

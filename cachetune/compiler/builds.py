@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from cachetune._triton import access, frontend, hooks, public, stages
+from cachetune._triton import access, frontend, hooks, public, stages, toolchain
 from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler import capacity, misses, reports
 from cachetune.compiler.pool import CANCELLED, Priority, Task, pool
 from cachetune.compiler.reports import Reporter
 from cachetune.core import Key, Settings, counters, devices, events, faults, process
-from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
+from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind, unpack_stages
 from cachetune.store import open_store
 
 _UNSTORED_REMEMBERED = 1024
@@ -50,6 +50,7 @@ class _Compile:
         self.wanted_by = 1
         self.report = reporter.report
         self.outcome: Binary | Failure | None = None
+        self.packed_stages = b""
         self.done = threading.Event()
         job = stages.Job(
             text=lowered.text,
@@ -80,6 +81,7 @@ class _Compile:
         self.outcome = Binary(
             self._key, self._config, metadata, output.code, self._access, milliseconds, output.failure
         )
+        self.packed_stages = output.stages
         counters.add(self._counter)
         store, started = open_store(self._settings), time.perf_counter()
         store.put_binary(self.outcome, output.stages)
@@ -102,14 +104,17 @@ class _Compile:
         finally:
             with _compiles().lock:
                 _compiles().retire(self, remember=not stored and self._worth_remembering())
-                self.task = None
+                self.task = self.report = None
                 self.done.set()
 
     def run_here(self, job: stages.Job) -> None:
-        outcome: stages.Outcome | None = CANCELLED
+        """It is cancelled if the variables that change code no longer are those of its key."""
+        outcome: stages.Outcome | None = None
         milliseconds = 0.0
         try:
-            outcome, milliseconds = stages.run(job)
+            made, milliseconds = stages.run(job)
+            if toolchain.environment() == self._key.parts["environment"]:
+                outcome = made
         finally:  # after an interrupt too, as other threads may wait for it
             self._finish(outcome or CANCELLED, milliseconds)
 
@@ -222,6 +227,8 @@ class Build:
         if not binary.code:  # it is too big, and its compile stopped before the stage that names it
             binary = dataclasses.replace(binary, metadata={"name": binary.key.kernel, **binary.metadata})
         read_stages = functools.partial(open_store(self._settings).get_stages, binary.key.digest)
+        if isinstance(self._source, _Compile):  # the store may not have taken them
+            read_stages = functools.partial(unpack_stages, self._source.packed_stages)
         kernel = StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
         if self.variant.kernel.plain:  # it is loaded once, and hooks must see the one that is
             self._compiled = kernel
@@ -319,7 +326,7 @@ def submit(variant: Variant, config: str, settings: Settings, priority: Priority
     """
     reporter = Reporter(variant, settings)
     reporter.begin()
-    if hooks.needs_own_compiler():
+    if hooks.needs_own_compiler() or (variant.kernel.plain and stages.is_patched(variant.target)):
         build = _compile_with_triton(variant, config, settings, reporter)
     else:
         build = _build(variant, config, settings, priority, reporter)

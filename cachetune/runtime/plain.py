@@ -16,7 +16,7 @@ from cachetune._triton.kernel import Kernel, Variant
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import reports
 from cachetune.compiler.builds import Build
-from cachetune.compiler.pool import Priority
+from cachetune.compiler.pool import CANCELLED, Priority
 from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
@@ -111,11 +111,18 @@ class _Launcher(Launcher):
         self._failed(program, resolved, backend)
         raise tritons_error(self.kernel.name, program)
 
-    def _program(self, resolved: Resolved, backend: Backend) -> Program | Failure:
+    def _load(self, resolved: Resolved, backend: Backend) -> Program | Failure:
         try:
-            program = super().program(AS_CALLED.name, resolved, backend)
+            return super().program(AS_CALLED.name, resolved, backend)
         except ConfigFailure as error:
             return error.failure
+
+    def _program(self, resolved: Resolved, backend: Backend) -> Program | Failure:
+        program = self._load(resolved, backend)
+        if program == CANCELLED:  # as when the thread that was compiling it is interrupted
+            program = self._load(resolved, backend)
+        if isinstance(program, Failure):
+            return program
         watched = self.shown.get(program)
         if watched is not None and guards.hold(watched):
             return program

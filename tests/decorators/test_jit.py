@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,10 +11,12 @@ import torch
 import triton
 import triton.language as tl
 from triton import knobs
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.jit import JITFunction, MockTensor
 
 import cachetune
-from cachetune._triton import toolchain
+from cachetune._triton import stages, toolchain
+from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import pool
 from cachetune.runtime.backends import gpu
 from cachetune.store import entries
@@ -152,6 +155,56 @@ def test_an_interrupted_compile_leaves_nothing_to_wait_for(driver, monkeypatch):
         patch.setattr("cachetune._triton.stages.run", interrupt)
         kernel[(1,)](torch.zeros(16), 16)
     assert cachetune.wait_for_compiles(timeout=0) and kernel[(1,)](torch.zeros(16), 16).name == "bump"
+
+
+def test_a_thread_that_waits_for_an_interrupted_compile_makes_its_own(driver, monkeypatch):
+    def interrupt(job):
+        monkeypatch.setattr(stages, "run", run)
+        launches.append(threads.submit(kernel[(1,)], torch.zeros(16), 16))
+        assert waiting.wait(60)
+        raise KeyboardInterrupt
+
+    pool().close()
+    kernel, launches, waiting = cachetune.jit(bump), [], threading.Event()
+    run, wait = stages.run, Build.wait
+    monkeypatch.setattr(stages, "run", interrupt)
+    monkeypatch.setattr(Build, "wait", lambda build: waiting.set() or wait(build))
+    with ThreadPoolExecutor(1) as threads, pytest.raises(KeyboardInterrupt):
+        kernel[(1,)](torch.zeros(16), 16)
+    assert launches[0].result().name == "bump"
+
+
+def test_a_variable_that_is_set_during_a_compile_spoils_no_key(driver, monkeypatch):
+    def set_and_run(job):
+        patch.setenv("TRITON_DISABLE_LINE_INFO", "1")
+        return run(job)
+
+    pool().close()
+    run = stages.run
+    with monkeypatch.context() as patch:
+        patch.setattr(stages, "run", set_and_run)
+        assert ".loc" not in cachetune.jit(bump)[(1,)](torch.zeros(16), 16).asm["ptx"]
+    assert ".loc" in cachetune.jit(bump)[(1,)](torch.zeros(16), 16).asm["ptx"]
+
+
+def test_a_patched_stage_takes_effect_and_stays_out_of_the_store(jit, both, monkeypatch, tmp_path):
+    def is_marked():
+        return "// marked" in jit(bump)[(1,)](torch.zeros(16), 16).asm["ptx"]
+
+    pool().close()
+    make_ptx = CUDABackend.make_ptx
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    for _ in range(2):
+        with monkeypatch.context() as patch:
+            patch.setattr(CUDABackend, "make_ptx", lambda *given: make_ptx(*given) + "// marked\n")
+            assert is_marked()
+        assert not is_marked()
+
+
+def test_the_stages_are_there_although_the_store_cannot_be_written(jit, driver, tmp_path):
+    (tmp_path / "file").touch()
+    with cachetune.configure(dir=tmp_path / "file" / "store"):
+        assert ".entry bump" in jit(bump)[(1,)](torch.zeros(16), 16).asm["ptx"]
 
 
 def test_threads_share_one_compile(driver, counted):
