@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -104,7 +104,7 @@ class _Compile:
         finally:
             with _compiles().lock:
                 _compiles().retire(self, remember=not stored and self._worth_remembering())
-                self.task = self.report = None
+                self.task = None
                 self.done.set()
 
     def run_here(self, job: stages.Job) -> None:
@@ -221,15 +221,17 @@ class Build:
             raise ConfigFailure.of(outcome.failure)
         return outcome
 
+    def _stage_reader(self, binary: Binary) -> Callable[[], Mapping[str, str] | None]:
+        if isinstance(self._source, _Compile):  # the store may not have taken them
+            return functools.partial(unpack_stages, self._source.packed_stages)
+        return functools.partial(open_store(self._settings).get_stages, binary.key.digest)
+
     def as_kernel(self, binary: Binary) -> CompiledKernel:
         if self._compiled is not None:
             return self._compiled
         if not binary.code:  # it is too big, and its compile stopped before the stage that names it
             binary = dataclasses.replace(binary, metadata={"name": binary.key.kernel, **binary.metadata})
-        read_stages = functools.partial(open_store(self._settings).get_stages, binary.key.digest)
-        if isinstance(self._source, _Compile):  # the store may not have taken them
-            read_stages = functools.partial(unpack_stages, self._source.packed_stages)
-        kernel = StoredKernel(self.variant.target, binary, self.variant.source(), read_stages)
+        kernel = StoredKernel(self.variant.target, binary, self.variant.source(), self._stage_reader(binary))
         if self.variant.kernel.plain:  # it is loaded once, and hooks must see the one that is
             self._compiled = kernel
         return kernel
