@@ -104,10 +104,9 @@ def without(variant: Variant, dropped: Collection[Assumption]) -> Variant:
 
 
 def relaxed(variant: Variant, names: Collection[str]) -> Variant:
-    """The variant that assumes nothing about the integers in these parameters, or `variant` if it is that.
+    """The variant for any value of these integers and any alignment of these pointers.
 
-    A name can also be that of a tuple's item, such as `strides[0]`. Widths stay, and a 1 becomes an `i32`.
+    Names are such as `n` or `strides[0]`. Widths stay, and a 1 becomes an `i32`.
     """
-    within = tuple(f"{name}[" for name in names)
-    named = [each for each in assumed_by(variant) if each.name in names or each.name.startswith(within)]
-    return without(variant, [each for each in named if not each.of_pointer])
+    named = [each for each in assumed_by(variant) if each.name in names]
+    return without(variant, [each for each in named if each.fact is not Fact.SMALL])

@@ -35,6 +35,15 @@ class TunedPick(Pick):
     candidates: Mapping[str, Config]
 
 
+@dataclasses.dataclass(frozen=True)
+class WarmingUp(events.LaunchEvent):
+    """A call asks for its candidates' binaries, and for no launch."""
+
+    tuner: "Tuner"
+    call: Call
+    candidates: Mapping[str, Config]
+
+
 def _nothing() -> None:
     return None
 
@@ -153,6 +162,8 @@ class Tuner:
         candidates = memory.candidates(pruned, without=failed)
         if not candidates:
             raise no_viable_config(self.kernel.name, failed)
+        if call.warmup:
+            events.emit(WarmingUp(self, call, candidates))
         key = self.policy.winner_key(backend, call.given)
         now = settings.current()
         # What is decided after a fault of the machine serves this call alone.

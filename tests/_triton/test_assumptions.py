@@ -31,9 +31,10 @@ def test_relaxed_is_the_variant_of_a_call_with_odd_integers(target):
     chance = random.Random(0)
     for _ in range(40):
         values = {name: chance.choice([0, 1, 7, 32, 2**40]) for name in ("n", "nested", "named", "wide")}
-        names = chance.sample([*values, "x", "loose", "nothing", "ONE"], 4)
+        names = chance.sample([*values, "loose", "nothing", "ONE"], 4)
         odd = [value + 3 if name in names and value != 7 else value for name, value in values.items()]
-        made = assumptions.relaxed(call(ALIGNED, *values.values(), target), names)
+        leaves = [{"nested": "nested[1][0]", "named": "named[0]"}.get(name, name) for name in names]
+        made = assumptions.relaxed(call(ALIGNED, *values.values(), target), leaves)
         assert made.key_parts == call(ALIGNED, *odd, target).key_parts
 
 
@@ -44,15 +45,13 @@ def test_a_pointers_alignment_goes_and_its_range_stays():
         ("n", "1"),
         ("nested[1][0]", "D"),
     ]
-    alignments = [each for each in offered if each.of_pointer and each.fact is assumptions.Fact.DIVISIBLE]
-    made, expected = assumptions.without(exact, alignments), call(ALIGNED[1:], 1, 16, 3, 3, "gfx942")
+    made = assumptions.relaxed(exact, ["x", "nested[1][1]"])
+    expected = call(ALIGNED[1:], 1, 16, 3, 3, "gfx942")
     assert made.key_parts == expected.key_parts != exact.key_parts
     assert made.request.specialization == expected.request.specialization
 
 
 def test_one_item_of_a_tuple_can_be_named():
     exact = variant(many, ALIGNED, 7, (16, (1, 32)), 7, 7, 7, None, 1)
-    expected = variant(many, ALIGNED, 7, (16, (7, 7)), 7, 7, 7, None, 1)
-    assert assumptions.relaxed(exact, ["nested[1]"]).key_parts == expected.key_parts
     kept = assumptions.assumed_by(assumptions.relaxed(exact, ["nested[1][1]"]))
     assert [each.name for each in kept] == ["x", "nested[0]", "nested[1][0]"]

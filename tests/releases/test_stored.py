@@ -1,5 +1,6 @@
 """The stores, bundles, manifests and `.best_config` files that each release wrote still serve."""
 
+import dataclasses
 import json
 import platform
 import shutil
@@ -10,6 +11,7 @@ import torch
 import triton
 
 import cachetune
+from cachetune.tools.manifest.workload import Workload
 from tests.releases.common import INSTALLED, MODULE, RELEASES, command, imported
 
 SEARCH_COUNTERS = ("searches", "configs_timed", "compiles", "stand_ins")
@@ -135,6 +137,27 @@ def test_the_bundle_serves_imported(release, cases, gpu, counted):
     command("import", release.files / "bundle.zip")
     for name, case in cases.items():
         check_hit(gpu, case, release.winners[name], counted)
+
+
+@pytest.mark.parametrize("mounted", [True, False])
+def test_its_binaries_serve_calls_that_offer_more(release, cases, gpu, counted, mounted):
+    """None was built for an `n` of 1, but those of `cached_meta` assume nothing about it."""
+    if not mounted:
+        release.unpack_store()
+    offering_more = dataclasses.replace(cases["cached_verified"], n=1)
+    with cachetune.configure(mode="sealed", mounts=[release.files / "bundle.zip"] * mounted):
+        check_hit(gpu, offering_more, release.winners["cached_verified"], counted)
+
+
+def test_its_lines_and_new_ones_show_together_what_varies(release, cases, gpu):
+    release.unpack_store()
+    manifest = release.files / "manifest.jsonl"
+    with cachetune.record(manifest), cachetune.configure(mode="frozen"):
+        dataclasses.replace(cases["with_callee"], n=2048).launch()
+    lines = [line for line in Workload([manifest]) if line.fields["name"] == "with_callee"]
+    assert [(line.fields["format"], line.general) for line in lines] == [(1, ("n",)), (2, ("n",))]
+    report = json.loads(command("precompile", manifest, "--path", release.code, "--target", "90", "--json"))
+    assert report["problems"] == []
 
 
 def test_best_config_files_serve_beside_binaries(release, cases, gpu, counted):

@@ -19,10 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help="from `cachetune run --record`")
     meaning = "also look here for the kernels' code"
     parser.add_argument("--path", action="append", default=[], metavar="FOLDER", help=meaning)
-    general = parser.add_mutually_exclusive_group()
-    meaning = "also build for any value of these integers, as for those that varied; takes shell patterns"
-    general.add_argument("--vary", action="append", default=[], metavar="[KERNEL.]ARGUMENT", help=meaning)
-    general.add_argument("--exact", action="store_true", help="build only for the recorded integers")
+    meaning = "also build for any value of these integers, or any alignment of this pointer"
+    parser.add_argument("--vary", action="append", default=[], metavar="[KERNEL.]ARGUMENT", help=meaning)
+    parser.add_argument("--exact", action="store_true", help="leave open only what --vary names")
     parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
     parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
     output.add_json(parser)

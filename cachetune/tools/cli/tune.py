@@ -9,7 +9,7 @@ from cachetune.tools.manifest.workload import Workload
 _WORDING = {
     "tuned": "tuned",
     "stored": "already stored",
-    "unsearched": "plain or pinned",
+    "unsearched": "with nothing to search",
     "skipped": "skipped",
 }
 

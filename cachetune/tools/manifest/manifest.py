@@ -15,7 +15,7 @@ from cachetune.tools.manifest.varying import Variation, integers_of
 
 FORMAT = 2
 """Format 1 has no `kind`, and only tuned kernels."""
-TUNED, PINNED, PLAIN = "tuned", "pinned", "plain"
+KINDS = TUNED, PINNED, WARMUP, PLAIN = "tuned", "pinned", "warmup", "plain"
 
 _CALL = {"kernel": dict, "key": str, "arguments": dict, "positional": int, "configs": list}
 _KERNEL = {
@@ -38,11 +38,18 @@ class Line:
     fields: Mapping[str, Any]
     fault: str | None = None
     general: tuple[str, ...] = ()
-    """The integers about which its binaries are to assume nothing."""
+    """The integers and pointers about which its binaries are to assume nothing."""
+    named: bool = False
+    """The user has named some of those."""
 
     @property
     def kind(self) -> str:
         return self.fields.get("kind", TUNED)
+
+    @property
+    def optional(self) -> bool:
+        """Nobody asked for its general binaries, so it is no problem if they cannot be built."""
+        return bool(self.general) and not self.named
 
     @property
     def label(self) -> str:
@@ -67,8 +74,8 @@ def _parse(path: str, number: int, text: str) -> Line:
         if "unusable" in fields:
             return Line(path, number, {"name": fields["name"]}, f"was not recorded: {fields['unusable']}")
         _require(fields, _CALL, "a call")
-        if fields.get("kind", TUNED) not in (TUNED, PINNED, PLAIN):
-            raise ValueError(f"its 'kind' is {fields['kind']!r}, and not {TUNED}, {PINNED} or {PLAIN}")
+        if fields.get("kind", TUNED) not in KINDS:
+            raise ValueError(f"its 'kind' is {fields['kind']!r}, and not one of {', '.join(KINDS)}")
         _require(fields["kernel"], _KERNEL, "its kernel")
         for config in fields["configs"] or [None]:
             _require(config, _CONFIG, "a config")

@@ -13,7 +13,7 @@ from cachetune._triton.kernel import Variant
 from cachetune.compiler import builds
 from cachetune.core import Binary, CachetuneError, ConfigFailure, Failure, Key, Settings, Target
 from cachetune.store import entries, open_store
-from cachetune.tools.manifest.manifest import Line, Unusable
+from cachetune.tools.manifest.manifest import WARMUP, Line, Unusable
 from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.report import Report
 
@@ -76,6 +76,15 @@ class LocalBuilder:
             builds.abandon(build for _, build in self._builds)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Undecided:
+    """A call of which it is not yet known whether any config can run."""
+
+    label: str
+    optional: bool
+    digests: list[str]
+
+
 class _Run:
     """Holds a bounded number of builds, and one digest for each binary that it has met."""
 
@@ -85,8 +94,8 @@ class _Run:
         self._usable: dict[str, bool | None] = {}
         self._local: list[str] = []
         self._unsearched: set[Key] = set()
-        """The binaries of calls with one config, which no winner need ever name."""
-        self._undecided: collections.deque[tuple[str, list[str]]] = collections.deque()
+        """The binaries of warmups and of calls with one config, which no winner need ever name."""
+        self._undecided: collections.deque[_Undecided] = collections.deque()
 
     def _advance(self, line: Line) -> None:
         """Progress is in recorded configs, and general binaries go along with those."""
@@ -114,17 +123,24 @@ class _Run:
     def collect(self, *, everything: bool) -> None:
         for order, outcome in self._builder.finished(everything=everything):
             self._settle(order, outcome, "compiled")
-        while self._undecided and None not in (states := [self._usable[d] for d in self._undecided[0][1]]):
-            label = self._undecided.popleft()[0]
-            if not any(states):
-                self._report.problem(label, "no config can run")
+        while self._undecided:
+            states = [self._usable[digest] for digest in self._undecided[0].digests]
+            if None in states:
+                return
+            call = self._undecided.popleft()
+            if any(states):
+                continue
+            if call.optional:
+                self._report.warn(f"{call.label}: no config can run, so only the recorded values are covered")
+            else:
+                self._report.problem(call.label, "no config can run")
 
     def _is_local(self, digest: str) -> bool:
         return os.path.exists(self._store.local.path(entries.digest_name(entries.BINARIES, digest)))
 
     def keep_unsearched(self) -> None:
         for key in self._unsearched:
-            binary = self._store.get_binary(key) if self._usable[key.digest] else None
+            binary = self._store.get_binary(key)
             if binary is not None:
                 self._store.keep(binary)
 
@@ -145,7 +161,7 @@ class _Run:
             self._failed(f"{line.label} [{config}] {_place(line, target)}", error.failure)
             self._advance(line)
             return None
-        if len(line.fields["configs"]) == 1:
+        if len(line.fields["configs"]) == 1 or line.kind == WARMUP:
             self._unsearched.add(Key(order.key.parts))  # without what finds the former key
         if order.key.digest in self._usable:
             self._advance(line)
@@ -162,7 +178,8 @@ class _Run:
             for config, variant in variants:
                 digests.append(self._request(line, target, config, variant))
                 self.collect(everything=False)
-        self._undecided.append((f"{line.label} {_place(line, target)}", list(filter(None, digests))))
+        label = f"{line.label} {_place(line, target)}"
+        self._undecided.append(_Undecided(label, line.optional, list(filter(None, digests))))
 
 
 def precompile(

@@ -16,8 +16,8 @@ from cachetune.runtime.launcher import Called
 from cachetune.runtime.plain import AS_CALLED, Plain, PlainPick, WarmedUp
 from cachetune.tools.manifest import kernels, manifest, tensors, values, varying
 from cachetune.tools.manifest.digests import Digests, FormerDigests
-from cachetune.tools.manifest.manifest import PINNED, PLAIN, TUNED, Unusable
-from cachetune.tuning.tuner import TunedPick, Tuner
+from cachetune.tools.manifest.manifest import PINNED, PLAIN, TUNED, WARMUP, Unusable
+from cachetune.tuning.tuner import TunedPick, Tuner, WarmingUp
 
 Candidates = Sequence[configs.Config]
 
@@ -80,7 +80,8 @@ def _config(binder: Binder, call: Call, name: str, config: configs.Config, layou
     encoded = _encoded({**call.given, **resolved.values}, describer.layout)
     changed = {n: encoded[n] for n in resolved.values if n not in layouts or encoded[n] != layouts[n]}
     try:
-        grid = None if call.grid is None or binder.kernel.plain else binder.grid(call, resolved)
+        needs_grid = not (call.grid is None or call.warmup or binder.kernel.plain)
+        grid = binder.grid(call, resolved) if needs_grid else None
     except ConfigFailure:
         grid = None
     options = _encoded(resolved.options, describer.layout)
@@ -98,6 +99,8 @@ def _choices(caller: Tuner | Plain, call: Call, known: Candidates | None) -> tup
     """The kind of call, and the configs that it may launch. `known` are a tuner's candidates."""
     if isinstance(caller, Plain):
         return PLAIN, [AS_CALLED.config]
+    if call.warmup and known is not None:
+        return WARMUP, known
     pinned = caller.policy.pinned(call)
     if pinned is not None and (known is None or pinned in known):
         return PINNED, [pinned]
@@ -152,13 +155,13 @@ class Manifest:
     def _shows_variation(self, kernel: Mapping[str, Any], call: Call) -> bool:
         """Whether it is the first to differ from the kernel's other calls in one of its integers."""
         integers = varying.integers_in(_encoded(call.given, lambda tensor: None))
-        return bool(self._file.variation.newly_varied(kernel, dict(integers)))
+        return bool(self._file.variation.newly_varied(kernel, integers))
 
     def _write(self, caller: Tuner | Plain, call: Call, known: Candidates | None = None) -> None:
         kind, candidates = _choices(caller, call, known)
         with self._lock:
             kernel, outline = self._kernel(caller), digest_of(_outline(caller, call))
-            slot = (caller, kernel["source"], outline, *map(id, candidates))
+            slot = (caller, kind, kernel["source"], outline, *map(id, candidates))
             if slot not in self._seen or self._shows_variation(kernel, call):
                 self._append(caller, call, kind, candidates, outline)
                 self._seen.add(slot)
@@ -196,6 +199,9 @@ class Manifest:
         self._file.add(fields, former_id=lambda: line_id(FormerDigests) if kind == TUNED else "")
 
     def _listen(self, event: events.Event) -> None:
+        if isinstance(event, WarmingUp):
+            with contextlib.suppress(Unusable):  # its arguments may be made up, and a launch's are not
+                self._write(event.tuner, event.call, list(event.candidates.values()))
         if not isinstance(event, (Called, WarmedUp)):
             return
         if isinstance(event.pick, TunedPick):

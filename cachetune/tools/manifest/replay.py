@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 
 from cachetune._triton.assumptions import relaxed
 from cachetune._triton.kernel import Variant
@@ -10,16 +10,24 @@ from cachetune.compiler.builds import expected_cost
 from cachetune.core import ConfigFailure, Failure, Target, digest_of
 from cachetune.runtime.call import Resolved, split
 from cachetune.tools.manifest.kernels import Recorded
-from cachetune.tools.manifest.manifest import PLAIN, Line, Unusable
+from cachetune.tools.manifest.manifest import PLAIN, TUNED, Line, Unusable
 from cachetune.tools.manifest.references import Resolver
 from cachetune.tools.manifest.values import Decoder
-from cachetune.tools.manifest.varying import parameter_of
+from cachetune.tools.manifest.varying import parameter_of, pointers_of
 
 
 def search_folders(manifests: Sequence[str], extra: Sequence[str]) -> list[str]:
     """Where kernels that are not installed are looked for."""
     folders = [*extra, ".", *map(os.path.dirname, manifests)]
     return list(dict.fromkeys(map(os.path.abspath, folders)))
+
+
+def _keyed_by_value(line: Line, recorded: Recorded) -> Collection[str]:
+    """Another value of one of these has no winner, so a binary for it would never be launched."""
+    if recorded.tuner is None or line.kind != TUNED or len(line.fields["configs"]) == 1:
+        return ()
+    policy = recorded.tuner.policy
+    return set(policy.key_names) - policy.buckets.keys()
 
 
 class Replay:
@@ -42,11 +50,19 @@ class Replay:
         return self._kernels[slot]
 
     def forms(self, line: Line) -> list[Line]:
-        """The call as it was made and then, if run-time integers are to be left open, the general one."""
-        exact = dataclasses.replace(line, general=())
-        run_time = self.kernel(line).kernel.runtime_names
-        general = tuple(name for name in line.general if parameter_of(name) in run_time)
-        return [exact, dataclasses.replace(line, general=general)] if general else [exact]
+        """The call as it was made, then for any integers, then for any alignment too, where these differ.
+
+        Aligned calls keep a form of their own, as their loads would otherwise not be vectorised.
+        """
+        recorded, pointers = self.kernel(line), pointers_of(line.fields)
+        keyed = () if line.named else _keyed_by_value(line, recorded)
+        general = tuple(
+            name
+            for name in line.general
+            if parameter_of(name) in recorded.kernel.runtime_names and (name in pointers or name not in keyed)
+        )
+        integers = tuple(name for name in general if name not in pointers)
+        return [dataclasses.replace(line, general=names) for names in dict.fromkeys([(), integers, general])]
 
     def variants(self, line: Line, target: Target) -> Generator[tuple[str, Variant | Failure], None, None]:
         """Each recorded config's name and variant, as general as the line says, slowest to compile first.

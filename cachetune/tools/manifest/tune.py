@@ -129,15 +129,31 @@ def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -
         )
 
 
-def _built(backend: Backend, line: Line, config: str, variant: Variant | Failure) -> Binary:
-    """Raises `Unusable`."""
-    try:
-        if isinstance(variant, Failure):
-            raise ConfigFailure.of(variant)
-        return backend.submit(variant, config, settings.current(), Priority.NORMAL).binary()
-    except ConfigFailure as error:
+def _outcome(backend: Backend, config: str, variant: Variant) -> Binary | Failure:
+    build = backend.submit(variant, config, settings.current(), Priority.NORMAL)
+    build.report()
+    assert build.outcome is not None
+    return build.outcome
+
+
+def _build(backend: Backend, line: Line, variants: Iterable[tuple[str, Variant | Failure]]) -> list[Binary]:
+    """With those that are too large. Raises `Unusable` if none can run, unless the line is optional."""
+    binaries, failures = [], []
+    for config, variant in variants:
+        outcome = variant if isinstance(variant, Failure) else _outcome(backend, config, variant)
+        if isinstance(outcome, Binary):
+            binaries.append(outcome)
+        failure = outcome.failure if isinstance(outcome, Binary) else outcome
+        if failure is not None:
+            failures.append((config, failure))
+    if all(binary.failure for binary in binaries):
+        config, failure = failures[0]
         which = f" for any {', '.join(line.general)}" if line.general else ""
-        raise Unusable(f"[{config}] cannot run{which}: {error.failure.summary}") from None
+        reason = f"[{config}] cannot run{which}: {failure.summary}"
+        if not line.optional:
+            raise Unusable(reason)
+        log.once((line.label, reason), log.printable(f"{line.label}: {reason}"))
+    return binaries
 
 
 class Searcher:
@@ -157,19 +173,19 @@ class Searcher:
         return recorded.tuner
 
     def _build_as_recorded(self, line: Line) -> str:
-        """A plain or a pinned call has nothing to search, and needs no inputs."""
+        """A plain or a pinned call, like a warmup, has nothing to search, and needs no inputs."""
         kernel = self._replay.kernel(line).kernel
         backend = selection.select(kernel, settings.current().backend)
         for form in self._replay.forms(line) if kernel.compilable else ():
             with contextlib.closing(self._replay.variants(form, backend.target)) as variants:
-                for config, variant in variants:
-                    open_store().keep(_built(backend, form, config, variant))
+                for binary in _build(backend, form, variants):
+                    open_store().keep(binary)
         return "unsearched"
 
     def _build_general(self, line: Line, problem: Problem, choice: Choice) -> None:
         for form in self._replay.forms(line)[1:]:
             exact = problem.batch().variant(choice.config)
-            _built(problem.backend, form, choice.name, relaxed(exact, form.general))
+            _build(problem.backend, form, [(choice.name, relaxed(exact, form.general))])
 
     def _search(self, line: Line) -> str:
         tuner = self._tuner(line)

@@ -1,4 +1,4 @@
-"""Finds the integers about which a kernel's general binaries assume nothing."""
+"""Finds the integers and pointers about which a kernel's general binaries assume nothing."""
 
 import dataclasses
 import fnmatch
@@ -6,23 +6,41 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 
-def integers_in(encoded: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
-    """Those of a manifest's values, by names such as `n` and, in a tuple, `strides[0]`."""
+def _leaves(encoded: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A manifest's values, by names such as `n` and, in a tuple, `strides[0]`."""
     for name, value in encoded.items():
         match value:
-            case int() if not isinstance(value, bool):
-                yield name, value
             case {"tuple": list(items)} | {"namedtuple": [_, list(items)]}:
-                yield from integers_in({f"{name}[{position}]": item for position, item in enumerate(items)})
+                yield from _leaves({f"{name}[{position}]": item for position, item in enumerate(items)})
+            case _:
+                yield name, value
+
+
+def integers_in(encoded: Mapping[str, Any]) -> dict[str, int]:
+    return {name: value for name, value in _leaves(encoded) if type(value) is int}
 
 
 def parameter_of(name: str) -> str:
     return name.partition("[")[0]
 
 
+def _values_of(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A line's arguments, with its defaults and what its heuristics gave, as its first config sees them."""
+    return {**fields["arguments"], **fields["configs"][0]["values"]}
+
+
 def integers_of(fields: Mapping[str, Any]) -> dict[str, int]:
-    """A line's integers, with its defaults and what its heuristics gave, as its first config sees them."""
-    return dict(integers_in({**fields["arguments"], **fields["configs"][0]["values"]}))
+    return integers_in(_values_of(fields))
+
+
+def pointers_of(fields: Mapping[str, Any]) -> dict[str, bool]:
+    """Whether each is aligned."""
+    found = {}
+    for name, value in _leaves(_values_of(fields)):
+        match value:
+            case {"tensor": {"align": align}} | {"reinterpret": [{"tensor": {"align": align}}, _]}:
+                found[name] = align == 0
+    return found
 
 
 @dataclasses.dataclass
@@ -32,11 +50,12 @@ class _Seen:
 
 
 def _identity(kernel: Mapping[str, Any]) -> Hashable:
-    return str(kernel.get("module")), str(kernel.get("attribute")), kernel["source"]
+    """Without the source, whose digest differs in the first release's lines."""
+    return str(kernel.get("module")), str(kernel.get("attribute"))
 
 
 class Variation:
-    """Which integers differ between calls of one kernel. A `kernel` is that field of a line."""
+    """Which integers and alignments differ between a kernel's calls. A `kernel` is that field of a line."""
 
     def __init__(self) -> None:
         self._kernels: dict[Hashable, _Seen] = {}
@@ -44,25 +63,28 @@ class Variation:
     def _seen(self, kernel: Mapping[str, Any]) -> _Seen:
         return self._kernels.setdefault(_identity(kernel), _Seen())
 
-    def newly_varied(self, kernel: Mapping[str, Any], integers: Mapping[str, int]) -> set[str]:
+    def newly_varied(self, kernel: Mapping[str, Any], values: Mapping[str, int]) -> set[str]:
         seen = self._seen(kernel)
-        return {
-            name for name, value in integers.items() if seen.first.get(name, value) != value
-        } - seen.varied
+        return {name for name, value in values.items() if seen.first.get(name, value) != value} - seen.varied
 
     def add(self, fields: Mapping[str, Any]) -> None:
-        seen, integers = self._seen(fields["kernel"]), integers_of(fields)
-        seen.varied |= self.newly_varied(fields["kernel"], integers)
-        seen.first = {**integers, **seen.first}
+        seen, values = self._seen(fields["kernel"]), {**integers_of(fields), **pointers_of(fields)}
+        seen.varied |= self.newly_varied(fields["kernel"], values)
+        seen.first = {**values, **seen.first}
 
     def varied(self, kernel: Mapping[str, Any]) -> set[str]:
         return self._seen(kernel).varied
 
 
 def named(pattern: str, fields: Mapping[str, Any]) -> list[str]:
-    """Those of a line's integers that fit `[KERNEL.]ARGUMENT`."""
+    """Those of a line's integers and pointers that fit `[KERNEL.]ARGUMENT`. No wildcard fits a pointer."""
     kernel, _, argument = pattern.rpartition(".")
     if not fnmatch.fnmatchcase(fields["name"], kernel or "*"):
         return []
-    names = integers_of(fields)
-    return [name for name in names if name == argument or fnmatch.fnmatchcase(parameter_of(name), argument)]
+    integers = integers_of(fields)
+    return [
+        name
+        for name in (*integers, *pointers_of(fields))
+        if argument in (name, parameter_of(name))
+        or (name in integers and fnmatch.fnmatchcase(parameter_of(name), argument))
+    ]

@@ -1,4 +1,4 @@
-"""The calls of several manifests, each with the integers that its general binaries leave open."""
+"""The calls of several manifests, each with the arguments that its general binaries leave open."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # it loads Triton, which a manifest that cannot be read need 
     from cachetune.tools.manifest.replay import Replay
 
 
-def _names_an_integer(pattern: str, line: Line, replay: "Replay") -> bool:
+def _names_an_argument(pattern: str, line: Line, replay: "Replay") -> bool:
     names = [] if line.fault is not None else varying.named(pattern, line.fields)
     try:
         return any(varying.parameter_of(name) in replay.kernel(line).kernel.runtime_names for name in names)
@@ -23,7 +23,7 @@ def _names_an_integer(pattern: str, line: Line, replay: "Replay") -> bool:
 class Workload:
     """Files are read anew by each iteration, so that memory does not follow their size. Pipes are kept.
 
-    `vary` names more integers than those that varied, and `exact` says that none is to be left open.
+    `vary` names arguments to leave open. So are those that varied, unless it is `exact`.
     """
 
     def __init__(self, paths: Sequence[str], vary: Sequence[str] = (), *, exact: bool = False) -> None:
@@ -42,19 +42,19 @@ class Workload:
             yield from self._piped[path] if path in self._piped else manifest.read(path)
 
     def check_names(self, replay: "Replay") -> None:
-        """Raises `ValueError` for one of `vary` that names no run-time integer. It imports kernels."""
+        """Raises `ValueError` for one of `vary` that names no integer or pointer. It imports kernels."""
         for pattern in self._vary:
-            if not any(_names_an_integer(pattern, line, replay) for line in self._lines()):
+            if not any(_names_an_argument(pattern, line, replay) for line in self._lines()):
                 raise ValueError(
-                    f"--vary {pattern!r} names no run-time integer of a recorded kernel. "
+                    f"--vary {pattern!r} names no run-time integer or pointer of a recorded kernel. "
                     "It takes ARGUMENT or KERNEL.ARGUMENT, and a constexpr cannot vary"
                 )
 
     def __iter__(self) -> Iterator[Line]:
         for line in self._lines():
-            if line.fault is not None or self._exact:
+            if line.fault is not None:
                 yield line
                 continue
-            names = {name for pattern in self._vary for name in varying.named(pattern, line.fields)}
-            names |= self._variation.varied(line.fields["kernel"])
-            yield dataclasses.replace(line, general=tuple(sorted(names)))
+            named = {name for pattern in self._vary for name in varying.named(pattern, line.fields)}
+            varied = () if self._exact else self._variation.varied(line.fields["kernel"])
+            yield dataclasses.replace(line, general=tuple(sorted(named.union(varied))), named=bool(named))

@@ -33,8 +33,9 @@ def test_ligers_llama_runs_sealed_at_another_length(work, tmp_path, installed, d
         llama_step(128)
     assert len({call["name"] for call in calls_in(work)}) == 7
     command_line = "import sys; from cachetune.tools.cli.main import main; sys.exit(main(sys.argv[1:]))"
-    script(command_line, "precompile", work, "--target", "sm_90")
+    script(command_line, "precompile", work, "--target", "sm_90", "--vary", "loss_ptr")
     launches = driver.last.count
     with deployed():
         llama_step(77)
+        llama_step(3)  # its second chunk of losses is not aligned
     assert driver.last.count > launches

@@ -179,6 +179,29 @@ def test_a_pinned_config_is_in_the_bundle(work, tmp_path, driver, command, deplo
     assert driver.last.grid[0] == 7
 
 
+@pytest.mark.parametrize("filled_by", ["precompile", "tune"])
+def test_a_tuners_warmup_is_recorded_and_runs_sealed(work, tmp_path, driver, command, deployed, filled_by):
+    def warm_up():
+        return kernels.fill.warmup(torch.float32, 100, grid=kernels.covering(100))
+
+    with cachetune.record(work), cachetune.configure(dir=tmp_path / "recording"):
+        warm_up()
+        warm_up()
+    assert [call["kind"] for call in calls_in(work)] == ["warmup"]
+    if filled_by == "precompile":
+        assert precompile(command, work) == 2
+    else:
+        assert [outcome.status for outcome in search(work)] == ["unsearched"]
+    with deployed():
+        assert len(warm_up()) == 2
+
+
+def test_a_generated_kernels_made_up_arguments_are_not_recorded(work, driver, warned):
+    with cachetune.record(work):
+        kernels.generated.precompile()
+    assert (calls_in(work), warned()) == ([], [])
+
+
 def test_the_store_commands_know_them(driver, command):
     kernels.run_shift(100)
     kernels.run_shift(128)
@@ -201,8 +224,8 @@ def test_an_unknown_kind_is_named(work, command):
 
 def test_format_2_stays_readable(command):
     sample = Path(ROOT, "tests/fixtures/manifest-2.jsonl")
-    assert [line.kind for line in manifest.read(sample)] == ["plain", "plain", "pinned", "tuned"]
-    assert precompile(command, sample) == 5
+    assert [line.kind for line in manifest.read(sample)] == ["plain", "plain", "pinned", "tuned", "warmup"]
+    assert precompile(command, sample) == 7
 
 
 @pytest.mark.gpu

@@ -171,8 +171,8 @@ def test_it_resumes_and_serves_several_vendors(work, command):
     declare(work, 64, 128)
     first = command("precompile", work, "--target", "sm_80", "--json").data
     both = command("precompile", work, "--target", "sm_80", "--target", "gfx942", "--json").data
-    assert [(run["compiled"], run["stored"]) for run in (first, both)] == [(4, 0), (4, 4)]
-    assert command("ls", "--json").data[0]["binaries"] == {"gfx942": 4, "sm_80": 4}
+    assert [(run["compiled"], run["stored"]) for run in (first, both)] == [(2, 0), (2, 2)]
+    assert command("ls", "--json").data[0]["binaries"] == {"gfx942": 2, "sm_80": 2}
 
 
 def test_configs_that_cannot_run_are_marked(work, library, command):

@@ -94,7 +94,7 @@ def test_naming_every_integer_adds_one_binary(work, driver, command, deployed):
 
 
 @pytest.mark.parametrize("tool", [("precompile", "--target", "sm_90"), ("tune",)])
-@pytest.mark.parametrize("pattern", ["m", "x", "BLOCK", "fill.n", ""])
+@pytest.mark.parametrize("pattern", ["m", "x*", "BLOCK", "fill.n", ""])
 def test_a_name_that_fits_no_run_time_integer_is_an_error(work, command, tool, pattern):
     declare(work, (1024, 16))
     result = command(*tool, work, "--vary", "n", "--vary", pattern)
@@ -105,6 +105,58 @@ def test_a_name_that_fits_no_run_time_integer_is_an_error(work, command, tool, p
 def test_exact_builds_no_general_binary(work, command):
     declare(work, (1024, 16), (2048, 16))
     assert compiled(command, work, "--exact") == 1
+
+
+def test_a_value_that_needs_its_own_winner_is_not_left_open(work, command):
+    for n in (1024, 2048):
+        cachetune.Manifest(work).add(kernels.scale, torch.float32, torch.float32, n, 2.0)
+    assert compiled(command, work) == 2
+
+
+def test_exact_leaves_open_what_is_named(work):
+    declare(work, (1024, 16), (2048, 16))
+    assert [line.general for line in Workload([work], ["by"], exact=True)] == [("by",)] * 2
+
+
+def test_a_named_pointer_may_be_unaligned_and_an_aligned_one_stays_assumed(work, driver, command, deployed):
+    declare(work, (1024, 3))
+    assert compiled(command, work, "--vary", "n", "--vary", "shift.x") == 3
+    x = torch.zeros(64)
+    with deployed():
+        assert list(kernels.shift[(1,)](x[1:], 63, 3).src.attrs) == []
+        assert list(kernels.shift[(1,)](x, 63, 3).src.attrs) == [(0,)]
+
+
+def test_an_alignment_that_varied_is_left_open_in_every_call(work, driver, command, deployed):
+    x = torch.zeros(64)
+    with cachetune.record(work), cachetune.configure(dir=work.parent / "recording"):
+        kernels.shift[(1,)](x, 32, 3, BLOCK=32)
+        kernels.shift[(1,)](x[1:], 32, 3, BLOCK=64)
+    assert compiled(command, work) == 3
+    with deployed():
+        kernels.shift[(1,)](x[1:], 32, 3, BLOCK=32)
+
+
+TRANSPOSED = """
+    import triton, triton.language as tl
+
+    @triton.jit
+    def dense(x, stride, ROWS: tl.constexpr):
+        if ROWS:
+            tl.static_assert(stride == 1)
+"""
+
+
+def test_a_general_binary_that_nobody_asked_for_may_fail(work, library, driver, command, warned):
+    module = library(TRANSPOSED)
+    for stride in (1, 64):
+        cachetune.Manifest(work).add(module.dense, torch.float32, stride, stride == 1)
+    result = command("precompile", work, "--target", "sm_90", "--json")
+    assert (result.code, result.data["compiled"]) == (0, 3)
+    assert "any stride: no config can run, so only the recorded" in result.err
+    assert [outcome.status for outcome in search(work)] == ["unsearched"] * 2
+    assert "cannot run for any stride" in warned()[-1]
+    assert [outcome.status for outcome in search(work, vary=["stride"])] == ["skipped", "unsearched"]
 
 
 def test_a_pipe_is_judged_whole(work, command):
