@@ -35,7 +35,7 @@ class Differences:
         return "; ".join(found)
 
     def advice(self) -> str:
-        if self.unequal or any(each.of_pointer for each in self.unmet):
+        if self.unequal or any(each.fact is Fact.SMALL for each in self.unmet):
             return "Record a call like this one, and precompile it."
         flags = " ".join(dict.fromkeys(f"--vary {each.parameter}" for each in self.unmet))
         return f"`cachetune precompile {flags}` builds one that does not."

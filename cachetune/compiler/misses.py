@@ -22,7 +22,7 @@ def refuse_own_compiler(variant: Variant, settings: Settings) -> None:
     if settings.mode == "sealed":
         raise CacheMissError(
             f"sealed mode: {variant.kernel.name} would have to be compiled, as no stored binary serves under "
-            "Proton's instrumentation, a stage hook, TRITON_ALWAYS_COMPILE, TRITON_KERNEL_DUMP, "
+            "Proton's instrumentation, a hooked or patched stage, TRITON_ALWAYS_COMPILE, TRITON_KERNEL_DUMP, "
             "TRITON_KERNEL_OVERRIDE, USE_IR_LOC or a Triton that is newer than this cachetune knows"
         )
 

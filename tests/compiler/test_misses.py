@@ -294,7 +294,7 @@ def test_tritons_launcher_is_built_for_the_stored_binary(driver, monkeypatch):
             {},
             r"n is a multiple of 16 and that strides\[1\] is 1.*--vary n --vary strides`",
         ),
-        ((X[1:], 64, (64, 1), 16), {}, "x is aligned to 16 bytes.*Record a call"),
+        ((X[1:], 64, (64, 1), 16), {}, "x is aligned to 16 bytes.*--vary x"),
         ((X, 2**40, (64, 1), 16), {}, "n is i64 in this call and i32 there.*Record a call"),
         ((X.half(), 64, (64, 1), 16), {}, r"x is \*fp16 in this call and \*fp32 there"),
         ((X, 64, (64, 1), 32), {}, "constants: BLOCK is 32 in this call and 16 there. Record"),
