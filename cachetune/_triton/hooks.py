@@ -44,7 +44,9 @@ def launch_guards(jit: Any) -> list[Guard]:
             guards += _watch_hooks(hook, "calls")
     if hasattr(knobs.runtime, "add_stages_inspection_hook"):
         guards.append(watch(knobs.runtime, "add_stages_inspection_hook"))
-    return guards + [watch(knobs.compilation, name) for name in _INJECTED if hasattr(knobs.compilation, name)]
+    # Reading fpsan's switch asks the environment, which matters only under instrumentation.
+    switches = knobs.compilation if instrumented() else vars(knobs.compilation)
+    return guards + [watch(switches, name) for name in _INJECTED if hasattr(knobs.compilation, name)]
 
 
 def injected_options(jit: Any, options: dict[str, Any]) -> dict[str, Any]:

@@ -202,6 +202,7 @@ def tuner_of(owner: Autotuner) -> Tuner | None:
         name = owner.base_fn.__name__
         message = f"{name} is left to Triton's tuner, because it wraps a {type(owner.fn).__name__}"
         log.once(("wrapped", name), message)
+        owner.__dict__.pop(ATTACHED, None)  # or `run` would go on entering its dispatcher
         return None
     outdated = ATTACHED in owner.__dict__  # `owner` is a copy of another, or has changed
     previous = tuner if tuner is not None and tuner.policy.owner is owner else None

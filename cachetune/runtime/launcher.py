@@ -210,6 +210,7 @@ class Launcher:
 
     def _direct_route(self, launch: Launch, watched: tuple[Guard, ...]) -> Route:
         call, program, resolved = launch.call, launch.program, launch.resolved
+        self.loaded()  # if a hook has just taken itself off, its return must not revive the guards
         # Each call brings its own, and a route must keep no tensor alive.
         brought = dict.fromkeys(name for name in call.given if name in resolved.values)
         constants = self.binder.grid_values(resolved) | brought

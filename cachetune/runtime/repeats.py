@@ -11,6 +11,7 @@ from cachetune.core import ConfigFailure
 from cachetune.runtime.backends.base import Repeater
 from cachetune.runtime.call import checked_stream, launch_grid
 from cachetune.runtime.configs import Config
+from cachetune.runtime.dispatch.in_python import PythonDispatcher
 from cachetune.runtime.dispatch.routes import Dispatcher
 
 
@@ -32,12 +33,15 @@ class Repeat:
     @hide_from_dynamo
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
         values = self.values.copy()
-        values.update(zip(self.positional, args))  # noqa: B905
+        if args:
+            values.update(zip(self.positional, args))  # noqa: B905
         for name in self.named:
             values[name] = kwargs[name]
         stream = checked_stream(kwargs["stream"]) if "stream" in kwargs and "stream" not in values else None
+        if grid is None:
+            grid = kwargs.get("grid")
         try:
-            sizes = launch_grid(kwargs.get("grid") if grid is None else grid, self.constants | values)
+            sizes = launch_grid(grid, self.constants | values if callable(grid) else values)
             if self.before is not None:
                 self.before(values)
             self.launch(sizes, stream, values)
@@ -69,7 +73,8 @@ class Prepared(NamedTuple):
     def _derive(self, known: dict[str, Any], stream: object) -> dict[str, Any]:
         for layer in self.layers:
             run_heuristics(layer, known, known)
-        known["stream"] = stream
+        if stream is not None:
+            known["stream"] = stream
         return known
 
     def _can_run(self, known: dict[str, Any], stream: object) -> bool:
@@ -93,7 +98,8 @@ class Prepared(NamedTuple):
             self.hook(known.copy())
             if not self.unedited():
                 known.update(self.config.all_kwargs())
-        return self.inner(**self._derive(known, stream))
+        inner, known = self.inner, self._derive(known, stream)
+        return inner.dispatch((), known, None) if type(inner) is PythonDispatcher else inner(**known)
 
     def asking(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
         """The target for a config whose values no guard can watch."""

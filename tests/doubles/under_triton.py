@@ -1,6 +1,7 @@
 """Puts the stand-in for the CUDA driver under Triton's real launcher too. For a process of its own."""
 
 import os
+import shutil
 import sys
 
 import triton
@@ -13,6 +14,7 @@ from tests.doubles import driver
 
 def plug_in(folder, capability=90):
     library = driver.build(folder, "-Wl,-soname,libcuda.so.1")
+    shutil.copy(folder / "libcuda.so.1", folder / "libcuda.so")  # the name that Triton 3.5 links with
     driver.library = lambda: library
     triton.knobs.nvidia.libcuda_path = str(folder)
     sys.setdlopenflags(os.RTLD_LAZY)  # Triton's modules name functions that the stand-in lacks

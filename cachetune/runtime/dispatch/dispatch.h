@@ -203,6 +203,7 @@ PyObject *run_prepared(PyObject *prepared, const Call *call);
 PyObject *bind_grid(PyObject *target, PyObject *grid);
 PyObject *run_kernel(PyObject *kernel, const Call *call);
 PyObject *speed_up(PyObject *module, PyObject *args);
+PyObject *show_call(PyObject *module, PyObject *function);
 
 /* Like functions, dispatchers and their bound forms are their own copies. */
 static inline PyObject *itself(PyObject *self, PyObject *unused) { return Py_NewRef(self); }

@@ -13,6 +13,9 @@ from cachetune.runtime.dispatch.values import VALUE, Hold
 
 _MOST_ROUTES = 16384
 
+_Key = tuple[Reader, int, Hashable]
+"""The reader, the current device, and what was read."""
+
 
 class _Kept(NamedTuple):
     route: Route
@@ -29,7 +32,7 @@ class PythonDispatcher:
         self._has_config = owner is not None and not plain
         self._roles, self._positional = roles, positional
         self._readers: dict[Hashable, Reader] = {}
-        self._table: dict[Hashable, _Kept] = {}
+        self._table: dict[_Key, _Kept] = {}
         self._guards: tuple[Guard, ...] = ()
 
     def _reader(self, args: tuple[Any, ...], kwargs: dict[str, Any], bound: bool) -> Reader:
@@ -40,7 +43,7 @@ class PythonDispatcher:
 
     def _find(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object
-    ) -> tuple[Hashable, _Kept | None]:
+    ) -> tuple[_Key | None, _Kept | None]:
         values = (*args, *kwargs.values())
         shape = (grid is None, *kwargs, *map(type, values))
         try:
@@ -63,7 +66,8 @@ class PythonDispatcher:
             if result is not NotImplemented:
                 return result
         result, route = self._on_miss(args, kwargs, grid)
-        if key is not None and route is not None:
+        # The process's first launch is keyed before the current device can be read.
+        if route is not None and key is not None and key[1] == native.current_device():
             if len(self._table) >= _MOST_ROUTES:
                 self._table.clear()
                 self._readers.clear()

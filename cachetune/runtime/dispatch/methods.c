@@ -4,6 +4,8 @@
  * given another entry point, which does what its code would do, and runs that code in unusual cases. */
 #include "dispatch.h"
 
+#include <structmember.h>
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall;
@@ -152,7 +154,19 @@ static void bound_dealloc(Bound *self) {
     PyObject_GC_Del(self);
 }
 
+/* Calls go on entering bound_call. Only those who look `__call__` up by name find the function. */
+PyObject *show_call(PyObject *module, PyObject *function) {
+    if (PyDict_SetItemString(BoundType.tp_dict, "__call__", function)) return NULL;
+    PyType_Modified(&BoundType);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef bound_methods[] = {COPY_METHODS, {NULL}};
+static PyMemberDef bound_members[] = {
+    {"target", T_OBJECT_EX, offsetof(Bound, target), READONLY},
+    {"grid", T_OBJECT_EX, offsetof(Bound, grid), READONLY},
+    {NULL},
+};
 
 PyTypeObject BoundType = {
     PyVarObject_HEAD_INIT(NULL, 0)
@@ -165,4 +179,5 @@ PyTypeObject BoundType = {
     .tp_traverse = (traverseproc)bound_traverse,
     .tp_dealloc = (destructor)bound_dealloc,
     .tp_methods = bound_methods,
+    .tp_members = bound_members,
 };

@@ -7,6 +7,8 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from cachetune._torch import FunctionT
 from cachetune.runtime.dispatch import native
 
@@ -38,16 +40,29 @@ class Entry(enum.IntEnum):
         return method
 
 
+def _call_bound(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What Dynamo traces for a `kernel[grid]` that was made outside the compiled function."""
+    if isinstance(self.target, native.extension.Dispatcher):
+        return self.target.bind(self.grid)(*args, **kwargs)
+    return self.target.run(*args, grid=self.grid, warmup=False, **kwargs)
+
+
+if native.extension is not None:
+    native.extension.show_call(_call_bound)
+
+
 def subscript() -> Callable[..., Any]:
     """A new `__getitem__` that does what Triton's does."""
 
     # With a fixed number of arguments, Python 3.11 would run its code even where the extension serves it.
     def __getitem__(kernel: Any, grid: Any, /, *none: Any) -> Callable[..., Any]:
         def launch(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return kernel.run(*args, grid=grid, warmup=False, **kwargs)
             run, attached = kernel.run, getattr(kernel, ATTACHED, None)
             if attached is not None and getattr(run, "__func__", None) in _attached_runs:
                 dispatcher = attached.launcher.dispatcher
-                if getattr(dispatcher, "owner", None) is kernel:
+                if getattr(dispatcher, "owner", None) is kernel is run.__self__:
                     return dispatcher.dispatch(args, kwargs, grid)
             return run(*args, grid=grid, warmup=False, **kwargs)
 

@@ -59,6 +59,8 @@ static PyMethodDef methods[] = {
      "launches($module, /)\n--\n\nHow many launches of tuned and of plain kernels went straight to the driver."},
     {"speed_up", speed_up, METH_VARARGS,
      "speed_up($module, function, entry, /)\n--\n\nHave calls of a Python method enter C, or with 0 its code again."},
+    {"show_call", show_call, METH_O,
+     "show_call($module, function, /)\n--\n\nMake this what Bound.__call__ is to those who read it."},
     {"has_data", has_data, METH_O,
      "has_data($module, tensor, /)\n--\n\nTrue if this is a tensor that is known to have its data."},
     {NULL},

@@ -152,7 +152,8 @@ def _descriptor(random):
     )
     block = [random.choice([8, 16]) for _ in range(rank)]
     if random.random() < 0.3:
-        layout = gl.NVMMASharedLayout(random.choice([0, 32]), 8 * base.element_size(), rank)
+        swizzle = random.choice([0, 32]) if block[-1] * base.element_size() >= 32 else 0
+        layout = gl.NVMMASharedLayout(swizzle, 8 * base.element_size(), rank)
         return GluonDescriptor(base, shape, strides, block, layout, padding)
     return TensorDescriptor(base, random.choice([list, tuple, torch.Size])(shape), strides, block, padding)
 

@@ -142,6 +142,7 @@ def test_on_amd_a_storage_of_2_gib_gets_a_route_of_its_own(driver, monkeypatch):
         def ptr_range(self):
             return self.numel()
 
+    monkeypatch.setenv("AMDGCN_USE_BUFFER_OPS", "1")  # off by default in Triton 3.5
     small, large = torch.zeros(16, dtype=torch.int8), torch.empty(2**31, dtype=torch.int8)
     with monkeypatch.context() as patch:
         patch.setattr(native, "extension", None)

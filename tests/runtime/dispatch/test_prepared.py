@@ -4,6 +4,7 @@ import copy
 import enum
 import gc
 import sys
+import types
 import weakref
 
 import pytest
@@ -14,6 +15,8 @@ from triton.runtime.autotuner import Autotuner
 
 import cachetune
 from cachetune.runtime.dispatch import native
+from cachetune.runtime.dispatch.in_python import PythonDispatcher
+from cachetune.runtime.dispatch.routes import Route
 from tests import kernels
 from tests.doubles.simulated import SimulatedGpu
 from tests.kernels import blocks, covering
@@ -246,3 +249,62 @@ def test_an_address_that_the_gpu_cannot_reach_leaves_c(installed):
             kernel[(1,)](X, 64)
     finally:
         unreachable.value = 1
+
+
+def test_a_run_that_is_borrowed_from_another_kernel(interpreted):
+    kernel, other = (triton.autotune(blocks(size), [])(bump()) for size in (16, 32))
+    x = torch.zeros(32)
+    for _ in range(3):
+        kernel[(1,)](x, 32)
+    kernel.run = other.run
+    kernel[(1,)](x, 32)
+    assert x.tolist() == [4] * 16 + [1] * 16
+
+
+def test_a_warm_tuner_whose_function_gets_a_foreign_wrapper(interpreted):
+    kernel, heard = triton.autotune(blocks(16), [])(bump()), []
+    for _ in range(3):
+        kernel[(1,)](torch.zeros(16), 16)
+    kernel.fn = types.SimpleNamespace(run=lambda *args, **kwargs: heard.append(kwargs["BLOCK"]))
+    kernel[(1,)](X, 16)
+    assert heard == [16]
+
+
+@pytest.mark.parametrize("stack", ["plain", "tuned", "heuristic above"])
+def test_dynamo_traces_a_kernel_that_got_its_grid_earlier(interpreted, monkeypatch, stack):
+    def doubled(x):
+        launch(x, 8, step=1)
+        return 2 * x
+
+    monkeypatch.setattr("torch.utils._triton.has_triton", lambda: True)
+    launch, x = STACKS[stack][0]()[(1,)], torch.zeros(8)
+    interpreted.cost = lambda settings: 1.0
+    launch.__call__(x, 8, step=1)
+    torch.compiler.reset()
+    assert torch.compile(doubled, backend="eager", fullgraph=True)(x).tolist() == [4] * 8
+
+
+def test_a_launch_hook_that_takes_itself_off_is_heard_each_time_it_is_added(installed):
+    def once(metadata):
+        heard.append(metadata)
+        hooks.remove(once)
+
+    kernel, heard, hooks = bump(), [], triton.knobs.runtime.launch_exit_hook
+    for _ in range(4):
+        hooks.add(once)
+        kernel[(1,)](X, 64, stream=7)
+    hooks.remove(once)
+    assert len(heard) == 4
+
+
+def test_pythons_first_route_is_not_kept_for_a_device_that_was_not_current(monkeypatch):
+    def on_miss(args, kwargs, grid):
+        monkeypatch.setattr(native, "current_device", lambda: current[0])
+        device = current[0]
+        return device, Route(lambda *call: device, None, None, {}, ())
+
+    monkeypatch.setattr(native, "current_device", int)
+    current, launch = [1], PythonDispatcher(on_miss, None, True, {}, ()).bind((1,))
+    assert launch() == 1
+    current[0] = 0
+    assert launch() == 0
