@@ -80,7 +80,7 @@ def run_pre_run_hooks(
     if not kernel.pre_run_hooks:
         return
     named = values.copy()
-    args = [named.pop(name) for name in itertools.islice(values, positional)]
+    args = [*map(named.pop, itertools.islice(values, positional))]
     named |= options
     for hook in kernel.pre_run_hooks:
         hook(*args, **named)

@@ -197,8 +197,7 @@ class Launcher:
             )
         if not prepares:
             return self._direct_route(launch, watched)
-        prepared = self._prepared(launch)
-        return Route(prepared if autotuner.is_plain(config) else prepared.asking, None, config, {}, watched)
+        return Route(self._prepared(launch).target, None, config, {}, watched)
 
     def _needs_preparing(self, launch: Launch) -> bool:
         """Whether the dispatcher could not tell the kernel's arguments from the call alone."""

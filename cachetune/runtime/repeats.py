@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton.autotuner import Layer, run_heuristics
+from cachetune._triton.autotuner import Layer, is_plain, run_heuristics
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.core import ConfigFailure
 from cachetune.runtime.backends.base import Repeater
@@ -54,7 +54,7 @@ class Repeat:
 class Prepared(NamedTuple):
     """Runs a config's hook and the heuristics, and gives every value to `inner` by name.
 
-    The dispatcher in C does not call this, but does the same with its fields: see heuristics.c.
+    The dispatcher in C does not call `run`, but does the same with its fields: see heuristics.c.
     """
 
     positional: tuple[str, ...]
@@ -70,16 +70,14 @@ class Prepared(NamedTuple):
     """Whether `supplied` still has the config's values, which its hook may change."""
     defaults: dict[str, Any]
 
-    def _derive(self, known: dict[str, Any], stream: object) -> dict[str, Any]:
+    def _derive(self, known: dict[str, Any]) -> dict[str, Any]:
         for layer in self.layers:
             run_heuristics(layer, known, known)
-        if stream is not None:
-            known["stream"] = stream
         return known
 
-    def _can_run(self, known: dict[str, Any], stream: object) -> bool:
+    def _can_run(self, known: dict[str, Any]) -> bool:
         if self.layers:
-            return self.inner.rehearse(**self._derive(known.copy(), stream)) is not NotImplemented
+            return self.inner.rehearse(**self._derive(known.copy())) is not NotImplemented
         try:  # the route's key has settled the binary
             launch_grid(known["grid"], self.defaults | known)
         except ConfigFailure:
@@ -87,23 +85,33 @@ class Prepared(NamedTuple):
         return True
 
     @hide_from_dynamo
-    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
-        known = dict(zip(self.positional, args), grid=grid, warmup=False)  # noqa: B905
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+        positional, config, supplied, hook, rehearses, layers, inner, unedited, _ = self
+        known = dict(zip(positional, args), grid=grid, warmup=False)  # noqa: B905
         known |= kwargs
-        known |= self.supplied
+        known |= supplied
         stream = known.pop("stream", None)
-        if self.hook is not None:
-            if self.rehearses and not self._can_run(known, stream):
+        if hook is not None:
+            if rehearses and not self._can_run(known):
                 return NotImplemented
-            self.hook(known.copy())
-            if not self.unedited():
-                known.update(self.config.all_kwargs())
-        inner, known = self.inner, self._derive(known, stream)
+            hook(known.copy())
+            if not unedited():
+                known.update(config.all_kwargs())
+        if layers:
+            self._derive(known)
+        if stream is not None:
+            known["stream"] = stream
         return inner.dispatch((), known, None) if type(inner) is PythonDispatcher else inner(**known)
 
-    def asking(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
+    @property
+    def target(self) -> Any:
+        if not is_plain(self.config):
+            return self._asking
+        return self.run if type(self.inner) is PythonDispatcher else self
+
+    def _asking(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
         """The target for a config whose values no guard can watch."""
         supplied = self.config.all_kwargs()
         if supplied.keys() != self.supplied.keys():
             return NotImplemented
-        return Prepared(self.positional, self.config, supplied, *self[3:])(args, kwargs, grid)
+        return Prepared(self.positional, self.config, supplied, *self[3:]).run(args, kwargs, grid)

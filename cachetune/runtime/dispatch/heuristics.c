@@ -122,7 +122,7 @@ static PyObject *run_on_known(PyObject **fields, const Call *call, PyObject *kno
     return derive_and_dispatch(fields, known, stream, 0);
 }
 
-/* Does what calling `prepared` does. */
+/* Does what `prepared.run` does. */
 PyObject *run_prepared(PyObject *prepared, const Call *call) {
     PyObject **fields = PySequence_Fast_ITEMS(prepared);
     if (PyTuple_GET_SIZE(fields[POSITIONAL]) != call->count) Py_RETURN_NOTIMPLEMENTED;

@@ -12,7 +12,7 @@ class Route(NamedTuple):
     """What to do with every later call that has the same key."""
 
     target: Any
-    """The extension's `Function`, or a callable that takes `(args, kwargs, grid)` and launches.
+    """The extension's `Function`, a `Prepared`, or a callable that takes `(args, kwargs, grid)` and launches.
 
     By returning `NotImplemented` a callable sends the call to the dispatcher's `on_miss`.
     """
