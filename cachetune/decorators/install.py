@@ -24,7 +24,7 @@ from cachetune.decorators.warmups import warm_up
 from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 
 _lock = threading.Lock()
-_installed = threading.Event()
+_done: set[Callable[[], None]] = set()
 _undo = contextlib.ExitStack()
 
 
@@ -76,7 +76,7 @@ def _heuristics(patch: Patch) -> Method:
 
 
 def _pass_by_fla() -> None:
-    patch = fla.pass_by_idle_run() if _installed.is_set() else None
+    patch = fla.pass_by_idle_run() if _done else None
     if patch is not None:
         _undo.callback(patch.close)
 
@@ -102,27 +102,33 @@ def _keep(patch: Patch | InnerPatch, entry: Entry) -> None:
     _undo.callback(Entry.NONE.serves, entry.serves(patch.function))
 
 
+def _take_tuners() -> None:
+    _take_over(Autotuner, "run", _run, Entry.DISPATCHER)
+    _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
+    _pass_by_fla()
+    if is_tritons_own(Heuristics.run):
+        _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
+    if is_tritons_own(KernelInterface.__getitem__):
+        _keep(Patch(KernelInterface, "__getitem__", lambda patch: subscript()), Entry.SUBSCRIPT)
+
+
+def _take_plain_kernels() -> None:
+    _undo.enter_context(take_over_caches())
+    _take_over(JITFunction, "run", _run_plain, Entry.DISPATCHER)
+
+
 def install() -> None:
     """Route every Triton kernel through cachetune, whether it was defined before or is later."""
-    takes_plain_kernels = settings.current().jit
+    steps = [_take_tuners, _take_plain_kernels] if settings.current().jit else [_take_tuners]
     with _lock:
-        if _installed.is_set():
-            return
-        _installed.set()
-        _undo.callback(_installed.clear)
-        _take_over(Autotuner, "run", _run, Entry.DISPATCHER)
-        _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
-        _pass_by_fla()
-        if takes_plain_kernels:
-            _undo.enter_context(take_over_caches())
-            _take_over(JITFunction, "run", _run_plain, Entry.DISPATCHER)
-        if is_tritons_own(Heuristics.run):
-            _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
-        if is_tritons_own(KernelInterface.__getitem__):
-            _keep(Patch(KernelInterface, "__getitem__", lambda patch: subscript()), Entry.SUBSCRIPT)
+        for step in steps:
+            if step not in _done:
+                _done.add(step)
+                step()
 
 
 def uninstall() -> None:
     """Give the kernels back to Triton. Wrappers that libraries have added stay in place."""
     with _lock:
+        _done.clear()
         _undo.close()

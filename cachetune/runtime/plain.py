@@ -23,7 +23,7 @@ from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
-from cachetune.runtime.call import Call, Resolved, is_option, run_pre_run_hooks
+from cachetune.runtime.call import Call, Grid, Resolved, is_option, launch_grid, run_pre_run_hooks
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.routes import OnMiss, Reply, Route
@@ -73,6 +73,13 @@ class _Binder(Binder):
             elif name in call.given:
                 resolved.options[name] = resolved.values[name]
         return resolved
+
+    def grid(self, call: Call, resolved: Resolved) -> Grid:
+        """Triton ignores a fourth size, and launches nothing for a negative one."""
+        given = call.grid(self.grid_values(resolved)) if callable(call.grid) else call.grid
+        if isinstance(given, (tuple, list)):
+            given = tuple(0 if isinstance(size, int) and size < 0 else size for size in given[:3])
+        return launch_grid(given, {})
 
 
 def _error_of(variant: Variant, failure: Failure) -> BaseException:

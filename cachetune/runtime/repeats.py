@@ -42,6 +42,9 @@ class Repeat:
             grid = kwargs.get("grid")
         try:
             sizes = launch_grid(grid, self.constants | values if callable(grid) else values)
+        except (ConfigFailure, ValueError):  # the binder decides what such a grid means
+            return NotImplemented
+        try:
             if self.before is not None:
                 self.before(values)
             self.launch(sizes, stream, values)

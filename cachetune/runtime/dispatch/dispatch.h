@@ -92,6 +92,7 @@ extern Runtime runtime;
 typedef struct {
     enum { LEAF_INTEGER, LEAF_HUGE, LEAF_ADDRESS, LEAF_REAL, LEAF_OTHER } kind;
     int32_t device; /* of an address: its GPU's index, or -1 */
+    PyObject *tensor; /* if it is an argument itself, and so outlives the call */
     union {
         int64_t integer; /* a huge one, from 2^63, has wrapped round */
         double real;
@@ -99,11 +100,18 @@ typedef struct {
 } Leaf;
 
 typedef struct {
-    int keyed; /* whether anyone will look at the key */
+    int keyed;    /* whether anyone will look at the key */
+    int indirect; /* whether an address is not that of a tensor among the arguments themselves */
     Py_ssize_t key_size, leaf_count;
     char key[MAX_KEY_BYTES];
     Leaf leaves[MAX_LEAVES];
 } Arguments;
+
+static inline void start_reading(Arguments *arguments, int keyed) {
+    arguments->keyed = keyed;
+    arguments->indirect = 0;
+    arguments->key_size = arguments->leaf_count = 0;
+}
 
 static inline int append_key(Arguments *arguments, const void *bytes, Py_ssize_t size) {
     if (size > MAX_KEY_BYTES - arguments->key_size) return !arguments->keyed;
@@ -170,6 +178,17 @@ static inline Call call_of(PyObject *const *args, Py_ssize_t count, PyObject *ke
 
 extern PyTypeObject FunctionType, DispatcherType, BoundType, GuardsType;
 
+/* Up to Python 3.12 a dict gets a new version with each change. Later there is none. */
+static inline const uint64_t *version_of(PyObject *dict) {
+#if PY_VERSION_HEX < 0x030D0000
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+    if (PyDict_CheckExact(dict)) return &((PyDictObject *)dict)->ma_version_tag;
+#pragma GCC diagnostic pop
+#endif
+    return NULL;
+}
+
 /* guards.c */
 PyObject *make_guards(PyObject *source);
 int guards_hold(PyObject *guards);
@@ -183,6 +202,7 @@ int read_grid(PyObject *grid, unsigned sizes[3]);
 int read_stream(PyObject *stream, int32_t device, void **handle);
 /* tensors.c */
 int is_readable(PyObject *tensor);
+int have_moved(const Arguments *arguments);
 int read_tensor(Arguments *arguments, PyObject *tensor, int role, int depth);
 int read_pointer(Arguments *arguments, PyObject *pointer, int role, int depth);
 /* objects.c */

@@ -16,6 +16,9 @@ typedef struct {
     vectorcallfunc vectorcall;
     int plain;
     PyObject *on_miss, *owner;
+    PyObject *owner_state; /* its dict, if it has a best_config */
+    void *shown;           /* the best_config that it had at this version */
+    uint64_t shown_version;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
     PyObject *last_key, *last_route; /* saves hashing the key when a call repeats */
@@ -165,19 +168,32 @@ static PyObject *miss(Dispatcher *self, const Call *call, PyObject *key, void *c
     return result;
 }
 
-static int hit(Dispatcher *self, const Call *call, const Binding *binding, PyObject *route, PyObject **result) {
+static int show_config(Dispatcher *self, PyObject *config) {
+    const uint64_t *version = version_of(self->owner_state);
+    if (version && *version == self->shown_version && config == self->shown) return 0;
+    if (PyObject_GenericSetAttr(self->owner, interned.best_config, config)) return -1;
+    self->shown = config;
+    self->shown_version = version ? *version : 0;
+    return 0;
+}
+
+static int hit(Dispatcher *self, const Call *call, Binding *binding, PyObject *route, PyObject **result) {
     PyObject **fields = PySequence_Fast_ITEMS(route), *guards = Py_NewRef(self->guards), *target = fields[TARGET];
     int valid = guards_hold(guards) && guards_hold(fields[GUARDS]);
     Py_DECREF(guards);
     if (!valid) return DECLINED;
-    int has_config = self->owner != Py_None && !self->plain;
-    if (has_config && PyObject_GenericSetAttr(self->owner, interned.best_config, fields[CONFIG])) return FAILED;
+    if (self->owner_state && show_config(self, fields[CONFIG])) return FAILED;
     unsigned sizes[3];
     void *stream;
     if (call->rehearsal) {
         TRY(size_grid(self, binding, route, sizes));
     } else if (Py_IS_TYPE(target, &FunctionType)) {
         TRY(size_grid(self, binding, route, sizes));
+        /* As in Triton, the binary is chosen before a callable grid runs, and the values are taken after. */
+        if (!PyTuple_CheckExact(binding->grid) && have_moved(&binding->arguments)) {
+            start_reading(&binding->arguments, 0);
+            TRY(bind(self, call, binding));
+        }
         TRY(read_stream(binding->stream, ((Function *)target)->device, &stream));
         TRY(launch_function((Function *)target, sizes, stream, &binding->arguments));
         runtime.launches[self->plain]++;
@@ -196,8 +212,7 @@ PyObject *dispatch(PyObject *dispatcher, const Call *call) {
     Binding binding;
     binding.grid = call->bound_grid;
     binding.stream = Py_None;
-    binding.arguments.keyed = 1;
-    binding.arguments.key_size = binding.arguments.leaf_count = 0;
+    start_reading(&binding.arguments, 1);
     void *context = current_context();
     append_key(&binding.arguments, &context, sizeof context);
     int status = context ? bind(self, call, &binding) : DECLINED;
@@ -257,6 +272,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
     int failed = !none || !(self->indices = PyDict_New()) || !(self->table = PyDict_New()) ||
                  !(self->guards = make_guards(none)) || index_keywords(self);
     Py_XDECREF(none);
+    if (!failed && owner != Py_None && !plain) failed = !(self->owner_state = PyObject_GenericGetDict(owner, NULL));
     if (failed) Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -265,7 +281,7 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *args, PyObject *kw
 #define EACH_FIELD(apply)                                                                                     \
     apply(self->on_miss); apply(self->owner); apply(self->names); apply(self->roles); apply(self->positional); \
     apply(self->defaults); apply(self->indices); apply(self->table); apply(self->guards);                      \
-    apply(self->last_key); apply(self->last_route)
+    apply(self->owner_state); apply(self->last_key); apply(self->last_route)
 
 static int dispatcher_traverse(Dispatcher *self, visitproc visit, void *arg) {
     EACH_FIELD(Py_VISIT);

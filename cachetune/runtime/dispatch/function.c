@@ -118,8 +118,7 @@ static void function_dealloc(Function *self) {
 
 static int launch_values(Function *self, PyObject *grid, PyObject *given_stream, PyObject *values) {
     Arguments arguments;
-    arguments.keyed = 0;
-    arguments.key_size = arguments.leaf_count = 0;
+    start_reading(&arguments, 0);
     unsigned sizes[3];
     void *stream;
     TRY(read_grid(grid, sizes));

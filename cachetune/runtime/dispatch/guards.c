@@ -82,7 +82,7 @@ static inline uint64_t word_at(const void *address) {
     return word;
 }
 
-/* Python gives a class a new tag after each change, and up to 3.12 a dict a new version. */
+/* Python gives a class a new tag after each change. */
 static const void *word_of(const Guard *guard) {
     PyObject *owner = guard->owner;
     if (guard->kind == LENGTH && PyList_Check(owner)) return &((PyVarObject *)owner)->ob_size;
@@ -92,13 +92,7 @@ static const void *word_of(const Guard *guard) {
         int is_tagged = _PyType_Lookup(type, guard->name) == guard->expected && type->tp_version_tag;
         return is_tagged ? &type->tp_version_tag : NULL;
     }
-#if PY_VERSION_HEX < 0x030D0000
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-    if (PyDict_CheckExact(owner)) return &((PyDictObject *)owner)->ma_version_tag;
-#pragma GCC diagnostic pop
-#endif
-    return NULL;
+    return version_of(owner);
 }
 
 int guards_hold(PyObject *guards) {

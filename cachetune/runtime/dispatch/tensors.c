@@ -47,11 +47,12 @@ int is_readable(PyObject *tensor) {
 }
 
 /* As the value of a tuner's key, a tensor counts by its shape. */
-static inline int read_address(Arguments *arguments, PyObject *pointer, uint64_t address, int device, int role, int depth) {
+static inline int read_address(Arguments *arguments, PyObject *pointer, Leaf leaf, int role, int depth) {
     /* An empty CPU tensor may stand beside GPU ones, so it must not share a key with a full one. */
-    char alignment = !address ? 2 : (role & ROLE_ALIGNMENT) && address % 16 == 0;
+    char alignment = !leaf.integer ? 2 : (role & ROLE_ALIGNMENT) && leaf.integer % 16 == 0;
+    arguments->indirect |= !leaf.tensor;
     TRY(append_key(arguments, &alignment, 1));
-    TRY(append_leaf(arguments, role, (Leaf){LEAF_ADDRESS, device, .integer = (int64_t)address}));
+    TRY(append_leaf(arguments, role, leaf));
     return role & ROLE_VALUE ? read_attribute(arguments, pointer, interned.shape, ROLE_VALUE, depth) : DONE;
 }
 
@@ -73,7 +74,7 @@ int read_pointer(Arguments *arguments, PyObject *pointer, int role, int depth) {
     TRY(has_data(pointer, address));
     TRY(append_key(arguments, "P", 1));
     TRY(read_attribute(arguments, pointer, interned.dtype, ROLE_VALUE, depth));
-    return read_address(arguments, pointer, address, -1, role, depth);
+    return read_address(arguments, pointer, (Leaf){LEAF_ADDRESS, -1, .integer = (int64_t)address}, role, depth);
 }
 
 /* For a tensor whose class leaves both as torch has them. */
@@ -85,5 +86,16 @@ int read_tensor(Arguments *arguments, PyObject *tensor, int role, int depth) {
     if (!read_kind_if_backed(handle, &kind) || runtime.address(handle, &address)) return DECLINED;
     TRY(append_tagged(arguments, 'T', &kind, sizeof kind));
     int device = kind.device_type == DEVICE_CUDA ? kind.device_index : -1;
-    return read_address(arguments, tensor, (uintptr_t)address, device, role, depth);
+    Leaf leaf = {LEAF_ADDRESS, device, depth ? NULL : tensor, .integer = (intptr_t)address};
+    return read_address(arguments, tensor, leaf, role, depth);
+}
+
+/* Whether Python code may have changed what was read, as a grid that resizes a workspace does. */
+int have_moved(const Arguments *arguments) {
+    if (arguments->indirect) return 1;
+    for (const Leaf *leaf = arguments->leaves; leaf < arguments->leaves + arguments->leaf_count; leaf++) {
+        void *address;
+        if (leaf->tensor && (runtime.address(handle_of(leaf->tensor), &address) || (intptr_t)address != leaf->integer)) return 1;
+    }
+    return 0;
 }

@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 from triton.runtime.autotuner import Autotuner
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import cachetune
 from cachetune.runtime.dispatch import native
@@ -308,3 +309,54 @@ def test_pythons_first_route_is_not_kept_for_a_device_that_was_not_current(monke
     assert launch() == 1
     current[0] = 0
     assert launch() == 0
+
+
+def test_values_are_taken_after_a_callable_grid_has_run(installed):
+    kernel, tiles, kept = bump(), triton.jit(kernels.double_tiles.fn), []
+
+    def resizing(meta):
+        meta["x"].set_(torch.zeros(64))
+        kept.append(meta["x"])
+        return (1,)
+
+    def shortening(meta):
+        meta["target"].shape = [48, 32]
+        return (1,)
+
+    def launch_tiles():
+        pair = [TensorDescriptor.from_tensor(torch.zeros(64, 32), [16, 32]) for _ in range(2)]
+        return tiles[shortening](*pair, 16)
+
+    for _ in range(2):
+        address = installed.passed(lambda: kernel[resizing](torch.zeros(8), 64))[0]
+        rows = installed.passed(launch_tiles)[6]
+    assert [int.from_bytes(each, "little") for each in (address, rows)] == [kept[-1].data_ptr(), 48]
+
+
+def test_a_plain_kernel_takes_the_grids_that_triton_takes(interpreted):
+    kernel, x = bump(), torch.zeros(16)
+    for grid in [(1,), (1,), (-1,), (1, 1, 1, 7), lambda meta: [1, -2]] * 2:
+        kernel[grid](x, 16)
+    assert x.tolist() == [6] * 16
+
+
+def test_a_warm_launch_puts_best_config_back(installed):
+    kernel = triton.autotune(blocks(16), [])(bump())
+    for other in (None, None, None, object(), None):
+        kernel[(1,)](X, 64)
+        kernel[(1,)](X, 64)
+        assert kernel.best_config is kernel.configs[0]
+        kernel.best_config = other
+
+
+def test_a_second_install_takes_plain_kernels_that_the_first_left(driver, counted):
+    stock = triton.JITFunction.run
+    try:
+        with cachetune.configure(jit=False):
+            cachetune.install()
+        assert triton.JITFunction.run is stock
+        cachetune.install()
+        bump()[(1,)](X, 64)
+    finally:
+        cachetune.uninstall()
+    assert counted.jit_launches == 1 and triton.JITFunction.run is stock
