@@ -20,6 +20,7 @@ from cachetune.compiler.pool import CANCELLED, Priority
 from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
+from cachetune.runtime import routing
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
@@ -252,7 +253,7 @@ class Plain:
             raise tritons_error(self.kernel.name, error.failure) from None
         except CompileVetoed:
             return None, None
-        return launch.program.compiled, launcher.route(launch, loaded, self._watched(launch.program))
+        return launch.program.compiled, routing.route(launcher, launch, loaded, self._watched(launch.program))
 
     def _watched(self, program: Program) -> tuple[Guard, ...]:
         return (jitted.driver_guard(), *self.launcher.shown[program])

@@ -12,6 +12,7 @@ from cachetune._triton.kernel import memory_key
 from cachetune.core import ConfigFailure, Failure, events, guards, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.runner.ranks import declarations
+from cachetune.runtime import routing
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, dtypes
@@ -111,7 +112,7 @@ class Tuner:
         passing = _by_accident(failed) or any(failure.kind.transient for failure in failed.values())
         if choice.retry is not None or passing:
             return launch.program.compiled, None
-        return launch.program.compiled, self.launcher.route(launch, memory.loaded, watched)
+        return launch.program.compiled, routing.route(self.launcher, launch, memory.loaded, watched)
 
     def pick(self, choice: Choice) -> Pick:
         replaceable = len(choice.candidates) > 1
