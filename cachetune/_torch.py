@@ -30,8 +30,8 @@ def hide_from_dynamo(function: FunctionT) -> FunctionT:
     return function
 
 
-def raw_stream(index: int) -> int:
-    return int(torch._C._cuda_getCurrentRawStream(index))
+raw_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+"""Gives the handle of a device's current stream. A build of torch without GPUs lacks it."""
 
 
 def device_reader() -> Callable[[], int]:

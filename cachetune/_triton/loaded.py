@@ -142,7 +142,8 @@ def launcher(
 
     `handle_of` gives a stream's handle. The tensors at the places `by_address` are passed as numbers.
     """
-    run, function, packed = kernel.run, kernel.function, kernel.packed_metadata
+    run = kernel.run.__call__  # quicker than calling the object
+    function, packed = kernel.function, kernel.packed_metadata
 
     def launch(grid: Grid, stream: Any, values: Mapping[str, Any]) -> None:
         handle, given = handle_of(stream), [*values.values()]

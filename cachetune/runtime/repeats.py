@@ -25,7 +25,7 @@ class Repeat:
     named: tuple[str, ...]
     values: dict[str, Any]
     """Every parameter, in order, with `None` for those that the call brings."""
-    constants: dict[str, Any]
+    options: dict[str, Any]
     """What a callable grid is given beside them."""
     before: Callable[[dict[str, Any]], None] | None
     count: Callable[[], object]
@@ -41,7 +41,7 @@ class Repeat:
         if grid is None:
             grid = kwargs.get("grid")
         try:
-            sizes = launch_grid(grid, self.constants | values if callable(grid) else values)
+            sizes = launch_grid(grid, self.options | values if self.options else values.copy())
         except (ConfigFailure, ValueError):  # the binder decides what such a grid means
             return NotImplemented
         try:

@@ -57,7 +57,7 @@ def _direct_route(launcher: Launcher, launch: Launch, watched: tuple[Guard, ...]
             positional=call.positional_names,
             named=tuple(brought)[call.positional :],
             values=resolved.values | brought,
-            constants=constants,
+            options={name: constants[name] for name in constants.keys() - resolved.values.keys()},
             before=before if launcher.kernel.pre_run_hooks else None,
             count=counters.ticker(launcher.counter),
         ).run

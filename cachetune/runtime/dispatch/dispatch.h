@@ -92,7 +92,7 @@ extern Runtime runtime;
 typedef struct {
     enum { LEAF_INTEGER, LEAF_HUGE, LEAF_ADDRESS, LEAF_REAL, LEAF_OTHER } kind;
     int32_t device; /* of an address: its GPU's index, or -1 */
-    PyObject *tensor; /* if it is an argument itself, and so outlives the call */
+    PyObject *tensor; /* if an argument is it, or is a watched descriptor of it */
     union {
         int64_t integer; /* a huge one, from 2^63, has wrapped round */
         double real;
@@ -101,15 +101,20 @@ typedef struct {
 
 typedef struct {
     int keyed;    /* whether anyone will look at the key */
-    int indirect; /* whether an address is not that of a tensor among the arguments themselves */
+    int indirect; /* how many addresses have no `tensor` */
+    int watched_count;
     Py_ssize_t key_size, leaf_count;
     char key[MAX_KEY_BYTES];
     Leaf leaves[MAX_LEAVES];
+    struct {
+        PyObject *descriptor;
+        uint64_t version; /* of its attributes */
+    } watched[MAX_MAPS];
 } Arguments;
 
 static inline void start_reading(Arguments *arguments, int keyed) {
     arguments->keyed = keyed;
-    arguments->indirect = 0;
+    arguments->indirect = arguments->watched_count = 0;
     arguments->key_size = arguments->leaf_count = 0;
 }
 
@@ -202,6 +207,7 @@ int read_grid(PyObject *grid, unsigned sizes[3]);
 int read_stream(PyObject *stream, int32_t device, void **handle);
 /* tensors.c */
 int is_readable(PyObject *tensor);
+void watch_descriptor(Arguments *arguments, PyObject *descriptor, Leaf *base);
 int have_moved(const Arguments *arguments);
 int read_tensor(Arguments *arguments, PyObject *tensor, int role, int depth);
 int read_pointer(Arguments *arguments, PyObject *pointer, int role, int depth);

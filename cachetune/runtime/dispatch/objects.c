@@ -64,7 +64,9 @@ static int read_padding(Arguments *arguments, PyObject *descriptor, int role, in
 /* Its leaves are the address, the shape, the strides, and whether it pads with NaN and rounds to tf32.
  * `names` are its other attributes, which but for the rounding are part of its type. */
 static int read_descriptor(Arguments *arguments, PyObject *descriptor, PyObject *names, int role, int depth) {
+    Py_ssize_t first = arguments->leaf_count;
     TRY(read_attribute(arguments, descriptor, interned.base, role, depth));
+    if (!depth && arguments->leaf_count > first) watch_descriptor(arguments, descriptor, &arguments->leaves[first]);
     TRY(read_sizes(arguments, descriptor, interned.shape, role, depth));
     TRY(read_sizes(arguments, descriptor, interned.strides, role, depth));
     TRY(read_padding(arguments, descriptor, role, depth));

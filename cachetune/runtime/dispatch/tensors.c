@@ -50,7 +50,7 @@ int is_readable(PyObject *tensor) {
 static inline int read_address(Arguments *arguments, PyObject *pointer, Leaf leaf, int role, int depth) {
     /* An empty CPU tensor may stand beside GPU ones, so it must not share a key with a full one. */
     char alignment = !leaf.integer ? 2 : (role & ROLE_ALIGNMENT) && leaf.integer % 16 == 0;
-    arguments->indirect |= !leaf.tensor;
+    arguments->indirect += !leaf.tensor;
     TRY(append_key(arguments, &alignment, 1));
     TRY(append_leaf(arguments, role, leaf));
     return role & ROLE_VALUE ? read_attribute(arguments, pointer, interned.shape, ROLE_VALUE, depth) : DONE;
@@ -90,9 +90,36 @@ int read_tensor(Arguments *arguments, PyObject *tensor, int role, int depth) {
     return read_address(arguments, tensor, leaf, role, depth);
 }
 
+/* 0 if there is none. */
+static uint64_t version_of_state(PyObject *owner, PyObject **state) {
+    *state = PyObject_GenericGetDict(owner, NULL);
+    if (!*state) PyErr_Clear();
+    const uint64_t *version = *state ? version_of(*state) : NULL;
+    Py_XDECREF(*state); /* the owner keeps it */
+    return version ? *version : 0;
+}
+
+/* Saves reading a descriptor twice, if it can change only by an assignment or by its tensor's moving. */
+void watch_descriptor(Arguments *arguments, PyObject *descriptor, Leaf *base) {
+    PyObject *state;
+    uint64_t version = version_of_state(descriptor, &state);
+    if (!version || !runtime.address || arguments->watched_count == MAX_MAPS || base->kind != LEAF_ADDRESS) return;
+    PyObject *tensor = PyDict_GetItem(state, interned.base);
+    PyObject *shape = PyDict_GetItem(state, interned.shape), *strides = PyDict_GetItem(state, interned.strides);
+    if (!tensor || !shape || !strides || !PyTuple_Check(shape) || !PyTuple_Check(strides)) return;
+    if (!Py_IS_TYPE(tensor, runtime.tensor_type) && !Py_IS_TYPE(tensor, runtime.parameter_type)) return;
+    arguments->watched[arguments->watched_count].descriptor = descriptor;
+    arguments->watched[arguments->watched_count++].version = version;
+    base->tensor = tensor;
+    arguments->indirect--;
+}
+
 /* Whether Python code may have changed what was read, as a grid that resizes a workspace does. */
 int have_moved(const Arguments *arguments) {
+    PyObject *state;
     if (arguments->indirect) return 1;
+    for (int i = 0; i < arguments->watched_count; i++)
+        if (version_of_state(arguments->watched[i].descriptor, &state) != arguments->watched[i].version) return 1;
     for (const Leaf *leaf = arguments->leaves; leaf < arguments->leaves + arguments->leaf_count; leaf++) {
         void *address;
         if (leaf->tensor && (runtime.address(handle_of(leaf->tensor), &address) || (intptr_t)address != leaf->integer)) return 1;

@@ -311,26 +311,40 @@ def test_pythons_first_route_is_not_kept_for_a_device_that_was_not_current(monke
     assert launch() == 0
 
 
-def test_values_are_taken_after_a_callable_grid_has_run(installed):
-    kernel, tiles, kept = bump(), triton.jit(kernels.double_tiles.fn), []
+def test_a_tensors_address_is_taken_after_a_callable_grid_has_run(installed):
+    kernel, moved = bump(), torch.zeros(64)
 
-    def resizing(meta):
-        meta["x"].set_(torch.zeros(64))
-        kept.append(meta["x"])
+    def grid(meta):
+        meta["x"].set_(moved)
         return (1,)
-
-    def shortening(meta):
-        meta["target"].shape = [48, 32]
-        return (1,)
-
-    def launch_tiles():
-        pair = [TensorDescriptor.from_tensor(torch.zeros(64, 32), [16, 32]) for _ in range(2)]
-        return tiles[shortening](*pair, 16)
 
     for _ in range(2):
-        address = installed.passed(lambda: kernel[resizing](torch.zeros(8), 64))[0]
-        rows = installed.passed(launch_tiles)[6]
-    assert [int.from_bytes(each, "little") for each in (address, rows)] == [kept[-1].data_ptr(), 48]
+        address = installed.passed(lambda: kernel[grid](torch.zeros(8), 64))[0]
+    assert int.from_bytes(address, "little") == moved.data_ptr()
+
+
+OTHER = torch.zeros(64, 32)
+EDITS = {
+    "new shape": (tuple, lambda tiles: setattr(tiles, "shape", (48, 32))),
+    "shape in place": (list, lambda tiles: tiles.shape.__setitem__(0, 48)),
+    "new base": (tuple, lambda tiles: setattr(tiles, "base", OTHER)),
+    "base in place": (tuple, lambda tiles: tiles.base.set_(OTHER)),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_so_are_a_descriptors_fields(installed, name):
+    kernel, (kind, edit), x = triton.jit(kernels.double_tiles.fn), EDITS[name], torch.zeros(64, 32)
+
+    def passed(before, within):
+        def launch():
+            pair = [TensorDescriptor(x[:], kind([64, 32]), (32, 1), [16, 32]) for _ in range(2)]
+            before(pair[1])
+            return kernel[lambda meta: (within(pair[1]), (1,))[1]](*pair, 16)
+
+        return installed.passed(launch)
+
+    assert passed(id, id) != passed(edit, id) == passed(id, edit)
 
 
 def test_a_plain_kernel_takes_the_grids_that_triton_takes(interpreted):
