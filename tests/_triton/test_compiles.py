@@ -162,7 +162,7 @@ def test_launch_hooks_that_are_added_later_hear_of_each_launch(driver, monkeypat
     for _ in range(2):
         kernel[(1,)](F32, F32, F32, 64)
     launches = driver.last.count
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda index: 0, raising=False)
+    monkeypatch.setattr("cachetune.runtime.backends.gpu.raw_stream", lambda index: 0)
     triton.knobs.runtime.launch_enter_hook.add(heard.append)
     try:
         for _ in range(2):

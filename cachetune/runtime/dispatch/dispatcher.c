@@ -17,8 +17,9 @@ typedef struct {
     int plain;
     PyObject *on_miss, *owner;
     PyObject *owner_state; /* its dict, if it has a best_config */
-    void *shown;           /* the best_config that it had at this version */
+    void *shown;           /* the best_config that it had at this version, and at this tag of its class */
     uint64_t shown_version;
+    unsigned shown_tag;
     PyObject *names, *roles, *positional, *defaults;
     PyObject *indices, *table, *guards;
     PyObject *last_key, *last_route; /* saves hashing the key when a call repeats */
@@ -168,12 +169,16 @@ static PyObject *miss(Dispatcher *self, const Call *call, PyObject *key, void *c
     return result;
 }
 
+/* A property of that name hears of every launch. */
 static int show_config(Dispatcher *self, PyObject *config) {
     const uint64_t *version = version_of(self->owner_state);
-    if (version && *version == self->shown_version && config == self->shown) return 0;
+    PyTypeObject *type = Py_TYPE(self->owner);
+    if (config == self->shown && *version == self->shown_version && type->tp_version_tag == self->shown_tag) return 0;
     if (PyObject_GenericSetAttr(self->owner, interned.best_config, config)) return -1;
-    self->shown = config;
-    self->shown_version = version ? *version : 0;
+    int is_watched = version && !_PyType_Lookup(type, interned.best_config) && type->tp_version_tag;
+    self->shown = is_watched ? config : NULL;
+    self->shown_version = is_watched ? *version : 0;
+    self->shown_tag = type->tp_version_tag;
     return 0;
 }
 
