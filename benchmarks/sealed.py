@@ -2,16 +2,17 @@
 
 Both are recorded at 512 tokens, precompiled with no GPU visible, tuned and exported. A new process in
 `sealed` mode, with nothing but the bundle, then runs both at 500 tokens. It must compile no kernel, and
-its outputs and gradients must be those of stock Triton, which runs meanwhile.
+its outputs and gradients must be those of stock Triton, which is given the same winners.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gc
+import json
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -79,26 +80,51 @@ def llama(length: int) -> list[Any]:
     return [loss, hidden, *(parameter.grad for parameter in parameters)]
 
 
-def fla(length: int, *, in_torch: bool = False) -> list[Any]:
+def fla(length: int) -> list[Any]:
     import torch
     from fla.ops.gla import chunk_gla
-    from fla.ops.gla.naive import naive_recurrent_gla
 
     q, k, v, g, upstream = (random(1, length, 4, 128) for _ in range(5))
     inputs = [q, k, v, torch.nn.functional.logsigmoid(g)]
-    output = (naive_recurrent_gla if in_torch else chunk_gla)(*inputs)[0]
+    output = chunk_gla(*inputs)[0]
     return [output, *torch.autograd.grad(output, inputs, upstream.detach())]
 
 
-STEPS = {"llama": llama, "fla": fla, "fla in torch": lambda length: fla(length, in_torch=True)}
+STEPS = {"llama": llama, "fla": fla}
 
 
-def run_steps(names: list[str], length: int, folder: Path) -> None:
+def tuners() -> dict[str, Any]:
+    import fla.ops.gla  # noqa: F401
+    from triton.runtime.autotuner import Autotuner
+
+    found = [each for each in gc.get_objects() if issubclass(type(each), Autotuner)]
+    return {f"{each.base_fn.__module__}.{each.base_fn.__qualname__}": each for each in found}
+
+
+def save_winners(path: Path) -> None:
+    winners = [
+        [name, key, tuner.configs.index(config)]
+        for name, tuner in tuners().items()
+        for key, config in tuner.cache.items()
+    ]
+    path.write_text(json.dumps(winners))
+
+
+def pin_winners(path: Path) -> None:
+    """Stock's own searches would take minutes, and another config may round differently."""
+    by_name = tuners()
+    for name, key, place in json.loads(path.read_text()):
+        by_name[name].cache[tuple(key)] = by_name[name].configs[place]
+
+
+def run_steps(names: list[str], length: int, folder: Path, winners: Path | None) -> None:
     """It knows nothing of cachetune but for its counters, as `cachetune run` does the rest."""
     import torch
 
     import cachetune
 
+    if winners is not None:
+        pin_winners(winners)
     figures = {}
     for name in names:
         torch.manual_seed(0)
@@ -107,6 +133,8 @@ def run_steps(names: list[str], length: int, folder: Path) -> None:
         figures[f"{name} seconds, with imports"] = time.perf_counter() - started
         figures[f"C compiles up to {name}"] = c_compiles(folder)
         torch.save(results, folder / f"{name}.pt")
+    if "fla" in names:
+        save_winners(folder / "winners.json")
     harness.answer(**figures, stats=vars(cachetune.stats()))
 
 
@@ -131,13 +159,13 @@ def step_arguments(names: list[str], length: int, folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def running(arguments: list[str], caches: Path, **variables: str) -> Iterator[subprocess.Popen[bytes]]:
+def running(arguments: list[str], caches: Path, **variables: str) -> Iterator[None]:
     """`python -m` in the background. The block's end waits for it, or ends it after an error."""
     environment = {**os.environ, **harness.cache_variables(caches), **variables}
     command = [sys.executable, "-m", *arguments]
     with subprocess.Popen(command, env=environment) as child:
         try:
-            yield child
+            yield
             if child.wait():
                 raise subprocess.CalledProcessError(child.returncode, command)
         finally:
@@ -161,18 +189,21 @@ def precompile(manifest: Path, folder: Path) -> None:
         pass
 
 
-def tune(manifest: Path, folder: Path, others: list[subprocess.Popen[bytes]]) -> None:
-    """Stock's side is paused, as noisy times give provisional winners. A second run settles any such."""
-    for child in others:
-        child.send_signal(signal.SIGSTOP)
+def tune(manifest: Path, folder: Path) -> None:
+    """Noisy times give provisional winners, which a second run settles."""
     try:
         harness.command(["tune", str(manifest)], folder)
     except subprocess.CalledProcessError:
         with contextlib.suppress(subprocess.CalledProcessError):  # the sealed run misses what is left out
             harness.command(["tune", str(manifest)], folder)
-    finally:
-        for child in others:
-            child.send_signal(signal.SIGCONT)
+
+
+def run_stock(winners: Path, folder: Path) -> None:
+    with contextlib.ExitStack() as children:
+        children.enter_context(running(step_arguments(["llama"], RUN, folder), folder))
+        children.enter_context(
+            running([*step_arguments(["fla"], RUN, folder), "--winners", str(winners)], folder)
+        )
 
 
 def run_sealed(bundle: Path, folder: Path) -> dict[str, Any]:
@@ -191,17 +222,17 @@ def run_sealed(bundle: Path, folder: Path) -> dict[str, Any]:
     return {**figures, "files in Triton's cache": files}
 
 
-def compare(ours: Path, theirs: Path, tolerance: float) -> dict[str, Any]:
+def compare(ours: Path, theirs: Path) -> dict[str, Any]:
     import torch
 
     pairs = list(zip(torch.load(ours), torch.load(theirs), strict=True))
     errors = [((a.float() - b.float()).norm() / b.float().norm()).item() for a, b in pairs]
-    if not all(error < tolerance for error in errors):
+    if not all(error < 0.01 for error in errors):
         raise AssertionError(f"the results of {ours.stem} are off by {errors}")
     return {"tensors": len(pairs), "identical": sum(a.equal(b) for a, b in pairs), "worst error": max(errors)}
 
 
-def measure(work: Path, stock_caches: Path, fla_peer: str) -> dict[str, Any]:
+def measure(work: Path) -> dict[str, Any]:
     manifest, bundle = work / "work.jsonl", work / "warm.zip"
     built, sealed, stock = work / "built", work / "sealed", work / "stock"
     figures: dict[str, Any] = {}
@@ -213,44 +244,38 @@ def measure(work: Path, stock_caches: Path, fla_peer: str) -> dict[str, Any]:
         figures[f"{name} seconds"] = time.perf_counter() - started
         print(figures, flush=True)
 
-    with contextlib.ExitStack() as children:
-        peers = [running(step_arguments([name], RUN, stock), stock_caches) for name in ("llama", fla_peer)]
-        started = [children.enter_context(peer) for peer in peers]
-        with stage("record"):
-            record(manifest, work / "recorded")
-        with stage("precompile"):
-            precompile(manifest, built)
-        with stage("tune"):
-            tune(manifest, built, started)
-        with stage("export"):
-            harness.command(["export", str(bundle), "--winners-only"], built)
-        figures["bundle bytes"] = bundle.stat().st_size
-        with stage("sealed process"):
-            figures["sealed"] = run_sealed(bundle, sealed)
-    figures["llama against stock"] = compare(sealed / "llama.pt", stock / "llama.pt", 0.01)
-    against = "fla against stock" if fla_peer == "fla" else "fla against its reference"
-    figures[against] = compare(sealed / "fla.pt", stock / f"{fla_peer}.pt", 0.02)
+    with stage("record"):
+        record(manifest, work / "recorded")
+    with stage("precompile"):
+        precompile(manifest, built)
+    with stage("tune"):
+        tune(manifest, built)
+    with stage("export"):
+        harness.command(["export", str(bundle), "--winners-only"], built)
+    figures["bundle bytes"] = bundle.stat().st_size
+    with stage("sealed process"):
+        figures["sealed"] = run_sealed(bundle, sealed)
+    with stage("stock"):
+        run_stock(sealed / "winners.json", stock)
+    for name in STEPS:
+        figures[f"{name} against stock"] = compare(sealed / f"{name}.pt", stock / f"{name}.pt")
     return figures
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--stock-caches", type=Path, help="keep stock's caches here, to share or reuse them")
-    parser.add_argument(
-        "--no-stock-fla", action="store_true", help="check fla against its reference in torch, which is quick"
-    )
     parser.add_argument("--keep", type=Path, help="work in this new folder, and leave it for inspection")
     parser.add_argument("--child", nargs="+", choices=STEPS)
     parser.add_argument("--length", type=int)
     parser.add_argument("--results", type=Path)
+    parser.add_argument("--winners", type=Path)
     options = parser.parse_args()
     if options.child:
-        return run_steps(options.child, options.length, options.results)
+        return run_steps(options.child, options.length, options.results, options.winners)
     with tempfile.TemporaryDirectory() as temporary:
         work = (options.keep or Path(temporary, "work")).absolute()
         work.mkdir(parents=True)
-        fla_peer = "fla in torch" if options.no_stock_fla else "fla"
-        figures = measure(work, options.stock_caches or work / "stock", fla_peer)
+        figures = measure(work)
     harness.finish(options.json, figures)
 
 
