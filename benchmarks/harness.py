@@ -37,9 +37,9 @@ def in_child(module: str, arguments: list[str], caches: Path, **variables: str) 
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith(_MARK))[len(_MARK) :])
 
 
-def command(arguments: list[str], caches: Path) -> None:
+def command(arguments: list[str], caches: Path, **variables: str) -> None:
     """Run the `cachetune` command on these caches."""
-    environment = {**os.environ, **cache_variables(caches)}
+    environment = {**os.environ, **cache_variables(caches), **variables}
     subprocess.run([sys.executable, "-m", "cachetune", *arguments], env=environment, check=True)
 
 

@@ -159,9 +159,9 @@ def step_arguments(names: list[str], length: int, folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def running(arguments: list[str], caches: Path, **variables: str) -> Iterator[None]:
+def running(arguments: list[str], caches: Path) -> Iterator[None]:
     """`python -m` in the background. The block's end waits for it, or ends it after an error."""
-    environment = {**os.environ, **harness.cache_variables(caches), **variables}
+    environment = {**os.environ, **harness.cache_variables(caches)}
     command = [sys.executable, "-m", *arguments]
     with subprocess.Popen(command, env=environment) as child:
         try:
@@ -184,9 +184,8 @@ def precompile(manifest: Path, folder: Path) -> None:
     import torch
 
     target = "sm_{}{}".format(*torch.cuda.get_device_capability())
-    command = ["cachetune", "precompile", str(manifest), "--target", target]
-    with running([*command, *(f"--vary={name}" for name in VARIED)], folder, CUDA_VISIBLE_DEVICES=""):
-        pass
+    command = ["precompile", str(manifest), "--target", target]
+    harness.command([*command, *(f"--vary={name}" for name in VARIED)], folder, CUDA_VISIBLE_DEVICES="")
 
 
 def tune(manifest: Path, folder: Path) -> None:

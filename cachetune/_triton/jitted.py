@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +11,10 @@ from triton.runtime.driver import driver
 from triton.runtime.jit import JITFunction
 
 from cachetune._triton import toolchain
+from cachetune._triton.assumptions import ATTRIBUTES
 from cachetune._triton.kernel import Kernel, Kind, Request, Variant, compiler_backend
 from cachetune._triton.origins import Origin, origin
+from cachetune._triton.patching import copy_function
 from cachetune.core import Guard, Target, devices
 from cachetune.core.guards import watch
 
@@ -21,7 +22,6 @@ __all__ = ["triton_jit"]
 
 _VENDORS = ("nvidia", "amd")
 _DRIVERS = tuple(f"triton.backends.{vendor}.driver" for vendor in _VENDORS)
-_LETTERS = {"tt.divisibility": "D", "tt.pointer_range": "S"}
 _COMPILE_STEPS = ("create_binder", "_do_compile", "cache_key", "parse", "get_capture_scope")
 """cachetune would pass a replacement of these by, or leave its effect out of the key."""
 
@@ -29,12 +29,7 @@ _COMPILE_STEPS = ("create_binder", "_do_compile", "cache_key", "parse", "get_cap
 def _unpatched(method: Any) -> Callable[..., Any]:
     """A copy of the function under any wrappers, which no later patch reaches."""
     found = inspect.unwrap(method)
-    if not inspect.isfunction(found):
-        return method
-    duplicate = types.FunctionType(found.__code__, found.__globals__, closure=found.__closure__)
-    duplicate.__defaults__, duplicate.__kwdefaults__ = found.__defaults__, found.__kwdefaults__
-    duplicate.__qualname__ += " (copy)"
-    return duplicate
+    return copy_function(found) if inspect.isfunction(found) else method
 
 
 _run = _unpatched(JITFunction.run)
@@ -90,7 +85,7 @@ def _detail(path: tuple[int, ...], kind: Kind, constants: Any, attributes: Any) 
         return tuple(_detail((*path, place), item, constants, attributes) for place, item in enumerate(kind))
     if kind == "constexpr":
         return constants[path]
-    return "".join(_LETTERS.get(mark, "") for mark, _ in attributes.get(path, ()))
+    return "".join(ATTRIBUTES[mark].value for mark, _ in attributes.get(path, ()) if mark in ATTRIBUTES)
 
 
 def preloaded_variant(kernel: Kernel, target: Target, specialization_data: str) -> Variant:

@@ -31,6 +31,15 @@ class Patch:
             setattr(self._owner, self._name, self._found)
 
 
+def copy_function(function: types.FunctionType) -> Method:
+    """A function that does what this one does now, even after an `InnerPatch` of it."""
+    duplicate = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    duplicate.__defaults__ = function.__defaults__
+    duplicate.__kwdefaults__ = function.__kwdefaults__
+    duplicate.__qualname__ += " (copy)"  # never to be taken for `function`
+    return duplicate
+
+
 def _forward(*args: Any, _cachetune_target: Method, **kwargs: Any) -> Any:
     return _cachetune_target(*args, **kwargs)
 
@@ -41,10 +50,7 @@ class InnerPatch:
     def __init__(self, function: types.FunctionType, make: Callable[["InnerPatch"], Method]) -> None:
         self.function = function
         self._code, self._defaults = function.__code__, function.__kwdefaults__
-        previous = types.FunctionType(self._code, function.__globals__, argdefs=function.__defaults__)
-        previous.__kwdefaults__ = self._defaults
-        previous.__qualname__ += " (copy)"  # never to be taken for `function`
-        self.previous: Method = previous
+        self.previous = copy_function(function)
         self.active = True
         function.__kwdefaults__ = {"_cachetune_target": make(self)}
         function.__code__ = _forward.__code__

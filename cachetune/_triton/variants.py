@@ -9,8 +9,7 @@ from triton.compiler import CompiledKernel
 
 from cachetune._triton import frontend
 from cachetune._triton.kernel import Variant, by_name
-
-_MARKS = {"tt.divisibility": "div", "tt.pointer_range": "range"}
+from cachetune.core.keys import short_mark
 
 
 def _plain(value: Any) -> Any:
@@ -29,7 +28,7 @@ def _described(source: Any, digest: str, options: Any) -> dict[str, Any]:
         declared = {parameter.name for parameter in source.fn.params if parameter.is_constexpr}
         for name, marks in by_name(source.fn.arg_names, source.attrs).items():
             if marks:
-                specializations[name] = " ".join(f"{_MARKS.get(mark, mark)}{size}" for mark, size in marks)
+                specializations[name] = " ".join(short_mark(mark, size) for mark, size in marks)
         for name, value in by_name(source.fn.arg_names, source.constants).items():
             if name.partition("[")[0] in declared or not (value is None or _plain(value) == 1):
                 constexprs[name] = _plain(value)

@@ -14,7 +14,7 @@ VALUE_PREFIX = "key."
 
 Shape = tuple[tuple[str, str | None], ...]
 
-_MARKS = {"divisibility": "div", "pointer_range": "range"}
+_MARKS = {"tt.divisibility": "div", "tt.pointer_range": "range"}
 """Short names for what a binary assumes of an argument."""
 
 _ENCODER = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
@@ -117,11 +117,16 @@ class Former:
         return Key(kept | {name: other.parts[name] for name in differing if name in other.parts})
 
 
+def short_mark(mark: str, size: object) -> str:
+    """Such as `div16`, from `tt.divisibility` and 16."""
+    return f"{_MARKS.get(mark, mark.removeprefix('tt.'))}{size}"
+
+
 def _attribute_terms(text: str) -> Iterator[str]:
     """Such as `n:div16`, from `n=[['tt.divisibility', 16]]`."""
     for name, attributes in re.findall(r"([^\s,=]+)=(\[\[.*?\]\]|[^,]*)", text):
-        marks = re.findall(r"tt\.(\w+)', (\d+)", attributes) or [(attributes, "")]
-        yield from (f"{name}:{_MARKS.get(mark, mark)}{size}" for mark, size in marks)
+        marks = re.findall(r"(tt\.\w+)', (\d+)", attributes) or [(attributes, "")]
+        yield from (f"{name}:{short_mark(mark, size)}" for mark, size in marks)
 
 
 def _terms(key: Key) -> list[str]:

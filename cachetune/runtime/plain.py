@@ -230,7 +230,7 @@ class Plain:
         obstacle = jitted.obstacle(self.kernel.jit)
         if obstacle is not None:
             message = f"{self.kernel.name} is left to Triton, which may compile it, because {obstacle}"
-            level = logging.WARNING if now.mode in ("strict", "sealed") else logging.DEBUG
+            level = logging.WARNING if now.strict else logging.DEBUG
             log.once((message, level), message, level)
         return obstacle is None
 

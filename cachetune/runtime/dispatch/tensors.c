@@ -3,7 +3,7 @@
 
 #define DEVICE_CUDA 1
 
-/* A view of a freed storage has its offset for an address. Mirrored in values.py. */
+/* A view of a freed storage has its offset for an address. Mirrored in python_keys.py. */
 #define LOWEST_TRUSTED (1ull << 40)
 
 typedef struct {
