@@ -168,7 +168,15 @@ def test_requests_to_redis(valkey, admin, machine):
     fill(store).get_tuning(winner_key())
     machine("b", valkey[1]).get_binary(binary_key())
     counts = admin.info("commandstats")
-    assert (counts["cmdstat_get"]["calls"], counts["cmdstat_set"]["calls"]) == (2, 3)
+    assert (counts["cmdstat_get"]["calls"], counts["cmdstat_set"]["calls"]) == (3, 4)
+
+
+def test_configs_with_one_signature_share_its_requests(valkey, admin, machine):
+    store = fill(machine("a", valkey[1]))
+    admin.config_resetstat()
+    store.put_binary(binary(block=128), b"")
+    counts = admin.info("commandstats")
+    assert "cmdstat_get" not in counts and counts["cmdstat_set"]["calls"] == 1
 
 
 def test_requests_to_s3(s3, machine, monkeypatch):
@@ -181,7 +189,10 @@ def test_requests_to_s3(s3, machine, monkeypatch):
     store.get_tuning(winner_key())
     fill(store).get_tuning(winner_key())
     machine("b", "s3://cache/counted").get_binary(binary_key())
-    assert calls == ["get_object", "put_object", "put_object", "put_object", "get_object"]
+    miss = hit = ["get_object"]
+    winner_stages_and_binary = ["put_object"] * 3
+    signatures = ["get_object", "put_object"]
+    assert calls == miss + winner_stages_and_binary + signatures + hit
 
 
 @pytest.fixture
