@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from cachetune import _torch
 from cachetune.runtime.dispatch import native
@@ -19,6 +20,9 @@ IGNORED = 0
 _LOWEST_TRUSTED = 2**40
 """A view of a freed storage has its offset for an address. Mirrored in tensors.c."""
 _MOST_READERS = 4096
+_MOST_IN_PLACE = 8
+_SIMPLE = {Tensor: "Tensor", int: "int", float: "float", bool: "bool"}
+"""Types whose expressions need no more than the type, by their names in this module."""
 _OF_ITEMS = ONE | ALIGNMENT
 """Triton specialises a tuple's items even under `do_not_specialize`."""
 
@@ -49,12 +53,12 @@ def _expression(value: Any, role: int) -> str:
     kind, by_value = type(value), role & VALUE
     if role == IGNORED or value is None:
         return ""
-    if kind in (torch.Tensor, torch.nn.Parameter):
+    if kind in (Tensor, torch.nn.Parameter):
         return _of_tensor(role)
     if kind in (bool, str) or (kind is int and by_value):
         return "{0}" if by_value else ""
     if kind is tuple or (kind is list and not role & RUNTIME):
-        return f"_items({{0}}, {role})"
+        return _of_items(value, role)
     if kind is dict and not role & RUNTIME:
         return "_entries({0})"
     if kind is float:
@@ -75,22 +79,43 @@ def _of_tensor(role: int) -> str:
     return f"{{0}}.dtype, {{0}}.get_device(), {address}"
 
 
+def _of_items(items: Sequence[Any], role: int) -> str:
+    """Items of the same types as these are read in place. Any others go through their own reader."""
+    otherwise = f"_items({{0}}, {role})"
+    kinds = tuple(map(type, items))
+    if not (0 < len(kinds) <= _MOST_IN_PLACE and _SIMPLE.keys() >= set(kinds)):
+        return otherwise
+    places = [f"{{0}}[{place}]" for place in range(len(kinds))]
+    checks = [f"type({place}) is {_SIMPLE[kind]}" for place, kind in zip(places, kinds, strict=True)]
+    parts = [
+        _expression(item, role | _OF_ITEMS).format(place) for place, item in zip(places, items, strict=True)
+    ]
+    read = "".join(f"{part}, " for part in parts if part)
+    return f"(None, {read}) if len({{0}}) == {len(kinds)} and {' and '.join(checks)} else {otherwise}"
+
+
+def _of_base(role: int) -> str:
+    read = _of_tensor(role).format("{0}.base")
+    return f"({read}) if type({{0}}.base) is Tensor else _read(({{0}}.base,), ({role},))"
+
+
 def _of_form(value: Any, role: int) -> str:
     known = _of_type(value)
     number = _of_integer(role) if isinstance(value, int) else ""
     if known.form is Form.DESCRIPTOR:
         sizes = "tuple({0}.shape), tuple({0}.strides)" if role & VALUE else "len({0}.shape)"
         layout = f", _read(({{0}}.layout,), ({VALUE},))" * ("layout" in known.names)
-        return f"_base({{0}}.base, {role}), {sizes}, tuple({{0}}.block_shape){layout}"
+        return f"{_of_base(role)}, {sizes}, tuple({{0}}.block_shape){layout}"
+    if known.form is Form.TUPLE:
+        state = ", _entries(vars({0}))" * hasattr(value, "__dict__")
+        return f"_type({{0}}), {_of_items(value, role)}{state}"
     return {
         Form.OBJECT: "_object({0})",
         Form.RECORD: f"_type({{0}}), _entries(vars({{0}}), {known.names})",
         Form.NUMBER: "_object({0})" if role & VALUE else number,
-        Form.TUPLE: f"_type({{0}}), _items({{0}}, {role})"
-        + ", _entries(vars({0}))" * hasattr(value, "__dict__"),
         Form.TENSOR: f"_subclass({{0}}, {role})",
         Form.POINTER: f"_object({{0}}.dtype), _address({{0}}, {role})",
-        Form.WRAPPER: f"_object({{0}}.dtype), _base({{0}}.base, {role})",
+        Form.WRAPPER: f"_object({{0}}.dtype), {_of_base(role)}",
     }[known.form]
 
 
@@ -148,17 +173,9 @@ def _address(pointer: Any, role: int) -> Hashable:
 def _is_small(pointer: Any) -> bool:
     if hasattr(pointer, "ptr_range"):
         return bool(pointer.ptr_range() < 2**31)
-    return isinstance(pointer, torch.Tensor) and pointer.untyped_storage().nbytes() < 2**31
+    return isinstance(pointer, Tensor) and pointer.untyped_storage().nbytes() < 2**31
 
 
-def _tensor(tensor: torch.Tensor, role: int) -> Hashable:
-    return tensor.dtype, tensor.get_device(), _address(tensor, role)
-
-
-def _base(base: object, role: int) -> Hashable:
-    return _tensor(base, role) if type(base) is torch.Tensor else _read((base,), (role,))
-
-
-def _subclass(tensor: torch.Tensor, role: int) -> Hashable:
+def _subclass(tensor: Tensor, role: int) -> Hashable:
     with _torch.as_base_class():
-        return _tensor(tensor, role)
+        return tensor.dtype, tensor.get_device(), _address(tensor, role)
