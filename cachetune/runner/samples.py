@@ -43,7 +43,7 @@ class ProtectedSample(Sample):
                 tensor.detach().zero_()
         resolved = self.binder.resolve(call, config)
         self.grid, self.values = self.binder.grid(call, resolved), resolved.values
-        run_pre_run_hooks(self.binder.kernel, call.positional, resolved.options, resolved.values)
+        run_pre_run_hooks(self.binder.kernel, call.positional, resolved)
 
     def launch(self) -> None:
         program = self.candidate.loaded

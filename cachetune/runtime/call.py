@@ -1,10 +1,9 @@
 """One call of a kernel, and what a config makes of it."""
 
 import dataclasses
-import itertools
 import numbers
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -19,7 +18,7 @@ from cachetune.runtime.configs import CONFIG_OPTIONS, Config
 Stream: TypeAlias = torch.cuda.Stream | int | None
 """A raw handle will do. `None` is the current stream."""
 
-_ONES = (1, 1, 1)
+_PADDING = ((1, 1, 1), (1, 1), (1,), ())
 _MOST_X, _MOST_Y, _MOST_Z = GRID_LIMITS
 
 
@@ -73,17 +72,26 @@ class Call:
             config.pre_hook(self.hook_values(config))
 
 
-def run_pre_run_hooks(
-    kernel: Kernel, positional: int, options: dict[str, Any], values: dict[str, Any]
-) -> None:
-    """The hooks get that many of `values` by position."""
-    if not kernel.pre_run_hooks:
-        return
-    named = values.copy()
-    args = [*map(named.pop, itertools.islice(values, positional))]
-    named |= options
-    for hook in kernel.pre_run_hooks:
-        hook(*args, **named)
+def pre_run_hooks(
+    kernel: Kernel, positional: int, options: dict[str, Any]
+) -> Callable[[dict[str, Any]], None]:
+    """A function that runs them on every parameter's value. They get that many by position."""
+    hooks, named = kernel.pre_run_hooks, tuple(kernel.parameters)[positional:]
+
+    def run(values: dict[str, Any]) -> None:
+        args = [*values.values()][:positional]
+        kwargs = options.copy()
+        for name in named:
+            kwargs[name] = values[name]
+        for hook in hooks:
+            hook(*args, **kwargs)
+
+    return run
+
+
+def run_pre_run_hooks(kernel: Kernel, positional: int, resolved: Resolved) -> None:
+    if kernel.pre_run_hooks:
+        pre_run_hooks(kernel, positional, resolved.options)(resolved.values)
 
 
 def checked_stream(stream: Any) -> Stream:
@@ -136,7 +144,7 @@ def launch_grid(grid: Any, values: dict[str, Any]) -> Grid:
     """Three sizes. Too many programs are the config's failure if `grid` is callable, else the caller's."""
     given = grid(values) if callable(grid) else grid
     if type(given) is tuple and 0 < len(given) <= 3:
-        x, y, z = given + _ONES[len(given) :]
+        x, y, z = given + _PADDING[len(given)]
         if (
             type(x) is type(y) is type(z) is int
             and 0 <= x <= _MOST_X

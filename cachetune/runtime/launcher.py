@@ -174,7 +174,7 @@ class Launcher:
         tensor_data.require(self.kernel.name, resolved.values)  # with what hooks and heuristics have done
         grid = self.binder.grid(call, resolved)
         program = self.program(pick.name, resolved, backend)
-        run_pre_run_hooks(self.kernel, positional, resolved.options, resolved.values)
+        run_pre_run_hooks(self.kernel, positional, resolved)
         program.announce(resolved.values, trial=False)
         program.launch(grid, call.stream, resolved.values)
         counters.add(self.counter)

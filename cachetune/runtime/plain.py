@@ -266,7 +266,7 @@ class Plain:
         """Some programs warm a kernel up before each launch, so this gets a route too."""
         events.emit(WarmedUp(call, self._pick))
         resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
-        run_pre_run_hooks(self.kernel, call.positional, resolved.options, resolved.values)
+        run_pre_run_hooks(self.kernel, call.positional, resolved)
         compiled, program = self.launcher.warm_up(resolved, self._backend())
         if program is None or events.launch_listeners or self.kernel.pre_run_hooks:
             return compiled, None

@@ -1,7 +1,7 @@
 """The targets of routes that need more than the driver: Python's own launch, or a hook and heuristics."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from cachetune._torch import hide_from_dynamo
@@ -13,6 +13,9 @@ from cachetune.runtime.call import checked_stream, launch_grid
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch.in_python import PythonDispatcher
 from cachetune.runtime.dispatch.routes import Dispatcher
+
+_UNCHANGING = frozenset({bool, int, str, type(None)})
+_MOST_OUTCOMES = 64
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -72,24 +75,36 @@ class Prepared(NamedTuple):
     unedited: Callable[[], bool]
     """Whether `supplied` still has the config's values, which its hook may change."""
     defaults: dict[str, Any]
-
-    def _derive(self, known: dict[str, Any]) -> dict[str, Any]:
-        for layer in self.layers:
-            run_heuristics(layer, known, known)
-        return known
+    fitting: set[Hashable]
+    """The heuristics' values with which the config is known to have a binary that can run."""
 
     def _can_run(self, known: dict[str, Any]) -> bool:
+        """The route's key and the heuristics' values settle the binary."""
         if self.layers:
-            return self.inner.rehearse(**self._derive(known.copy())) is not NotImplemented
-        try:  # the route's key has settled the binary
+            known = known.copy()
+            derived: dict[str, Any] = {}
+            for layer in self.layers:
+                run_heuristics(layer, known, derived)
+            kinds = tuple(map(type, derived.values()))
+            outcome = (kinds, *derived.values()) if _UNCHANGING.issuperset(kinds) else None
+            if outcome not in self.fitting:
+                return self._rehearse(known, outcome)
+        try:
             launch_grid(known["grid"], self.defaults | known)
         except ConfigFailure:
             return False
         return True
 
+    def _rehearse(self, known: dict[str, Any], outcome: Hashable) -> bool:
+        if self.inner.rehearse(**known) is NotImplemented:
+            return False
+        if outcome is not None and len(self.fitting) < _MOST_OUTCOMES:
+            self.fitting.add(outcome)
+        return True
+
     @hide_from_dynamo
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Any:
-        positional, config, supplied, hook, rehearses, layers, inner, unedited, _ = self
+        positional, config, supplied, hook, rehearses, layers, inner, unedited, _, _ = self
         known = dict(zip(positional, args), grid=grid, warmup=False)  # noqa: B905
         known |= kwargs
         known |= supplied
@@ -100,8 +115,8 @@ class Prepared(NamedTuple):
             hook(known.copy())
             if not unedited():
                 known.update(config.all_kwargs())
-        if layers:
-            self._derive(known)
+        for layer in layers:
+            run_heuristics(layer, known, known)
         if stream is not None:
             known["stream"] = stream
         return inner.dispatch((), known, None) if type(inner) is PythonDispatcher else inner(**known)
@@ -117,4 +132,4 @@ class Prepared(NamedTuple):
         supplied = self.config.all_kwargs()
         if supplied.keys() != self.supplied.keys():
             return NotImplemented
-        return Prepared(self.positional, self.config, supplied, *self[3:]).run(args, kwargs, grid)
+        return self._replace(supplied=supplied, fitting=set()).run(args, kwargs, grid)

@@ -9,7 +9,7 @@ from cachetune._triton import autotuner, hooks
 from cachetune.core import ConfigFailure, Guard, counters, events, guards
 from cachetune.core.errors import CompileVetoed
 from cachetune.runtime.backends.base import Backend
-from cachetune.runtime.call import run_pre_run_hooks, split
+from cachetune.runtime.call import pre_run_hooks, split
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.dispatcher import make_dispatcher
 from cachetune.runtime.dispatch.in_python import PythonDispatcher
@@ -50,7 +50,7 @@ def _direct_route(launcher: Launcher, launch: Launch, watched: tuple[Guard, ...]
     observed = hooks.launch_hooks_active() or launcher.kernel.pre_run_hooks
     target: object = program.function
     if observed or target is None or isinstance(launcher.dispatcher, PythonDispatcher):
-        before = functools.partial(run_pre_run_hooks, launcher.kernel, launch.positional, resolved.options)
+        before = pre_run_hooks(launcher.kernel, launch.positional, resolved.options)
         target = Repeat(
             program.repeater(resolved.values),
             program.compiled,
@@ -96,6 +96,7 @@ def _prepared(launcher: Launcher, launch: Launch) -> Prepared:
         inner=inner,
         unedited=native.checker(tuple(watched)),
         defaults=dict(launcher.binder.defaults),
+        fitting=set(),
     )
 
 

@@ -195,6 +195,25 @@ def test_the_hook_of_a_config_that_cannot_run_a_warm_call_has_no_effect(interpre
     assert ran == [32] and interpreted.launched[-1]["BLOCK"] == 32
 
 
+def at_least(x, LEAST: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK >= LEAST)
+    tl.store(x, BLOCK)
+
+
+def test_nor_when_a_heuristic_asks_for_a_binary_that_the_config_lacks(interpreted):
+    ran, least, x = [], [8], torch.zeros(1)
+    configs = blocks(16, 32, pre_hook=lambda values: ran.append(values["BLOCK"]))
+    inner = triton.heuristics({"LEAST": lambda values: least[0]})(triton.jit(at_least))
+    launch = triton.autotune(configs, [])(inner)[(1,)]
+    for _ in range(5):
+        launch(x)
+    assert x.item() == 16
+    ran.clear()
+    least[0] = 32
+    launch(x)
+    assert 16 not in ran and x.item() == 32
+
+
 def test_a_hook_that_edits_its_config_on_a_later_launch(interpreted):
     def grow(values):
         if values["n"] == 48:
