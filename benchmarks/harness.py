@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import concurrent.futures
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 _MARK = "result: "
+_READY = "ready"
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -35,6 +38,47 @@ def in_child(module: str, arguments: list[str], caches: Path, **variables: str) 
         check=True,
     )
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith(_MARK))[len(_MARK) :])
+
+
+def in_turn(module: str, children: Sequence[tuple[list[str], Path]]) -> list[dict[str, Any]]:
+    """Start all, each with its arguments and caches. Once all `await_turn`, they go on one at a time."""
+    started = [_start(module, arguments, caches) for arguments, caches in children]
+    try:
+        for process in started:
+            _read_until(process, _READY)
+        return [_answer_of(process) for process in started]
+    finally:
+        for process in started:
+            process.kill()
+
+
+def side_by_side(module: str, children: Sequence[tuple[list[str], Path]]) -> list[dict[str, Any]]:
+    with concurrent.futures.ThreadPoolExecutor(max(1, len(children))) as threads:
+        return [each for [each] in threads.map(lambda child: in_turn(module, [child]), children)]
+
+
+def _start(module: str, arguments: list[str], caches: Path) -> subprocess.Popen[str]:
+    command, environment = [sys.executable, "-m", module, *arguments], os.environ | cache_variables(caches)
+    return subprocess.Popen(
+        command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
+
+
+def _read_until(process: subprocess.Popen[str], mark: str) -> str:
+    for line in process.stdout:
+        if line.startswith(mark):
+            return line[len(mark) :]
+    raise subprocess.CalledProcessError(process.wait(), process.args)
+
+
+def _answer_of(process: subprocess.Popen[str]) -> dict[str, Any]:
+    process.stdin.close()
+    return json.loads(_read_until(process, _MARK))
+
+
+def await_turn() -> None:
+    print(f"\n{_READY}", flush=True)
+    sys.stdin.read()
 
 
 def command(arguments: list[str], caches: Path, **variables: str) -> None:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from cachetune.tools.observe.dumps import dump_ir as dump_ir
     from cachetune.tools.observe.labels import shape_label as shape_label
     from cachetune.tools.observe.profiling import profile as profile
+    from cachetune.tools.prepare.prepare import prepare as prepare
     from cachetune.tuning.strategies.descent import CoordinateDescent as CoordinateDescent
     from cachetune.tuning.strategies.guided import ModelGuided as ModelGuided
     from cachetune.tuning.strategies.space import Space as Space
@@ -66,6 +67,7 @@ _HOMES = {
     "tools.observe.dumps": "dump_ir",
     "tools.observe.labels": "shape_label",
     "tools.observe.profiling": "profile",
+    "tools.prepare.prepare": "prepare",
     "tuning.strategies.descent": "CoordinateDescent",
     "tuning.strategies.guided": "ModelGuided",
     "tuning.strategies.space": "Space",

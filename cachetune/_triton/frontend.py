@@ -18,7 +18,7 @@ from cachetune._triton import access, former, hooks, stages
 from cachetune._triton.fingerprint import UNRESOLVED
 from cachetune._triton.kernel import KeyedState, Variant, compiler_backend
 from cachetune._triton.patching import Method, wrapped
-from cachetune.core import Key, digest_of
+from cachetune.core import Key, costs, digest_of
 from cachetune.core.errors import CachetuneError, root_cause
 from cachetune.core.keys import Former
 from cachetune.core.records import Access, ConfigFailure, FailureKind
@@ -37,6 +37,10 @@ _CALLEE = re.compile(rf"tt\.func private ({_SYMBOL.pattern})")
 class FrontEnd:
     text: str
     access: Access
+
+    @functools.cached_property
+    def size(self) -> int:
+        return costs.code_size(self.text)
 
 
 # By what is known before the front end runs: its results, each with the options that it read.

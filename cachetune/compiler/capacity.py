@@ -1,10 +1,13 @@
 """How many compile workers this process may run."""
 
 import contextlib
+import functools
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+from cachetune.core import Settings
 
 WORKER_BYTES = 600 * 2**20
 """What a worker with its ptxas is expected to need."""
@@ -51,3 +54,10 @@ def default_jobs(root: Path = Path("/")) -> int:
     ranks = [int(os.environ[name]) for name in _LOCAL_RANKS if os.environ.get(name, "").isdecimal()]
     share = min([os.cpu_count() or 1, *_limits(root)]) / max([1, *ranks[:1]])
     return max(1, min(len(os.sched_getaffinity(0)), int(share)))
+
+
+_default_jobs = functools.cache(default_jobs)
+
+
+def worker_count(settings: Settings) -> int:
+    return settings.jobs or _default_jobs()

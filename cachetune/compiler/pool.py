@@ -1,48 +1,28 @@
 """The process-wide pool of compile workers, each driven by a thread of its own."""
 
-import dataclasses
-import enum
 import functools
 import threading
-from collections.abc import Callable
+import time
 
 from cachetune._triton import stages
 from cachetune._triton.stages import Outcome
 from cachetune.compiler.processes import Template, Worker
+from cachetune.compiler.schedule import Priority, Schedule, Task
 from cachetune.core import ConfigFailure, Failure, FailureKind, Target, log, process
 
 IDLE_SECONDS = 20.0
 """A worker with nothing to do ends after this. The template ends with the last one."""
+FIRST_JOB_SECONDS = 120.0
+"""How long a template that was started with the program waits for a job."""
 
 CANCELLED = Failure(FailureKind.MACHINE, "cancelled")
 _TWINS_REMEMBERED = 128
 
 
-class Priority(enum.IntEnum):
-    """The highest goes first. Equals go in the order in which they were submitted."""
-
-    NORMAL = 0
-    URGENT = 1
-    """A call waits for this one alone, so it may have a worker beyond the limit."""
-
-
-@dataclasses.dataclass(eq=False)
-class Task:
-    job: stages.Job
-    timeout: float
-    finish: Callable[[Outcome, float], None]
-    """Called once, from a thread of the pool, with the outcome and its milliseconds."""
-    priority: Priority = Priority.NORMAL
-    twins: list["Task"] = dataclasses.field(default_factory=list)
-    outcome: Outcome | None = None
-    cancelled: bool = False
-    retried: bool = False
-
-
 class Pool:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._queue: list[Task] = []
+        self._queue = Schedule()
         self._running: dict[Task, Worker | None] = {}
         self._by_ttgir: dict[str, Task] = {}
         self._workers: set[Worker] = set()
@@ -55,38 +35,43 @@ class Pool:
         with self._changed:
             task.priority = priority
             self._limit = limit
-            self._queue.append(task)
+            self._queue.add(task)
             self._staff()
             if not self._threads:
-                self._queue.remove(task)
+                self._queue.discard(task)
                 raise ConfigFailure(FailureKind.MACHINE, "no thread could be started for the compile")
 
-    def start(self, target: Target) -> None:
-        """Let the template import Triton while the caller is still running the front end."""
+    def start(self, target: Target | None = None) -> None:
+        """Let the template import Triton meanwhile. Without a target, no compile is in sight yet."""
         with self._changed:
             if self._template is None:
                 try:
                     self._template = Template(target)
                 except OSError:
                     return
-                self._add_thread()  # which ends the template again if no job comes
+                # The thread ends the template again if no job comes.
+                self._add_thread(FIRST_JOB_SECONDS if target is None else IDLE_SECONDS)
 
     def has_workers(self) -> bool:
         """Whether a task would start without waiting for the template."""
         with self._changed:
             return self._template is not None and bool(self._workers)
 
-    def hurry(self, task: Task, priority: Priority) -> None:
+    def reschedule(self, task: Task, priority: Priority, rank: int | None = None) -> None:
         with self._changed:
-            if priority > task.priority:
-                task.priority = priority
+            rank = task.rank if rank is None else rank
+            if (priority, rank) == (task.priority, task.rank):
+                return
+            task.priority, task.rank = priority, rank
+            task.may_yield &= priority is Priority.SPECULATIVE
+            if self._queue.discard(task):
+                self._queue.add(task)
                 self._staff()
 
     def cancel(self, tasks: list[Task]) -> None:
         """Drop these tasks, and kill the workers that are on them."""
         with self._changed:
-            dropped = [task for task in tasks if task in self._queue]
-            self._queue = [task for task in self._queue if task not in dropped]
+            dropped = [task for task in tasks if self._queue.discard(task)]
             for task in tasks:
                 task.cancelled = True
                 worker = self._running.get(task)
@@ -95,43 +80,63 @@ class Pool:
         for task in dropped:
             task.finish(CANCELLED, 0.0)
 
-    def _add_thread(self) -> bool:
+    def _add_thread(self, patience: float) -> bool:
         try:
-            threading.Thread(target=self._serve, name="cachetune-compile", daemon=True).start()
+            threading.Thread(
+                target=self._serve, args=[patience], name="cachetune-compile", daemon=True
+            ).start()
         except RuntimeError:  # the process may have no more
             return False
         self._threads += 1
         return True
 
     def _staff(self) -> None:
-        urgent = sum(task.priority is Priority.URGENT for task in self._queue)
         busy = len(self._running)
         for_all = min(busy + len(self._queue), self._limit)
-        for_urgent = min(busy + urgent, self._limit + 1)
+        for_urgent = min(busy + self._queue.count_from(Priority.URGENT), self._limit + 1)
         while self._threads < max(for_all, for_urgent):
-            if not self._add_thread():
+            if not self._add_thread(IDLE_SECONDS):
                 break
+        self._make_room()
         self._changed.notify_all()
 
+    def _make_room(self) -> None:
+        """Stop a speculative compile for each other one that lacks a worker. The youngest lose the least."""
+        staying = {
+            task: worker for task, worker in self._running.items() if not (task.yielded or task.cancelled)
+        }
+        waiting = self._queue.count_from(Priority.AHEAD)
+        lacking = min(waiting, len(staying) + waiting - self._limit)
+        for task, worker in reversed(staying.items()):
+            awaited = any(twin.priority is not Priority.SPECULATIVE for twin in task.twins)
+            if lacking > 0 and task.may_yield and worker is not None and not awaited:
+                task.yielded = True
+                worker.kill()
+                lacking -= 1
+
     def _next(self) -> Task | None:
-        first = max(self._queue, key=lambda task: task.priority, default=None)
+        """Speculation leaves a quarter of the workers free, so that it seldom has to be stopped."""
+        first = next(iter(self._queue), None)
         if first is None or first.priority is Priority.URGENT:
             return first
-        return first if len(self._running) < self._limit else None
+        reserved = self._limit // 4 if first.priority is Priority.SPECULATIVE else 0
+        return first if len(self._running) < self._limit - reserved else None
 
-    def _take(self) -> Task | None:
+    def _take(self, patience: float) -> Task | None:
         with self._changed:
-            task = self._changed.wait_for(self._next, IDLE_SECONDS)
+            task = self._changed.wait_for(self._next, patience)
             if task is None:
                 self._threads -= 1
             else:
-                self._queue.remove(task)
+                self._queue.discard(task)
                 self._running[task] = None
+                task.may_yield = task.priority is Priority.SPECULATIVE
             return task
 
-    def _serve(self) -> None:
+    def _serve(self, patience: float) -> None:
         worker = None
-        while task := self._take():
+        while task := self._take(patience):
+            patience = IDLE_SECONDS
             try:
                 if worker is None or not worker.usable:
                     self._release(worker)
@@ -177,14 +182,22 @@ class Pool:
             if task.cancelled:
                 return CANCELLED, 0.0
             self._running[task] = worker
+            task.started = time.monotonic()
+            self._make_room()
         if worker is not None:
             return worker.run(task.job, task.timeout, functools.partial(self._join_twin, task))
         return stages.run(task.job)
 
+    def _can_pass_on(self, task: Task) -> bool:
+        """Whether it has a binary, or is on its way to one."""
+        if task.outcome is None:
+            return task in self._running and not (task.cancelled or task.yielded)
+        return not isinstance(task.outcome, Failure)
+
     def _join_twin(self, task: Task, digest: str) -> bool:
         with self._changed:
             first = self._by_ttgir.get(digest)
-            if first is None or first is task or first.cancelled or isinstance(first.outcome, Failure):
+            if first is None or first is task or not self._can_pass_on(first):
                 self._by_ttgir[digest] = task
                 if len(self._by_ttgir) > _TWINS_REMEMBERED:
                     del self._by_ttgir[next(iter(self._by_ttgir))]
@@ -195,6 +208,11 @@ class Pool:
                 task.outcome = first.outcome
             return True
 
+    def _queue_again(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            task.started, task.yielded = None, False
+            self._queue.add(task)
+
     def _settle(self, task: Task, outcome: Outcome | None, milliseconds: float) -> None:
         with self._changed:
             del self._running[task]
@@ -202,8 +220,11 @@ class Pool:
                 outcome = task.outcome
             elif task.cancelled:
                 outcome = CANCELLED
-                self._queue += task.twins
+                self._queue_again(task.twins)
                 task.twins = []
+            elif task.yielded and isinstance(outcome, Failure):
+                self._queue_again([task, *task.twins])
+                task.twins, outcome = [], None
             elif (
                 isinstance(outcome, Failure)
                 and outcome.kind is FailureKind.COMPILER_CRASH
@@ -211,7 +232,7 @@ class Pool:
             ):
                 # The worker may have been killed from outside, for want of memory perhaps.
                 task.retried, outcome = True, None
-                self._queue.append(task)
+                self._queue_again([task])
             twins = []
             if outcome is not None:
                 task.outcome = outcome

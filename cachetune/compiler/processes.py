@@ -16,13 +16,13 @@ START_SECONDS = 120
 class Template:
     """Forks workers on request. It ends, and takes them along, when this is closed or the process dies."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target | None) -> None:
         children.fill_standard_descriptors()
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = children.start(
                 "cachetune.compiler.worker",
-                [theirs.fileno(), os.getpid(), vars(target)],
+                [theirs.fileno(), os.getpid(), target and vars(target)],
                 tied=False,  # it outlives the thread that starts it
                 flags=["-S", "-u"],
                 pass_fds=[theirs.fileno()],

@@ -76,10 +76,11 @@ def _fork_on_request(control: socket.socket, parent: int, workers: set[int], scr
             os.close(descriptor)
 
 
-def main(control: int, parent: int, target: dict[str, Any]) -> None:
+def main(control: int, parent: int, target: dict[str, Any] | None) -> None:
     """Fork a worker for each request on `control`, until it is closed or `parent` is gone."""
-    with contextlib.suppress(Exception):  # a job will meet the same fault, and report it
-        stages.warm_up(Target(**target))
+    if target is not None:
+        with contextlib.suppress(Exception):  # a job will meet the same fault, and report it
+            stages.warm_up(Target(**target))
     gc.freeze()  # keeps the pages shared with the workers
     workers: set[int] = set()
     scratch = tempfile.mkdtemp(prefix="cachetune-")

@@ -119,12 +119,14 @@ class Channel:
 class Child(Channel):
     """Runs `module.main(socket, *files)`, given as descriptors. If not `quiet` it prints to our stderr."""
 
-    def __init__(self, module: str, *files: int, quiet: bool) -> None:
+    def __init__(self, module: str, *files: int, quiet: bool, **options: Any) -> None:
         super().__init__()
         with self._theirs:
             descriptors = [self._theirs.fileno(), *files]
             stderr = self._output if quiet else None
-            self._process = start(module, descriptors, tied=True, stderr=stderr, pass_fds=descriptors)
+            self._process = start(
+                module, descriptors, tied=True, stderr=stderr, pass_fds=descriptors, **options
+            )
 
     def stop(self, patience: float = 0.0) -> int | None:
         """Kill the child unless it ends by itself within `patience` seconds. Gives its exit status."""

@@ -34,19 +34,26 @@ class CompileFinished(Event):
     failure: Failure | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class SearchExpected(Event):
+    """A prepared call will need a search of the key with this digest."""
+
+    digest: str
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class SearchStarted(Event):
     kernel: str
     key_values: Mapping[str, str]
     candidates: int
+    digest: str = ""
+    """Of the key."""
 
 
 @dataclasses.dataclass(frozen=True)
 class SearchAdvanced(Event):
     started: SearchStarted
     phase: Literal["compiling", "timing"]
-    done: int
-    total: int
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,7 @@ import time
 
 from cachetune.core import process
 
-_PATH_VARIABLES = ("CACHETUNE_DIR", "CACHETUNE_MOUNTS", "XDG_CACHE_HOME")
+_PATH_VARIABLES = ("CACHETUNE_DIR", "CACHETUNE_MOUNTS", "CACHETUNE_PREPARE", "XDG_CACHE_HOME")
 _last_seen: dict[str, tuple[str, str]] = {}
 
 started: process.Part[float] = process.Part(time.time, at_fork=lambda _: _note_start())

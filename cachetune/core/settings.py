@@ -11,6 +11,8 @@ from typing import Any
 
 from cachetune.core import origin
 
+SEARCHES = ("exhaustive", "staged", "coordinate_descent", "model_guided")
+
 
 def _default_dir() -> Path:
     return Path(origin.variable("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "cachetune"
@@ -79,6 +81,8 @@ class Settings:
 
     dir: Path = dataclasses.field(default_factory=_default_dir, metadata={"parse": _path})
     mode: str = _setting("tune", _choice("tune", "background", "frozen", "strict", "sealed"))
+    search: str = _setting("exhaustive", _choice(*SEARCHES))
+    prepare: Path | None = dataclasses.field(default=None, metadata={"parse": _path})
     backend: str = _setting("auto", _choice("auto", "gpu", "interpreter"))
     jit: bool = _setting(True, _flag)
     jobs: int | None = _setting(None, _count)

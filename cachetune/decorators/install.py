@@ -21,6 +21,7 @@ from cachetune.decorators import fla
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.jit import take_over_caches, taken_over
 from cachetune.decorators.warmups import warm_up
+from cachetune.runtime import head_start
 from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 
 _lock = threading.Lock()
@@ -119,12 +120,18 @@ def _take_plain_kernels() -> None:
 
 def install() -> None:
     """Route every Triton kernel through cachetune, whether it was defined before or is later."""
-    steps = [_take_tuners, _take_plain_kernels] if settings.current().jit else [_take_tuners]
+    now = settings.current()
+    head_start.begin(now)
+    steps = [_take_tuners, _take_plain_kernels] if now.jit else [_take_tuners]
     with _lock:
         for step in steps:
             if step not in _done:
                 _done.add(step)
                 step()
+
+
+def is_installed() -> bool:
+    return bool(_done)
 
 
 def uninstall() -> None:

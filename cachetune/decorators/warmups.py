@@ -11,6 +11,7 @@ from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler.builds import Build
 from cachetune.core import ConfigFailure, Failure, FailureKind
 from cachetune.core.errors import CompileVetoed
+from cachetune.runtime import dry_runs
 from cachetune.runtime.call import Call
 from cachetune.tuning.problem import Problem
 from cachetune.tuning.tuner import Tuner
@@ -52,6 +53,9 @@ def _futures(problem: Problem) -> list[Any]:
 
 def compile_all(tuner: Tuner, call: Call) -> list[CompiledKernel | None]:
     """The kernels of the candidates that can run or, inside `triton.AsyncCompileMode`, their futures."""
+    run = dry_runs.current()
+    if run is not None:
+        return [tuner.foresee(call, run)]
     problem = tuner.problem(call)
     try:
         return _futures(problem) if listeners.wants_futures() else _kernels(problem)

@@ -33,6 +33,9 @@ class Timing:
     def noisy(self) -> bool:
         return self.high_ms - self.low_ms > NOISY_SPREAD * self.ms + _JITTER_MS
 
+    def scaled(self, factor: float) -> "Timing":
+        return Timing(self.ms * factor, self.low_ms * factor, self.high_ms * factor, self.samples)
+
 
 @dataclasses.dataclass(frozen=True)
 class Standings:

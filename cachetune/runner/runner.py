@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cachetune._triton import timers
 from cachetune._triton.failures import as_tritons
 from cachetune.core import Failure, FailureKind, counters, log
 from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
@@ -27,20 +28,26 @@ from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 
-TIMER_FINALISTS = 3
+FINALISTS = 3
+_QUANTILES = (0.5, 0.2, 0.8)
 _BENCH_MS, _BENCH_SAMPLES = 100.0, 100
 
 
 class Verdict(NamedTuple):
-    winner: Candidate | None
+    finalists: Sequence[Candidate] = ()
+    """The winner, then a few that the race could not tell from it."""
     noisy: bool = False
 
+    @property
+    def winner(self) -> Candidate | None:
+        return self.finalists[0] if self.finalists else None
 
-def _as_timing(result: Any) -> Timing:
+
+def _as_timing(result: Any, samples: int) -> Timing:
     """From what a `do_bench` gives: a time, or the quantiles that it was asked for."""
     times = [float(result)] if isinstance(result, numbers.Real) else [float(ms) for ms in result]
     median, low, high = (times * 3)[:3]  # a lone time stands for all three
-    return Timing(math.inf if math.isnan(median) else median, low, high, 1)
+    return Timing(math.inf if math.isnan(median) else median, low, high, samples)
 
 
 class Runner:
@@ -91,17 +98,17 @@ class Runner:
             return statistics.median(self._measure([candidate] * max(3, int(count))))
 
     def run(
-        self, batch: Sequence[Candidate], crash_log: CrashLog, leader: Candidate | None = None
+        self, batch: Sequence[Candidate], crash_log: CrashLog, leaders: Sequence[Candidate] = ()
     ) -> Verdict:
-        """Set the timing or the failure of each loaded candidate. `leader` won an earlier batch.
+        """Set the timing or the failure of each loaded candidate. `leaders` come from earlier batches.
 
         Raises `CannotTime` or `MemoryError`.
         """
         groups: dict[Hashable, list[Candidate]] = {}
-        for candidate in survivors(batch if leader is None else [leader, *batch]):
+        for candidate in survivors([*leaders, *batch]):
             groups.setdefault(self._ranks.likeness(candidate), []).append(candidate)
         distinct = [group[0] for group in groups.values()]
-        verdict = Verdict(None)
+        verdict = Verdict()
         if not distinct:
             return verdict
         with self._set_up(distinct):
@@ -111,15 +118,43 @@ class Runner:
             qualified = survivors(distinct)
             if qualified:
                 verdict = self._race(qualified)
-            if verdict.winner is not None and self._rules.pre_hook is not None:
-                self._rules.pre_hook(self._sample(verdict.winner).hook_values(), reset_only=True)
-            self._protected.reset()  # grids and heuristics see the caller's tensors before the next batch
-        counters.add("configs_timed", sum(candidate is not leader for candidate in qualified))
+            self._tidy(verdict)
+        counters.add("configs_timed", sum(candidate not in leaders for candidate in qualified))
         for timed, *alike in groups.values():
             for candidate in alike:
                 candidate.timing, candidate.failure = timed.timing, timed.failure
                 candidate.verified = timed.verified
         return verdict
+
+    def judge(self, verdict: Verdict) -> Verdict:
+        """After the last batch, the kernel's own timer chooses among the finalists."""
+        timer = self._rules.timer
+        if timer is None or len(verdict.finalists) < 2:
+            return verdict
+        with self._set_up(verdict.finalists):
+            try:
+                with timers.from_races:
+                    verdict = self._ask_timer(verdict.finalists, timer)._replace(noisy=verdict.noisy)
+            except Exception as error:
+                self._backend.drain()
+                log.once("timer", f"{self._name}: its do_bench failed ({error!r}); the race decides")
+            self._tidy(verdict)
+        return verdict
+
+    @property
+    def takes_parts(self) -> bool:
+        """Whether a batch may race in parts. An output check goes by the majority, so it needs them all."""
+        return self._ranks.alone and not (self._rules.verify or self.judged)
+
+    @property
+    def judged(self) -> bool:
+        """Whether the kernel's own timer times every candidate, in place of races."""
+        return self._rules.timer is not None and self._rules.timer_judges_all
+
+    def _tidy(self, verdict: Verdict) -> None:
+        if verdict.winner is not None and self._rules.pre_hook is not None:
+            self._rules.pre_hook(self._sample(verdict.winner).hook_values(), reset_only=True)
+        self._protected.reset()  # grids and heuristics see the caller's tensors before the next batch
 
     def _has_hooks(self, candidates: Sequence[Candidate]) -> bool:
         hooks = [self._rules.pre_hook, self._rules.post_hook, *self._launcher.kernel.pre_run_hooks]
@@ -271,13 +306,21 @@ class Runner:
     def _measure(self, candidates: Sequence[Candidate]) -> list[float]:
         return self._ranks.measure(self._backend, self._clock, list(map(self._sample, candidates)))
 
+    def _time_with(self, timer: Callable[..., Any], candidate: Candidate) -> Timing:
+        """It counts the race's samples or, without a race, the timer's launches."""
+        sample, raced = self._sample(candidate), candidate.timing
+        if raced is None or self._rules.timer_judges_all:
+            result = timer(sample, quantiles=_QUANTILES)
+            return _as_timing(result, max(1, sample.launches))
+        known = timers.Raced(sample, (raced.low_ms, raced.ms, raced.high_ms))
+        return _as_timing(timer(known, quantiles=_QUANTILES), raced.samples)
+
     def _ask_timer(self, candidates: Sequence[Candidate], timer: Callable[..., Any]) -> Verdict:
-        results = [timer(self._sample(candidate), quantiles=(0.5, 0.2, 0.8)) for candidate in candidates]
-        timings = dict(zip(candidates, map(_as_timing, results), strict=True))
+        timings = {candidate: self._time_with(timer, candidate) for candidate in candidates}
         for candidate, timing in timings.items():
             candidate.timing = timing
         winner = min(candidates, key=lambda candidate: timings[candidate].ms)
-        return Verdict(winner, noisy=not math.isfinite(timings[winner].ms))
+        return Verdict([winner], noisy=not math.isfinite(timings[winner].ms))
 
     def _race(self, candidates: Sequence[Candidate]) -> Verdict:
         timer = self._rules.timer
@@ -290,11 +333,4 @@ class Runner:
                 break
         for candidate, timing in zip(candidates, standings.timings, strict=True):
             candidate.timing = timing
-        finalists = [candidates[index] for index in standings.finalists[:TIMER_FINALISTS]]
-        if timer is not None and len(finalists) > 1:
-            try:
-                return Verdict(self._ask_timer(finalists, timer).winner, noisy)
-            except Exception as error:
-                self._backend.drain()
-                log.once("timer", f"{self._name}: its do_bench failed ({error!r}); the race decides")
-        return Verdict(finalists[0], noisy)
+        return Verdict([candidates[index] for index in standings.finalists[:FINALISTS]], noisy)

@@ -22,6 +22,7 @@ class ProtectedSample(Sample):
     grid: Grid = (0, 0, 0)
     values: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Every parameter, from `before` until the launch."""
+    launches: int = 0
     _for_hooks: dict[str, Any] | None = None
 
     def hook_values(self) -> dict[str, Any]:
@@ -49,6 +50,7 @@ class ProtectedSample(Sample):
         program = self.candidate.loaded
         values, self.values = self.values, {}
         self.protection.used = True
+        self.launches += 1
         program.announce(values, trial=True)
         program.launch(self.grid, None, values)
 

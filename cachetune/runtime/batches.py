@@ -7,8 +7,8 @@ from cachetune._triton.failures import no_viable_config
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
-from cachetune.compiler.pool import Priority
-from cachetune.core import ConfigFailure, Failure, Settings, Target
+from cachetune.compiler.schedule import Priority
+from cachetune.core import ConfigFailure, Failure, Settings, Target, costs
 from cachetune.core.errors import CompileVetoed
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved
@@ -30,6 +30,7 @@ class Batch:
     def start(
         self,
         configs: Mapping[str, Config],
+        priority: Priority = Priority.NORMAL,
         urgent: str | None = None,
         admit: Callable[[str, Resolved], None] = lambda name, resolved: None,
     ) -> dict[str, Build | Failure]:
@@ -37,18 +38,18 @@ class Batch:
 
         `admit` sees what each config makes of the call, and can refuse it with `ConfigFailure`.
         """
-        order = sorted(configs, key=lambda name: -builds.expected_cost(configs[name].all_kwargs()))
+        order = sorted(configs, key=lambda name: -costs.config_cost(configs[name].all_kwargs()))
         order.sort(key=lambda name: name != urgent)
         started: dict[str, Build | Failure] = {}
         vetoed = False
         try:
             for name in order:
-                priority = Priority.URGENT if name == urgent else Priority.NORMAL
+                own_priority = Priority.URGENT if name == urgent else priority
                 try:
                     resolved = self.binder.preview(self.call, configs[name])
                     admit(name, resolved)
                     variant = self.binder.variant(self.target, resolved)
-                    started[name] = self.submit(variant, name, self.settings, priority)
+                    started[name] = self.submit(variant, name, self.settings, own_priority)
                 except ConfigFailure as error:
                     started[name] = error.failure
                 except CompileVetoed:  # the hook is still shown the others

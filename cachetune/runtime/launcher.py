@@ -1,14 +1,16 @@
 """Launches one kernel, with or without a tuner. routing.py teaches its dispatcher to repeat a launch."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from cachetune._triton import hooks
 from cachetune._triton.kernel import Kernel, memory_key
-from cachetune.compiler.pool import Priority
+from cachetune.compiler import feed
+from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.core.settings import Settings
-from cachetune.runtime import arguments, preload, tensor_data
+from cachetune.runtime import arguments, dry_runs, preload, tensor_data
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.binder import Binder
@@ -38,6 +40,14 @@ class Pick:
 
 @dataclasses.dataclass(frozen=True)
 class Called(events.LaunchEvent):
+    call: Call
+    pick: Pick
+
+
+@dataclasses.dataclass(frozen=True)
+class Foreseen(events.LaunchEvent):
+    """A call that launches nothing: a plain kernel's warmup, or any call of a dry run."""
+
     call: Call
     pick: Pick
 
@@ -87,6 +97,8 @@ class Launcher:
         self.counter = "jit_launches" if kernel.plain else "fallback_launches"
         self._loaded: Loaded | None = None
         self.dispatcher = make_dispatcher(self.binder, on_miss, by_value, owner)
+        with contextlib.suppress(ValueError):  # the first call reports a bad setting
+            feed.start(settings.current())
 
     def is_current(self, loaded: Loaded) -> bool:
         return loaded is self._loaded and loaded.hold()
@@ -118,12 +130,14 @@ class Launcher:
 
     def backend_for(self, call: Call) -> Backend:
         """Raises `ValueError` if it cannot reach the call's tensors."""
-        if not call.warmup:
+        is_dry = dry_runs.current() is not None
+        if not (call.warmup or is_dry):
             tensor_data.require(self.kernel.name, call.given)
         now = self.loaded().settings
         backend = selection.select(self.kernel, now.backend)
         preload.on_first_use(backend, now)
-        for name, value in call.given.items():
+        feed.start(now)
+        for name, value in () if is_dry else call.given.items():
             for tensor in arguments.tensors_in(value):
                 backend.require(name, tensor)
         return backend
@@ -151,6 +165,7 @@ class Launcher:
 
     def launch(self, call: Call, pick: Pick, backend: Backend) -> Launch:
         """Launch from Python. Raises `ConfigFailure` if the config cannot run this call."""
+        dry_runs.refuse("launches one config by itself")
         if events.launch_listeners:
             events.emit(Called(call, pick))
         return self.launch_resolved(call, pick, backend, self._prepare(call, pick, backend), call.positional)

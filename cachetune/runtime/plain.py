@@ -9,18 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton import autotuner, frontend, jitted, listeners
+from cachetune._triton import autotuner, frontend, hooks, jitted, listeners
 from cachetune._triton.device_caches import DeviceCaches
 from cachetune._triton.failures import tritons_error
-from cachetune._triton.kernel import Kernel, Variant
+from cachetune._triton.kernel import Kernel, Variant, memory_key
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import reports
 from cachetune.compiler.builds import Build
-from cachetune.compiler.pool import CANCELLED, Priority
+from cachetune.compiler.pool import CANCELLED
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
-from cachetune.runtime import routing
+from cachetune.runtime import dry_runs, routing
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder
@@ -28,7 +29,7 @@ from cachetune.runtime.call import Call, Grid, Resolved, is_option, launch_grid,
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.routes import OnMiss, Reply, Route
-from cachetune.runtime.launcher import Launcher, Loaded, Pick
+from cachetune.runtime.launcher import Foreseen, Launcher, Loaded, Pick
 from cachetune.store import open_store
 
 _NO_CONFIG = autotuner.Config({}, num_warps=None, num_stages=None, num_ctas=None)
@@ -40,12 +41,6 @@ class PlainPick(Pick):
     """Tells a recording whose call it is."""
 
     plain: "Plain"
-
-
-@dataclasses.dataclass(frozen=True)
-class WarmedUp(events.LaunchEvent):
-    call: Call
-    pick: PlainPick
 
 
 class _Binder(Binder):
@@ -240,6 +235,9 @@ class Plain:
 
     @hide_from_dynamo
     def _on_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:
+        run = dry_runs.current()
+        if run is not None:
+            return run.take(functools.partial(self._compile_ahead, run, args, kwargs, grid)), None
         if not self.serves():
             return jitted.run_with_triton(self._function, args, kwargs, grid), None
         launcher = self.launcher
@@ -255,6 +253,19 @@ class Plain:
             return None, None
         return launch.program.compiled, routing.route(launcher, launch, loaded, self._watched(launch.program))
 
+    def _compile_ahead(self, run: dry_runs.DryRun, args: Any, kwargs: Any, grid: object) -> None:
+        if not self.serves():
+            return
+        binder, backend, now = self.launcher.binder, self._backend(), settings.current()
+        call = binder.bind(args, kwargs, grid)
+        events.emit(Foreseen(call, self._pick))
+        resolved = binder.resolve(call, AS_CALLED.config)
+        values = memory_key([*binder.specialize(backend.target, resolved.values), *resolved.options.items()])
+        if run.is_new((self, backend, values)) and not (now.strict or hooks.needs_own_compiler()):
+            with contextlib.suppress(ConfigFailure):  # the real call raises Triton's error
+                variant = binder.variant(backend.target, resolved)
+                backend.submit(variant, AS_CALLED.name, now, Priority.AHEAD).detach()
+
     def _watched(self, program: Program) -> tuple[Guard, ...]:
         return (jitted.driver_guard(), *self.launcher.shown[program])
 
@@ -264,7 +275,7 @@ class Plain:
 
     def _warm_up(self, call: Call, loaded: Loaded) -> Reply:
         """Some programs warm a kernel up before each launch, so this gets a route too."""
-        events.emit(WarmedUp(call, self._pick))
+        events.emit(Foreseen(call, self._pick))
         resolved = self.launcher.binder.resolve(call, AS_CALLED.config)
         run_pre_run_hooks(self.kernel, call.positional, resolved)
         compiled, program = self.launcher.warm_up(resolved, self._backend())

@@ -8,6 +8,7 @@ from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, hooks
 from cachetune.core import ConfigFailure, Guard, counters, events, guards
 from cachetune.core.errors import CompileVetoed
+from cachetune.runtime import dry_runs
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.call import pre_run_hooks, split
 from cachetune.runtime.dispatch import native
@@ -67,6 +68,8 @@ def _direct_route(launcher: Launcher, launch: Launch, watched: tuple[Guard, ...]
 @hide_from_dynamo
 def _relaunch(launcher: Launcher, pick: Pick, backend: Backend, args: Any, kwargs: Any, grid: object) -> Any:
     """The target of a route that settles only the config."""
+    if dry_runs.current() is not None:
+        return NotImplemented
     try:
         return launcher.launch(launcher.binder.bind(args, kwargs, grid), pick, backend).program.compiled
     except CompileVetoed:

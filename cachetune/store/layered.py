@@ -100,6 +100,14 @@ class Store:
         """
         return self._neighbours.tunings(key, dangerous)
 
+    def related_tunings(self, key: Key) -> list[Tuning]:
+        """A few of the kernel's under other keys, whatever those differ in, the most alike first."""
+        found: list[Tuning] = []
+        for other in self._neighbours.related(key):
+            name = entries.name_for(TUNINGS, other)
+            found += filter(None, (load(Tuning, layer, name) for layer in self.layers))
+        return found
+
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
         binary = self._get(Binary, name) or self._former_binary(key)

@@ -11,6 +11,7 @@ from cachetune.store.listings import Stamp
 from cachetune.store.points import Near, Sizes
 
 MAX_RELATED = 32
+_MOST_UNLIKE = 4
 
 
 def _with_former(key: Key) -> list[Key]:
@@ -83,3 +84,11 @@ class Neighbours:
             if not close:
                 found += [other for index in self._indexes for other in index.alike_in_other_families(asked)]
         return found
+
+    def related(self, key: Key) -> list[Key]:
+        """A few stored keys of the same kernel, the most alike first."""
+        with self._lock:
+            found = [other for index in self._indexes for other in index.family(folder_of(key)).alike(key)]
+            found += [other for index in self._indexes for other in index.alike_in_other_families([key])]
+        others = [other for other in dict.fromkeys(found) if other != key]
+        return sorted(others, key=lambda other: len(key.differences(other)))[:_MOST_UNLIKE]

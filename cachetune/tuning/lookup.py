@@ -121,8 +121,11 @@ def winners_by_distance(problem: Problem) -> Iterator[str]:
         yield from usable or filter(None, [_fastest_usable(tuning, problem)])
 
 
-def nearby_winners(problem: Problem) -> list[str]:
-    return list(dict.fromkeys(winners_by_distance(problem)))
+def hints(problem: Problem) -> list[str]:
+    """The winners of nearby shapes, then those of the kernel with other dtypes, sources or GPUs."""
+    related = [tuning.winner for tuning in problem.store.related_tunings(problem.key)]
+    names = dict.fromkeys([*winners_by_distance(problem), *related])
+    return [name for name in names if name in problem.candidates]
 
 
 def distrusted(problem: Problem) -> set[str]:

@@ -7,15 +7,19 @@ import time
 import torch
 
 from cachetune._triton.failures import no_viable_config
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Trial, Tuning, log
 from cachetune.core.errors import CacheMissError, CachetuneError, CannotTime
 from cachetune.runtime import configs
 from cachetune.store import Store
 from cachetune.tuning import in_step, lookup, stand_ins
+from cachetune.tuning.lineup import Lineup
 from cachetune.tuning.problem import Choice, Problem, Source
-from cachetune.tuning.search import Search, under_profiler
+from cachetune.tuning.search import Search, Unfinished, under_profiler
 
 _LONGEST_PAUSE = 300.0
+_BACKGROUND_STAGES = 3
+"""How often a search in `background` mode stops for more compiles. Each time its leaders may be others."""
 
 
 def _only_candidate(problem: Problem) -> Choice:
@@ -45,13 +49,19 @@ def _put_off(problem: Problem, attempts: int) -> Choice:
 
 def _compile_in_background(problem: Problem, previous: Tuning | None) -> Choice:
     name = stand_ins.name_for(problem, quickest=True)
-    started = Search(problem, previous).prefetch(name)
-    return stand_ins.choice(problem, name, stand_ins.when_built(problem, started), attempts=1)
+    lineup = Lineup(problem, previous)
+    lineup.compile([*lineup.opening(), lineup.candidates[name]], Priority.AHEAD, urgent=name)
+    return stand_ins.choice(problem, name, stand_ins.when_built(problem, lineup.under_way()), attempts=1)
 
 
 def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
+    waits = problem.settings.mode != "background" or attempts > _BACKGROUND_STAGES
     try:
-        tuning = Search(problem, previous).run()
+        tuning = Search(problem, previous, waits=waits).run()
+    except Unfinished as stage:
+        return stand_ins.choice(
+            problem, stage.leader, stand_ins.when_built(problem, stage.awaited), attempts + 1
+        )
     except CannotTime as obstacle:
         stand_ins.warn_cannot_time(problem, obstacle)
         return stand_ins.choice(problem, stand_ins.name_for(problem, quickest=False))

@@ -12,14 +12,14 @@ from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Guard, Settings, Trial, Tuning, outlines
+from cachetune.core import Guard, Settings, Target, Trial, Tuning, outlines
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.runner.isolated.runner import IsolatedRunner
 from cachetune.runner.ranks import Ranks, declared
 from cachetune.runner.rules import Rules
 from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
-from cachetune.runtime import configs
+from cachetune.runtime import configs, dry_runs
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call, dtypes, is_option
@@ -27,7 +27,7 @@ from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 from cachetune.store import Store, open_store
 from cachetune.tuning import former
-from cachetune.tuning.strategies import strategy_for
+from cachetune.tuning.strategies import NAMED, strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
 MOST_TUNINGS = 128
@@ -76,7 +76,18 @@ class Owner(Protocol):
     best_config: Config | None
 
 
-def _device(backend: Backend) -> str:
+class Model(Protocol):
+    """The kind of device that winners are kept for: a backend, or the facts about a GPU."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def target(self) -> Target: ...
+    @property
+    def sm_count(self) -> int | None: ...
+
+
+def _device(backend: Model) -> str:
     """What tells GPUs of one name apart."""
     return backend.target.name + ("" if backend.sm_count is None else f", {backend.sm_count} SMs")
 
@@ -102,6 +113,8 @@ class Policy(abc.ABC):
     """Other arguments for each of whose values Python has to see a call."""
     scope = ""
     strategy: Strategy | None = None
+    names_search = False
+    """The `search` setting does not apply."""
     verify: bool | Reference | None = None
 
     def __init__(self, kernel: Kernel, owner: Owner) -> None:
@@ -112,7 +125,7 @@ class Policy(abc.ABC):
         if not isinstance(scope, str):
             raise TypeError(f"scope must be text, not {scope!r}")
         self.scope = scope
-        self.strategy = strategy_for(search)
+        self.strategy, self.names_search = strategy_for(search), search is not None
         if not (verify is None or isinstance(verify, bool) or callable(verify)):
             raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
         self.verify = verify
@@ -168,6 +181,10 @@ class Policy(abc.ABC):
         """The kernel's own `verify`, or else the setting."""
         return settings.verify if self.verify is None else self.verify
 
+    def strategy_under(self, settings: Settings) -> Strategy | None:
+        """The kernel's own `search`, or else the setting."""
+        return self.strategy if self.names_search else NAMED[settings.search]
+
     def verify_keywords(self) -> list[str]:
         """What `guards` watches of the `verify` function. Its verdicts last while this stays equal."""
         return [callback(guard.expected).text for guard in Policy.guards(self)]
@@ -192,7 +209,7 @@ class Policy(abc.ABC):
                 values[name] = bucket(values[name])
         return values
 
-    def winner_key(self, backend: Backend | None, given: Mapping[str, Any]) -> Key:
+    def winner_key(self, backend: Model | None, given: Mapping[str, Any]) -> Key:
         """Without a backend it tells calls apart, but names no stored winner."""
         gpu = "" if backend is None else backend.name
         option_names = sorted(given.keys() - self.kernel.parameters.keys())
@@ -264,6 +281,10 @@ class Problem:
     def verify(self) -> bool | Reference:
         return self.policy.verify_under(self.settings)
 
+    @property
+    def strategy(self) -> Strategy | None:
+        return self.policy.strategy_under(self.settings)
+
     @functools.cached_property
     def reference(self) -> str | None:
         """Names the `verify` function. Passing one says nothing about another."""
@@ -272,11 +293,19 @@ class Problem:
     @functools.cached_property
     def list_digest(self) -> str:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
-        return _list_digest(self.candidates, self.policy.strategy)
+        return _list_digest(self.candidates, self.strategy)
 
     @functools.cached_property
     def _former_list_digest(self) -> str:
-        return former.list_digest(self.candidates, self.policy.strategy)
+        return former.list_digest(self.candidates, self.strategy)
+
+    @functools.cached_property
+    def _other_list_digests(self) -> list[str]:
+        """Those of other values of the `search` setting whose winners serve too."""
+        if self.policy.names_search:
+            return []
+        serving = [None] if self.may_search else NAMED.values()
+        return [_list_digest(self.candidates, each) for each in serving if each is not self.strategy]
 
     @functools.cached_property
     def _former_reference(self) -> str:
@@ -284,7 +313,8 @@ class Problem:
 
     def decision(self, tuning: Tuning) -> str | None:
         """The config that `tuning` chose for these candidates."""
-        return tuning.decisions.get(self.list_digest) or tuning.decisions.get(self._former_list_digest)
+        decided = tuning.decisions.get(self.list_digest) or tuning.decisions.get(self._former_list_digest)
+        return decided or next(filter(None, map(tuning.decisions.get, self._other_list_digests)), None)
 
     def checked(self, trial: Trial) -> bool:
         """Whether the trial's verdict is that of this problem's `verify` function."""
@@ -296,6 +326,7 @@ class Problem:
         return Batch(self.launcher.binder, self.call, self.backend.target, self.settings, self.backend.submit)
 
     def runner(self) -> Runner:
+        dry_runs.refuse("times a kernel")
         rules = dataclasses.replace(
             self.policy.rules(self.settings, on_gpu=self.backend.steady),
             verify=self.verify,

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from cachetune._triton import frontend
 from cachetune.compiler import builds
-from cachetune.core import ConfigFailure, counters, log, process
+from cachetune.core import ConfigFailure, costs, counters, log, process
 from cachetune.core.errors import CannotTime, first_line
 from cachetune.tuning import lookup
 from cachetune.tuning.problem import Choice, Problem, Retry, Source
@@ -47,7 +47,7 @@ def name_for(problem: Problem, *, quickest: bool) -> str:
             return name
     if not quickest:
         return names[0]
-    names.sort(key=lambda name: builds.expected_cost(problem.candidates[name].all_kwargs()))
+    names.sort(key=lambda name: costs.config_cost(problem.candidates[name].all_kwargs()))
     return next((name for name in names[:_MOST_PROBED] if _is_built(problem, name)), names[0])
 
 

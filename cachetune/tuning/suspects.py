@@ -37,6 +37,9 @@ class Suspects:
         if self._all_accused:  # then the arguments were at fault, not the configs
             crash_log.acquit(*problem.candidates)
 
+    def __len__(self) -> int:
+        return len(self._accused)
+
     def _isolated_runner(self) -> IsolatedRunner:
         settings = dataclasses.replace(self._problem.settings, isolate=True)
         runner = dataclasses.replace(self._problem, settings=settings).runner()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -12,16 +13,16 @@ from cachetune._triton.kernel import memory_key
 from cachetune.core import ConfigFailure, Failure, events, guards, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.runner.ranks import declarations
-from cachetune.runtime import routing
+from cachetune.runtime import dry_runs, routing
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, dtypes
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.routes import Reply
-from cachetune.runtime.launcher import Launcher, Pick
+from cachetune.runtime.launcher import Foreseen, Launcher, Pick
 from cachetune.store import open_store
-from cachetune.tuning import lookup, modes, progress
+from cachetune.tuning import ahead, lookup, modes, progress
 from cachetune.tuning.memory import Memory, without_memory
 from cachetune.tuning.problem import Choice, Policy, Problem, Source
 
@@ -84,9 +85,30 @@ class Tuner:
             return self.policy.hand_over(args, named), None
         memory = self._memory()
         call = self.launcher.binder.bind(args, kwargs, grid)
+        run = dry_runs.current()
+        if run is not None:
+            return self.foresee(call, run), None
         with contextlib.suppress(CompileVetoed):
             return (self.policy.warm_up(call), None) if call.warmup else self._launch(call, memory)
         return None, None
+
+    def foresee(self, call: Call, run: dry_runs.DryRun) -> Any:
+        """Take a call of a dry run. Gives what the call is to return."""
+        return run.take(functools.partial(self._compile_ahead, call, run))
+
+    def _compile_ahead(self, call: Call, run: dry_runs.DryRun) -> None:
+        problem = self.problem(call)
+        pinned = None if call.warmup else self.policy.pinned(call)
+        if pinned is not None:
+            problem = dataclasses.replace(problem, candidates=lookup.pinned(pinned).candidates)
+        first = Choice(next(iter(problem.candidates)), problem.candidates, Source.STAND_IN)
+        if not call.warmup:
+            events.emit(Foreseen(call, self.pick(first)))
+        ahead.compile_for(problem, run)
+        state = vars(self.policy.owner)
+        if "best_config" not in state:  # libraries read it after every call
+            state["best_config"] = first.config
+            run.undo.callback(state.pop, "best_config", None)
 
     def _launch(self, call: Call, memory: Memory) -> Reply:
         backend = self.launcher.backend_for(call)
@@ -177,6 +199,7 @@ class Tuner:
         call, failed = problem.call, failed or {}
         if choice.source is Source.SEARCH:
             self._churn.note(problem.key)
+        ahead.withdraw(problem, choice)
         try:
             if choice.source is not Source.STAND_IN and not failed:
                 self.policy.decided(call, problem.key, choice)
@@ -194,7 +217,7 @@ class Tuner:
         watched = [guards.watch(declarations, "epoch"), *watch_attribute(owner, "configs")]
         loaded = self.launcher.start_afresh([*self._built_on, *watched, *self.policy.guards()])
         now = loaded.settings
-        basis = (now.dir, now.verify, self.policy.basis())
+        basis = (now.dir, now.verify, now.search, self.policy.basis())
         memory = Memory(loaded, self.kernel.fingerprint.digest, basis, owner.configs, old)
         self._remembered = memory
         return memory

@@ -15,6 +15,7 @@ from cachetune._triton import former
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
 from cachetune.compiler.pool import pool
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Binary, Key, Trial, Tuning, log
 from cachetune.store import Store, files, listings, manage, open_store
 from cachetune.store.folder import Folder
@@ -65,7 +66,9 @@ def test_keys_that_wait_for_the_same_compiles_share_what_they_keep(simulated, co
     simulated.compiles, simulated.executes = True, False
     gate, run = threading.Event(), pool()._run
     monkeypatch.setattr(
-        pool(), "_run", lambda task, worker: (task.priority or gate.wait(120)) and run(task, worker)
+        pool(),
+        "_run",
+        lambda task, worker: (task.priority is Priority.URGENT or gate.wait(120)) and run(task, worker),
     )
     cachetune.configure(mode="background", jobs=1)
     launch = launcher()

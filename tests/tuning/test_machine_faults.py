@@ -13,7 +13,7 @@ import triton
 
 import cachetune
 from cachetune._triton import stages
-from cachetune.compiler import builds
+from cachetune.compiler import builds, compiles
 from cachetune.compiler.pool import Pool, pool
 from cachetune.compiler.processes import Worker
 from cachetune.core import ConfigFailure, Failure, FailureKind, Tuning
@@ -168,7 +168,7 @@ NO_FILES = OSError(errno.EMFILE, os.strerror(errno.EMFILE))
     [
         (Worker, "run", NO_FILES),
         (Worker, "run", MemoryError()),
-        (builds._Compile, "_store", MemoryError()),
+        (compiles.Compile, "_store", MemoryError()),
         (triton.compiler.ASTSource, "make_ir", NO_FILES),
     ],
 )

@@ -6,6 +6,7 @@ import torch
 import cachetune
 from cachetune import CacheMissError, autotune, configure
 from cachetune.compiler.pool import pool
+from cachetune.compiler.schedule import Priority
 from tests import kernels
 from tests.decorators.test_autotune import marked
 from tests.kernels import blocks
@@ -54,7 +55,9 @@ def test_background_waits_for_one_compile_and_races_in_a_later_call(simulated, c
     simulated.compiles, simulated.cost = True, lambda settings: 1 / settings["BLOCK"]
     gate, run = threading.Event(), pool()._run
     monkeypatch.setattr(
-        pool(), "_run", lambda task, worker: (task.priority or gate.wait(60)) and run(task, worker)
+        pool(),
+        "_run",
+        lambda task, worker: (task.priority is Priority.URGENT or gate.wait(60)) and run(task, worker),
     )
     configure(mode="background", jobs=1)
     first, second, x = tuner(), autotune(blocks(16, 32), [])(kernels.bump), torch.zeros(16)
@@ -97,11 +100,12 @@ def test_a_child_forked_during_background_compiles_tunes_for_itself(script):
     text = """
         import os, torch, cachetune
         from cachetune.compiler.pool import pool
+        from cachetune.compiler.schedule import Priority
         from tests import kernels
         from tests.doubles.simulated import SimulatedGpu
         SimulatedGpu(compiles=True).plug_in()
         cachetune.configure(mode="background")
-        pool()._next = lambda: next((task for task in pool()._queue if task.priority), None)
+        pool()._next = lambda: next((task for task in pool()._queue if task.priority is Priority.URGENT), None)
         launch = cachetune.autotune(kernels.blocks(1, 2), [])(kernels.mark)[(1,)]
         launch(torch.zeros(1), 5)
         if os.fork() == 0:

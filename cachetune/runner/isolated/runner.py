@@ -28,6 +28,11 @@ _MADE_POINTERS = ("tt.int_to_ptr", "!tt.ptr<!tt.ptr")
 class IsolatedRunner(Runner):
     _survived: set[Candidate]
 
+    @property
+    def takes_parts(self) -> bool:
+        """Each part would start a child of its own."""
+        return False
+
     @contextlib.contextmanager
     def _set_up(self, candidates: Sequence[Candidate]) -> Iterator[None]:
         self._sandbox = Sandbox(self._backend, self._rules.timeout)

@@ -13,7 +13,7 @@ from cachetune._triton.kernel import Variant
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import builds
 from cachetune.compiler.builds import Build
-from cachetune.compiler.pool import Priority
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Binary, Settings, Target, events
 from cachetune.runtime.backends import comparison
 from cachetune.runtime.call import Grid, Stream

@@ -11,7 +11,7 @@ from cachetune._triton import access, frontend
 from cachetune._triton.interpreter import interpret
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
-from cachetune.compiler.pool import Priority
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Key, Settings, devices, log
 from cachetune.core.records import Access, Binary, ConfigFailure, FailureKind
 from cachetune.runtime.arguments import tensors_in

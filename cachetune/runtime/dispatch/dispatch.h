@@ -50,7 +50,7 @@ extern Names interned;
 
 typedef int32_t (*TensorField)(void *tensor, void *out);
 
-/* Where torch keeps what, in bytes from the start of each object. Mirrored in _torch.py. */
+/* Where torch keeps what, in bytes from the start of each object. Mirrored in _torch/. */
 typedef struct {
     Py_ssize_t handle;                                     /* in the Python object */
     Py_ssize_t storage, rank, sizes, strides, start, kind; /* in the tensor that this points to */

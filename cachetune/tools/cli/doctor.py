@@ -58,7 +58,7 @@ def _dispatcher() -> Finding:
 
 def _compiler() -> Finding:
     from cachetune._triton import hooks, probe
-    from cachetune.compiler import builds
+    from cachetune.compiler import builds, capacity
 
     if hooks.interprets():
         return "note", "TRITON_INTERPRET is set, so nothing compiles"
@@ -67,7 +67,7 @@ def _compiler() -> Finding:
         builds.submit(probe.variant(target), "probe", settings.Settings(dir=Path(folder))).binary()
     if hooks.needs_own_compiler():
         return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
-    workers = output.counted(builds.worker_count(settings.current()), "worker")
+    workers = output.counted(capacity.worker_count(settings.current()), "worker")
     return "ok", f"built a kernel for {target.name}; up to {workers}"
 
 

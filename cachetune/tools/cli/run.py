@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--record-contents", action="store_true", help="record integer tensors' data too, for `tune`")
     add("--verify", action="store_true", help="reject configs whose outputs differ from the others'")
     add("--mode", help="what a miss does: tune, background, frozen, strict or sealed")
+    add("--search", help=f"the strategy of tuners that name none: {', '.join(settings.SEARCHES)}")
+    add("--prepare", metavar="FILE", help="start this manifest's compiles while the program loads")
     add("--no-jit", action="store_true", help="leave kernels that have no tuner to Triton")
     add("--dump", metavar="DIR", help="write the IR of each launched kernel here")
     add("--profile", metavar="PATH", help="profile with Proton, and write the result here")
@@ -50,7 +52,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         raise ValueError("--record-contents needs --record")
     if args.profile_mode and args.profile is None:
         raise ValueError("--profile-mode needs --profile")
-    with settings.configure(mode=args.mode):
+    with settings.configure(mode=args.mode, search=args.search, prepare=args.prepare):
         now = settings.current()
     if args.record is not None:
         Appender(args.record)  # fails now, not in each rank
@@ -64,6 +66,8 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         "CACHETUNE_DIR": (args.dir or os.environ.get("CACHETUNE_DIR")) and str(now.dir),
         "CACHETUNE_MOUNTS": os.pathsep.join(map(str, now.mounts)),
         "CACHETUNE_MODE": args.mode and now.mode,
+        "CACHETUNE_SEARCH": args.search and now.search,
+        "CACHETUNE_PREPARE": args.prepare and str(now.prepare),
         "CACHETUNE_VERIFY": args.verify and "1",
         "CACHETUNE_JIT": args.no_jit and "0",
     }

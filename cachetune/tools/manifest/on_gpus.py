@@ -10,7 +10,7 @@ from multiprocessing.connection import Connection, wait
 
 import torch
 
-from cachetune.compiler import builds
+from cachetune.compiler import capacity
 from cachetune.core import Settings, children, settings
 from cachetune.tools.manifest.manifest import Line
 from cachetune.tools.manifest.tune import ATTEMPTS, Outcome, Plan, Searcher
@@ -57,7 +57,7 @@ def _gpus(now: Settings) -> list[int | None]:
 def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Outcome]:
     gpus = _gpus(now)[: len(groups)]
     waiting = collections.deque((group, 1) for group in groups)
-    jobs = max(1, builds.worker_count(now) // max(1, len(gpus)))
+    jobs = max(1, capacity.worker_count(now) // max(1, len(gpus)))
     wanted = dataclasses.replace(now, mode="tune", jobs=jobs)
     idle: list[_Worker] = []
     busy: dict[object, tuple[_Worker, list[Line], int]] = {}

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from cachetune._triton import frontend, hooks
 from cachetune._triton.kernel import Variant
-from cachetune.compiler import builds
+from cachetune.compiler import builds, capacity
 from cachetune.core import Binary, CachetuneError, ConfigFailure, Failure, Key, Settings, Target
 from cachetune.store import entries, open_store
 from cachetune.tools.manifest.manifest import WARMUP, Line, Unusable
@@ -55,7 +55,7 @@ class Builder(Protocol):
 class LocalBuilder:
     def __init__(self, settings: Settings) -> None:
         self._settings = dataclasses.replace(settings, mode="tune")
-        self._room = _QUEUED_PER_WORKER * builds.worker_count(settings)
+        self._room = _QUEUED_PER_WORKER * capacity.worker_count(settings)
         self._builds: list[tuple[Order, builds.Build]] = []
 
     def submit(self, order: Order, variant: Variant) -> None:

@@ -12,8 +12,8 @@ from cachetune.decorators.jit import plain_of
 from cachetune.runtime import configs
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call
-from cachetune.runtime.launcher import Called
-from cachetune.runtime.plain import AS_CALLED, Plain, PlainPick, WarmedUp
+from cachetune.runtime.launcher import Called, Foreseen
+from cachetune.runtime.plain import AS_CALLED, Plain, PlainPick
 from cachetune.tools.manifest import kernels, manifest, tensors, values, varying
 from cachetune.tools.manifest.digests import Digests, FormerDigests
 from cachetune.tools.manifest.manifest import PINNED, PLAIN, TUNED, WARMUP, Unusable
@@ -202,7 +202,7 @@ class Manifest:
         if isinstance(event, WarmingUp):
             with contextlib.suppress(Unusable):  # its arguments may be made up, and a launch's are not
                 self._write(event.tuner, event.call, list(event.candidates.values()))
-        if not isinstance(event, (Called, WarmedUp)):
+        if not isinstance(event, (Called, Foreseen)):
             return
         if isinstance(event.pick, TunedPick):
             self._record(event.pick.tuner, event.call, list(event.pick.candidates.values()))

@@ -55,7 +55,8 @@ def locate(home: str | None, matches: Callable[[Any], bool], name: str = "") -> 
 class Resolver:
     """Imports references. A file that has moved is looked for under `folders`."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
+    def __init__(self, folders: Sequence[str], *, sparing: bool = False) -> None:
+        self._sparing = sparing
         self._folders = [Path(os.path.abspath(folder)) for folder in folders]
         self._failures: dict[tuple[str, str | None], str] = {}
 
@@ -74,7 +75,7 @@ class Resolver:
             return importlib.import_module(name)
         if file is None:
             raise FileNotFoundError(f"{recorded} is not here; give its folder with --path")
-        return _script(file).module_with(wanted)
+        return _script(file, self._sparing).module_with(wanted)
 
     def __call__(self, reference: Any) -> Any:
         """Raises `Unusable`. What the module prints goes to stderr."""

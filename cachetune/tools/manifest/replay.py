@@ -6,8 +6,7 @@ from collections.abc import Collection, Generator, Sequence
 
 from cachetune._triton.assumptions import relaxed
 from cachetune._triton.kernel import Variant
-from cachetune.compiler.builds import expected_cost
-from cachetune.core import ConfigFailure, Failure, Target, digest_of
+from cachetune.core import ConfigFailure, Failure, Target, costs, digest_of
 from cachetune.runtime.call import Resolved, split
 from cachetune.tools.manifest.kernels import Recorded
 from cachetune.tools.manifest.manifest import PLAIN, TUNED, Line, Unusable
@@ -31,10 +30,10 @@ def _keyed_by_value(line: Line, recorded: Recorded) -> Collection[str]:
 
 
 class Replay:
-    """Its methods raise `Unusable`."""
+    """Its methods raise `Unusable`. `sparing` is as for a `Script`."""
 
-    def __init__(self, folders: Sequence[str]) -> None:
-        self.decoder = Decoder(Resolver(folders))
+    def __init__(self, folders: Sequence[str], *, sparing: bool = False) -> None:
+        self.decoder = Decoder(Resolver(folders, sparing=sparing))
         self._kernels: dict[str, Recorded] = {}
 
     def kernel(self, line: Line) -> Recorded:
@@ -75,7 +74,7 @@ class Replay:
         recorded.check_configs()
         arguments = self.decoder.named(line.fields["arguments"])
         configs = list(line.fields["configs"])
-        configs.sort(key=lambda config: -expected_cost({**config["values"], **config["options"]}))
+        configs.sort(key=lambda config: -costs.config_cost({**config["values"], **config["options"]}))
         with recorded.restored() as changed:
             recorded.note_differences(changed)
             for config in configs:

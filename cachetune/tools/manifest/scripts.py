@@ -16,6 +16,10 @@ def _is_main_guard(statement: ast.stmt) -> bool:
     return isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test)
 
 
+def _is_future(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.ImportFrom) and statement.module == "__future__"
+
+
 def _read_later(scope: symtable.SymbolTable) -> Iterator[str]:
     for inner in scope.get_children():
         yield from (symbol.get_name() for symbol in inner.get_symbols() if symbol.is_global())
@@ -33,33 +37,40 @@ def _names(statement: ast.stmt) -> tuple[set[str], set[str]]:
 
 
 class Script:
-    """Runs top-level statements up to the last one that is needed, so a main guard is optional."""
+    """Runs top-level statements up to the last one that is needed, so a main guard is optional.
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    Beside the program itself it is `sparing`, and runs only the needed ones: the others may open its
+    files or join its process group.
+    """
+
+    def __init__(self, path: Path, sparing: bool = False) -> None:
+        self._path, self._sparing = path, sparing
         self._statements = ast.parse(path.read_bytes(), str(path)).body
         self._names = list(map(_names, self._statements))
-        self._done = 0
+        self._done: set[int] = set()
         self._flags = 0
         self._failure: BaseException | None = None
         self._module = types.ModuleType(f"cachetune_script_{digest_of(str(path))[:12]}")
         self._module.__file__ = str(path)
         sys.modules[self._module.__name__] = self._module
 
-    def _end(self, wanted: str) -> int:
-        """How many statements it takes to finish `wanted`, and to give a value to all that this can read."""
+    def _needed(self, wanted: str) -> set[int]:
+        """The statements that it takes to finish `wanted`, and to give a value to all that this can read."""
         first = {name: index for index, (bound, _) in reversed([*enumerate(self._names)]) for name in bound}
         needed: set[int] = set()
         fresh = {index for index, (bound, _) in enumerate(self._names) if wanted in bound}
         while fresh:
             needed |= fresh
             fresh = {first[name] for index in fresh for name in self._names[index][1] & first.keys()} - needed
-        return max(needed, default=-1) + 1
+        if self._sparing:
+            return needed | {index for index, each in enumerate(self._statements) if _is_future(each)}
+        return set(range(max(needed, default=-1) + 1))
 
     def module_with(self, name: str) -> types.ModuleType:
-        if (end := self._end(name)) > self._done:
-            start, self._done = self._done, end
-            self._run(self._statements[start:end])
+        fresh = self._needed(name) - self._done
+        self._done |= fresh
+        if fresh:
+            self._run([self._statements[index] for index in sorted(fresh)])
         if self._failure is not None and not hasattr(self._module, name):
             raise self._failure
         return self._module

@@ -21,7 +21,7 @@ _SHARED_SETTINGS = ("backend", "log", "verify", "isolate", "full_sweep", "compil
 
 def shared_settings(now: Settings) -> dict[str, Any]:
     """The settings that follow a task. Paths, and the remote with its password, stay with the caller."""
-    names = (*_SHARED_SETTINGS, "max_autotune", "autotune_pointwise")
+    names = (*_SHARED_SETTINGS, "search", "max_autotune", "autotune_pointwise")
     return {name: getattr(now, name) for name in names}
 
 

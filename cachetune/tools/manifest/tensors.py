@@ -40,7 +40,8 @@ def outline(tensor: Any) -> dict[str, Any]:
 def _contents(tensor: Any) -> str | None:
     count = extent(tensor.shape, tensor.stride())
     capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    if tensor.is_meta or capturing or not 0 < count * tensor.element_size() <= MAX_CONTENTS:
+    has_data = tensor.untyped_storage().device.type != "meta"  # a fake tensor's is, whatever its device
+    if capturing or not has_data or not 0 < count * tensor.element_size() <= MAX_CONTENTS:
         return None
     data = tensor.detach().as_strided([count], [1]).cpu().view(torch.uint8).numpy().tobytes()
     return base64.b64encode(zlib.compress(data)).decode()

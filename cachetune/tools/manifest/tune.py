@@ -10,7 +10,7 @@ from cachetune._triton import access, frontend
 from cachetune._triton.assumptions import relaxed
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Variant
-from cachetune.compiler.pool import Priority
+from cachetune.compiler.schedule import Priority
 from cachetune.core import Binary, ConfigFailure, Failure, FailureKind, Tuning, log, settings
 from cachetune.runner.ranks import declared
 from cachetune.runtime import arguments

@@ -14,9 +14,11 @@ class SearchState:
     times: Mapping[int, float | None]
     """Milliseconds for each candidate tried so far, in the order tried; `None` if it failed."""
     hints: Sequence[int]
-    """Winners of nearby shapes, nearest first."""
+    """Winners of nearby shapes, nearest first, then those of other dtypes, sources and GPUs."""
     workers: int
     """How many candidates compile at once."""
+    compile_seconds: Mapping[int, float] = dataclasses.field(default_factory=dict)
+    """How long each candidate's compile took, or has taken so far."""
 
 
 @runtime_checkable
