@@ -14,6 +14,7 @@ NAMES = [
     "timing_cost",
     "state_pool",
     "fla_step",
+    "cold_start",
     "sealed",
     "inductor_kernels",
     "conv",

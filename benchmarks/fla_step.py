@@ -1,6 +1,5 @@
-"""fla-core's `chunk_gla`, forward and backward (1 x 512 x 4 x 128, bf16): cold and warm.
+"""A warm step of fla-core's `chunk_gla`, forward and backward (1 x 512 x 4 x 128, bf16).
 
-Each side is a new process with empty caches. Imports and CUDA's start-up are outside the clock.
 Outputs and gradients are checked against fla's reference in plain torch.
 """
 
@@ -15,37 +14,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks import harness
-
-SIDES = ("cachetune", "background", "triton")
-
-
-def make_step() -> tuple[Callable[[], list[Any]], Callable[[list[Any]], float]]:
-    """The step, and a function that gives the largest relative error of its results."""
-    import torch
-    from fla.ops.gla import chunk_gla
-    from fla.ops.gla.naive import naive_recurrent_gla
-
-    torch.manual_seed(0)
-    q, k, v, g, upstream = (
-        torch.randn(1, 512, 4, 128, device="cuda", dtype=torch.bfloat16) for _ in range(5)
-    )
-    inputs = [tensor.requires_grad_() for tensor in (q, k, v, torch.nn.functional.logsigmoid(g))]
-    torch.autograd.grad(q * 2, q, upstream)  # starts autograd's thread for the device
-
-    def step(operator: Callable[..., Any] = chunk_gla) -> list[Any]:
-        output = operator(*inputs)[0]
-        return [output, *torch.autograd.grad(output, inputs, upstream)]
-
-    def error(results: list[Any]) -> float:
-        pairs = zip(results, step(naive_recurrent_gla), strict=True)
-        worst = max(
-            ((ours.float() - right.float()).norm() / right.float().norm()).item() for ours, right in pairs
-        )
-        if not worst < 0.02:
-            raise AssertionError(f"the step's results are off by {worst}")
-        return worst
-
-    return step, error
+from benchmarks.fla_operators import largest_error, make_step
 
 
 def timed(step: Callable[[], Any], count: int = 1) -> tuple[float, Any]:
@@ -106,52 +75,28 @@ def warm_steps(step: Callable[[], Any], error: Callable[[Any], float]) -> dict[s
     }
 
 
-def run_side(side: str) -> None:
+def tune_and_time() -> dict[str, Any]:
+    from fla.ops.gla.naive import naive_recurrent_gla
+
     import cachetune
 
-    step, error = make_step()
-    if side != "triton":
-        cachetune.configure(mode={"background": "background", "strict": "strict"}.get(side, "tune"))
-        cachetune.install()
-    seconds, results = timed(step)
-    figures = {"first step seconds": seconds, "stats": vars(cachetune.stats()), "error": error(results)}
-    if side in ("cachetune", "triton"):
-        figures["GPU us"] = gpu_microseconds(step)
-    if side == "cachetune":
-        figures |= warm_steps(step, error)
-    harness.answer(**figures)
+    step = make_step("gla")
+    cachetune.install()
+    step()
+    return warm_steps(step, lambda results: largest_error(results, step(naive_recurrent_gla)))
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--sides", nargs="*", default=SIDES, choices=SIDES)
-    parser.add_argument(
-        "--bundle", type=Path, help="also start from these binaries, then from the winners alone"
-    )
-    parser.add_argument("--winners", type=Path, help="export the cold side's winners to this bundle")
-    parser.add_argument("--child")
+    parser.add_argument("--winners", type=Path, help="export the step's winners to this bundle")
+    parser.add_argument("--child", action="store_true")
     options = parser.parse_args()
     if options.child:
-        return run_side(options.child)
-    figures = {}
-
-    def run(name: str, side: str, folder: str, **variables: str) -> None:
-        figures[name] = harness.in_child(__spec__.name, ["--child", side], Path(folder), **variables)
-        print(name, figures[name], flush=True)
-
-    if options.bundle:
-        with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-            winners = Path(first, "winners.zip")
-            harness.command(["import", str(options.bundle)], Path(first))
-            run("precompiled", "precompiled", first)
-            harness.command(["export", str(winners), "--winners-only"], Path(first))
-            harness.command(["import", str(winners)], Path(second))
-            run("strict", "strict", second)
-    for side in options.sides:
-        with tempfile.TemporaryDirectory() as folder:
-            run(side, side, folder)
-            if side == "cachetune" and options.winners:
-                harness.command(["export", str(options.winners), "--winners-only"], Path(folder))
+        return harness.answer(**tune_and_time())
+    with tempfile.TemporaryDirectory() as folder:
+        figures = harness.in_child(__spec__.name, ["--child"], Path(folder))
+        if options.winners:
+            harness.command(["export", str(options.winners), "--winners-only"], Path(folder))
     harness.finish(options.json, figures)
 
 

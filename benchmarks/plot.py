@@ -20,17 +20,20 @@ def panels(folder: Path) -> dict[str, dict[str, float]]:
         return json.loads((folder / f"{name}.json").read_text())
 
     matmul, fla = read("first_call"), read("fla_step")
+    cold = read("cold_start")["gla"]
+    starts = {
+        "cachetune, prepare and staged": "prepare, staged",
+        "cachetune": "defaults",
+        "triton.autotune": "stock",
+    }
     sides = {"cachetune": "cachetune", "triton.autotune": "triton"}
     return {
         "Warm launch, host time (µs)": read("launch")["4 arguments, us"],
         "Cold matmul, 48 configs (s)": {
             name: matmul[side]["cold"]["seconds"] for name, side in sides.items()
         },
-        "Cold fla step (s)": {
-            name: fla[side]["first step seconds"]
-            for name, side in {"cachetune background": "background", **sides}.items()
-        },
-        "Warm fla step (µs)": {name: fla["cachetune"]["warm step us"][side] for name, side in sides.items()},
+        "Cold fla step (s)": {name: cold[side]["seconds"] for name, side in starts.items()},
+        "Warm fla step (µs)": {name: fla["warm step us"][side] for name, side in sides.items()},
     }
 
 
@@ -53,7 +56,8 @@ def main() -> None:
     try:
         found = panels(options.figures)
     except FileNotFoundError as error:
-        parser.error(f"{error.filename} is missing: run `python -m benchmarks launch first_call fla_step`")
+        needed = "launch first_call fla_step cold_start"
+        parser.error(f"{error.filename} is missing: run `python -m benchmarks {needed}`")
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     places = figure.subplot_mosaic("AB;AC;AD", height_ratios=[2, 3, 2]).values()
     for axes, (title, bars) in zip(places, found.items(), strict=True):

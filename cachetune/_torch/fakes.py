@@ -57,12 +57,20 @@ def _is_importing(outermost: Any) -> bool:
 class _Mode(FakeTensorMode):
     outermost_frame: Any = None
 
+    def _faked(self, kinds: tuple[type, ...], values: Any) -> Any:
+        """`kinds` are the subclasses that dispatch for themselves, and will come back with their parts."""
+        return tree_map_only(
+            torch.Tensor, lambda each: each if isinstance(each, kinds) else self.from_tensor(each), values
+        )
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Real scalars can be read, such as an optimizer's step count. What an import makes is real."""
-        if not types and (
-            func is torch.ops.aten._local_scalar_dense.default or _is_importing(self.outermost_frame)
-        ):
+        reads_scalar = func is torch.ops.aten._local_scalar_dense.default
+        if not types and (reads_scalar or _is_importing(self.outermost_frame)):
             return func(*args, **(kwargs or {}))
+        # Given real tensors alone, torch would do `mul_` and its like for real.
+        if self.allow_non_fake_inputs and func not in self.lift_fns:
+            args, kwargs = self._faked(tuple(types), (args, kwargs))
         return super().__torch_dispatch__(func, types, args, kwargs or {})
 
 

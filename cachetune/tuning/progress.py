@@ -11,7 +11,6 @@ from collections.abc import Collection
 from typing import Any
 
 from cachetune.compiler import capacity
-from cachetune.compiler.compiles import compiles
 from cachetune.core import FailureKind, Key, events, log, process, settings
 from cachetune.core.log import printable
 
@@ -72,6 +71,7 @@ class _Display:
         self._timers: dict[events.SearchStarted, threading.Timer | None] = {}
         self._announced: set[events.SearchStarted] = set()
         self._done = 0
+        self._doing = ""
         self._spell_seconds = 0.0
         self._last_end = self._last_drawn = -math.inf
         self._bar: Any = None
@@ -80,6 +80,10 @@ class _Display:
         return self._done + len(self.expected | {search.digest for search in self._timers})
 
     def _status(self) -> str:
+        from cachetune.compiler.compiles import (
+            compiles,
+        )  # it loads Triton, which the compile log can do without
+
         left, seconds = compiles().backlog(capacity.worker_count(settings.current()))
         rest = f", {left} compile(s) left, about {math.ceil(seconds)} s" if left else ""
         return f"{self._done} of {self._total()} kernels done{rest}"
@@ -115,20 +119,22 @@ class _Display:
                 self._announce(search)
                 return
             self._bar = self._bar or _new_bar()
-            self._draw(title(search))
+            self._draw()
             self._bar.start()
 
-    def _draw(self, doing: str) -> None:
+    def _draw(self) -> None:
         self._last_drawn = time.monotonic()
         [task] = self._bar.task_ids
         self._bar.update(
-            task, description=self._status(), completed=self._done, total=self._total(), doing=doing
+            task, description=self._status(), completed=self._done, total=self._total(), doing=self._doing
         )
 
     def advance(self, step: events.SearchAdvanced) -> None:
         with self._lock:
-            if self._bar is not None and time.monotonic() > self._last_drawn + _FLICKER_SECONDS:
-                self._draw(f"{step.phase} {title(step.started)}")
+            doing, self._doing = self._doing, f"{step.phase} {title(step.started)}"
+            is_due = doing != self._doing or time.monotonic() > self._last_drawn + _FLICKER_SECONDS
+            if self._bar is not None and is_due:
+                self._draw()
 
     def finish(self, finished: events.SearchFinished) -> None:
         with self._lock:

@@ -4,7 +4,8 @@ import pytest
 
 import cachetune
 from cachetune.compiler import builds
-from cachetune.compiler.pool import CANCELLED, Priority, pool
+from cachetune.compiler.pool import CANCELLED, pool
+from cachetune.compiler.schedule import Priority
 from cachetune.core import settings
 from tests import kernels
 from tests._triton.test_compiles import F32, variant

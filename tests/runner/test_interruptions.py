@@ -180,8 +180,11 @@ def test_a_killed_search_showed_progress_and_its_compiles_are_kept(
         kept = [int(word) for word in killed.stdout.readline().split()]
         assert len(kept) == done
         if output == "terminal":
-            # The search may not have heard yet of the compile in which it is stalled.
-            wait_for_text(screen, rf"double \(n=100\): compiling.*({done - 1}|{done})/{count}")
+            # The compile in which it is stalled counts as left, and the display may be one behind.
+            wait_for_text(
+                screen,
+                rf"({count - done + 1}|{count - done + 2}) compile\(s\) left.*compiling double \(n=100\)",
+            )
         else:
             wait_for_text(killed.stderr.fileno(), rf"tuning double \(n=100\): {count} configs")
         workers = children(killed.pid)

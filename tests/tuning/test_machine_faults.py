@@ -186,7 +186,8 @@ def test_when_every_compile_fails_for_the_machine_a_later_call_tries_again(
 
 def test_a_process_that_can_start_no_thread_blames_no_config(simulated, monkeypatch):
     simulated.compiles, idle = True, Pool()
-    monkeypatch.setattr(builds, "pool", lambda: idle)
+    for module in (builds, compiles):
+        monkeypatch.setattr(module, "pool", lambda: idle)
     monkeypatch.setattr(threading.Thread, "start", raiser(RuntimeError("can't start new thread")))
     with pytest.raises(cachetune.NoViableConfigError, match="machine: no thread"):
         launched((1, 2))

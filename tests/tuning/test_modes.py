@@ -105,7 +105,7 @@ def test_a_child_forked_during_background_compiles_tunes_for_itself(script):
         from tests.doubles.simulated import SimulatedGpu
         SimulatedGpu(compiles=True).plug_in()
         cachetune.configure(mode="background")
-        pool()._next = lambda: next((task for task in pool()._queue if task.priority is Priority.URGENT), None)
+        pool()._next = lambda: next((each for each in pool()._queue if each.priority > Priority.NORMAL), None)
         launch = cachetune.autotune(kernels.blocks(1, 2), [])(kernels.mark)[(1,)]
         launch(torch.zeros(1), 5)
         if os.fork() == 0:

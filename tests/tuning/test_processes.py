@@ -169,4 +169,4 @@ def test_a_slow_search_shows_a_bar_on_a_terminal(tmp_path):
     shown = os.read(ours, 2**16).decode(errors="replace")
     os.close(ours)
     os.close(theirs)
-    assert "mark (n=5): timing" in shown and "2/2" in shown
+    assert "0 of 1 kernels done" in shown and "timing mark (n=5)" in shown

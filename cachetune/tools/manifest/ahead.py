@@ -76,8 +76,8 @@ class _Sender:
 
     def _plan(self, line: Line) -> tuple[str, Plan]:
         """With the digest of the key, if the compiles are for a search."""
-        names = [config["name"] for config in line.fields["configs"]]
         recorded = self._replay.kernel(line)
+        names = [config["name"] for config in line.fields["configs"]]
         if line.kind != TUNED or len(names) == 1 or recorded.tuner is None:
             return "", _ranked(names, Priority.AHEAD)
         policy = recorded.tuner.policy

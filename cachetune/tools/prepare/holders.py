@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import gc
+import operator
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -63,6 +64,23 @@ def _put_back_items(now: dict[Any, Any], before: Mapping[Any, Any]) -> None:
         now[key] = value
 
 
+def _is_unchanged(now: Any, before: Any) -> bool:
+    values = not isinstance(now, dict) or all(map(operator.is_, now.values(), before.values()))
+    return len(now) == len(before) and values and all(map(operator.is_, now, before))
+
+
+def _put_back(now: Any, before: Any) -> None:
+    if not isinstance(now, dict):
+        now.clear()
+        now.update(before) if isinstance(now, set) else now.extend(before)
+        return
+    kind = _class_of(now)
+    if kind is None:
+        _put_back_items(now, before)
+    else:
+        _put_back_attributes(kind, now, before)
+
+
 class Holders:
     """`objects` are all that the collector knows of. Only for `instances` are attributes copied too."""
 
@@ -95,15 +113,8 @@ class Holders:
         if container not in self:
             return
         before = self._copies[id(container)][1]
-        if isinstance(container, dict):
-            kind = _class_of(container)
-            if kind is None:
-                _put_back_items(container, before)
-            else:
-                _put_back_attributes(kind, container, before)
-        else:
-            container.clear()
-            (container.update if isinstance(container, set) else container.extend)(before)
+        if not _is_unchanged(container, before):
+            _put_back(container, before)
         for inner in (before.values() if isinstance(before, dict) else before) if depth else ():
             self.put_back(inner, depth - 1)
 

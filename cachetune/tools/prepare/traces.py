@@ -4,6 +4,7 @@ Fake tensors keep every real tensor's data as it is. But the program's Python do
 creates an optimizer's state, and puts fake tensors into its caches.
 """
 
+import argparse
 import collections
 import contextlib
 import gc
@@ -30,14 +31,15 @@ _TRAINING_STATE = (
 )
 _STATE_DEPTH = 3
 """From an optimizer's `__dict__` to its list of groups, to one group, to its parameters."""
-_NOT_THE_PROGRAMS = ("builtins", "torch", "triton", "sympy", "cachetune", "ast", "typing", "enum")
+_NOT_THE_PROGRAMS = {*sys.stdlib_module_names, "torch", "triton", "sympy", "networkx", "cachetune"}
+"""Their objects are most of a process's, and the program keeps nothing in them."""
 
 
 def _is_the_programs(kind: type) -> bool:
-    if issubclass(kind, (*_TRAINING_STATE, torch.Tensor)):
+    if issubclass(kind, (*_TRAINING_STATE, torch.Tensor, types.SimpleNamespace, argparse.Namespace)):
         return True
-    package = str(vars(kind).get("__module__", "builtins" if kind is not types.SimpleNamespace else ""))
-    return package.partition(".")[0] not in _NOT_THE_PROGRAMS and not issubclass(kind, type)
+    package = str(getattr(kind, "__module__", "builtins")).partition(".")[0]
+    return package not in _NOT_THE_PROGRAMS and not issubclass(kind, type)
 
 
 def _by_type(objects: Sequence[object]) -> ByType:

@@ -1,0 +1,1 @@
+from tests.tools.prepare.steps import gpu as gpu
