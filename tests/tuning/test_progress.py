@@ -16,7 +16,8 @@ STEP = """
     os.dup2(os.open(sys.argv[1], os.O_WRONLY | os.O_NOCTTY), 2)
     gpu = SimulatedGpu(compiles=True).plug_in()
     gpu.on_launch = lambda program, values: values["n"] == 3 and sys.stdin.read()
-    tuners = [cachetune.autotune(kernels.blocks(*range(n, 400, 10)), ["n"])(kernels.mark) for n in range(2, 6)]
+    lists = [kernels.blocks(*range(n, 400, 10)) for n in range(2, 6)]
+    tuners = [cachetune.autotune(configs, ["n"])(kernels.mark) for configs in lists]
     step = lambda: [tuned[(1,)](torch.zeros(1), n) for n, tuned in enumerate(tuners, 2)]
     cachetune.prepare(step)
     step()
