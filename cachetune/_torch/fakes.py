@@ -115,6 +115,18 @@ class Fakes:
         torch.autograd._engine_run_backward = keeping
         stack.callback(setattr, torch.autograd, "_engine_run_backward", run_backward)
 
+    def _keep_data(self, stack: contextlib.ExitStack) -> None:
+        """`tensor.data = other` passes by the dispatcher. Unless both are fake, it is left out."""
+        data = torch._C.TensorBase.data
+
+        def assign(tensor: torch.Tensor, other: torch.Tensor) -> None:
+            is_ours = threading.get_ident() == self._thread and not _is_importing(self._mode.outermost_frame)
+            if not is_ours or (is_fake(tensor) and is_fake(other)):
+                data.__set__(tensor, other)
+
+        torch.Tensor.data = property(data.__get__, assign)
+        stack.callback(delattr, torch.Tensor, "data")
+
     def activate(self, stack: contextlib.ExitStack) -> None:
         """Until `stack` closes. Backward passes run in this thread, and compiled functions run eagerly."""
         self._mode.outermost_frame = sys._getframe(1)
@@ -122,6 +134,7 @@ class Fakes:
         FakeTensor.data_ptr = lambda tensor: self._address(tensor)
         stack.callback(delattr, FakeTensor, "data_ptr")
         self._keep_graphs(stack)
+        self._keep_data(stack)
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))

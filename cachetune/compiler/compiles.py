@@ -136,9 +136,10 @@ class Compile:
                 self.done.set()
                 compiles().lock.notify_all()
 
-    def queue(self, priority: Priority) -> None:
+    def queue(self, priority: Priority, rank: int) -> None:
         """Raises `ConfigFailure` if the pool cannot take it."""
         assert self.task is not None
+        self.task.rank = rank
         pool().submit(self.task, priority, capacity.worker_count(self._settings))
 
     def run_here(self) -> None:
@@ -181,17 +182,20 @@ class Compiles:
             self.claim(found, holder, priority)
             return found
 
-    def add(self, compile_: Compile, holder: Hashable, priority: Priority, *, queue: bool = True) -> None:
+    def add(
+        self, compile_: Compile, holder: Hashable, priority: Priority, rank: int = 0, *, queue: bool = True
+    ) -> None:
         """Hold the lock since `join` found none. Raises `ConfigFailure` if the pool cannot take it."""
         if queue:
-            compile_.queue(priority)
+            compile_.queue(priority, rank)
         compile_.claims[holder] = priority
         self.pending[compile_.slot] = compile_
 
     def claim(self, compile_: Compile, holder: Hashable, priority: Priority, rank: int | None = None) -> None:
-        """Make or change `holder`'s claim. The highest one counts."""
+        """Make or change `holder`'s claim. The highest counts. A second call of a key lowers none."""
         with self.lock:
-            if compile_.task is not None:
+            is_repeat = isinstance(holder, ForSearch) and compile_.claims.get(holder, -1) >= priority
+            if compile_.task is not None and not is_repeat:
                 compile_.claims[holder] = priority
                 pool().reschedule(compile_.task, max(compile_.claims.values()), rank)
 

@@ -55,11 +55,10 @@ def _compile(wanted: Wanted, settings: Settings) -> None:
     with compiles().lock, contextlib.suppress(ConfigFailure):
         if _feeds().winners.get(claim.digest, claim.config) != claim.config:
             return
-        compile_ = compiles().join(key, settings, claim, wanted.priority)
-        if compile_ is None:
-            compile_ = Compile(wanted.recipe, settings, wanted.started, None)
-            compiles().add(compile_, claim, wanted.priority)
-        compiles().claim(compile_, claim, wanted.priority, wanted.rank)
+        if compiles().join(key, settings, claim, wanted.priority) is None:
+            compiles().add(
+                Compile(wanted.recipe, settings, wanted.started, None), claim, wanted.priority, wanted.rank
+            )
 
 
 def _listen(child: children.Child, settings: Settings) -> None:

@@ -202,10 +202,7 @@ class Pool:
                 if len(self._by_ttgir) > _TWINS_REMEMBERED:
                     del self._by_ttgir[next(iter(self._by_ttgir))]
                 return False
-            if first.outcome is None:
-                first.twins.append(task)
-            else:
-                task.outcome = first.outcome
+            task.first = first
             return True
 
     def _queue_again(self, tasks: list[Task]) -> None:
@@ -213,30 +210,40 @@ class Pool:
             task.started, task.yielded = None, False
             self._queue.add(task)
 
+    def _follow(self, twin: Task) -> Outcome | None:
+        """Its first's binary, unless that is still to come or never will."""
+        first = twin.first
+        if first is None or not self._can_pass_on(first):
+            self._queue_again([twin])
+            return None
+        if first.outcome is None:
+            first.twins.append(twin)
+        return first.outcome
+
+    def _is_worth_another_try(self, task: Task, failure: Failure) -> bool:
+        """After one crash it is, as the worker may have been killed from outside, for want of memory."""
+        if task.yielded:
+            return True
+        crashed = failure.kind is FailureKind.COMPILER_CRASH and not task.retried
+        task.retried |= crashed
+        return crashed
+
     def _settle(self, task: Task, outcome: Outcome | None, milliseconds: float) -> None:
+        """`outcome` is `None` for a twin. Only a running task has twins that wait for it."""
         with self._changed:
             del self._running[task]
-            if outcome is None:  # a twin: either its outcome is known by now, or the first will pass it on
-                outcome = task.outcome
-            elif task.cancelled:
+            twins, task.twins = task.twins, []
+            if task.cancelled:
                 outcome = CANCELLED
-                self._queue_again(task.twins)
-                task.twins = []
-            elif task.yielded and isinstance(outcome, Failure):
-                self._queue_again([task, *task.twins])
-                task.twins, outcome = [], None
-            elif (
-                isinstance(outcome, Failure)
-                and outcome.kind is FailureKind.COMPILER_CRASH
-                and not task.retried
-            ):
-                # The worker may have been killed from outside, for want of memory perhaps.
-                task.retried, outcome = True, None
+            elif outcome is None:
+                outcome = self._follow(task)
+            elif isinstance(outcome, Failure) and self._is_worth_another_try(task, outcome):
+                outcome = None
                 self._queue_again([task])
-            twins = []
-            if outcome is not None:
-                task.outcome = outcome
-                twins, task.twins = task.twins, []
+            if outcome is None or task.cancelled:
+                self._queue_again(twins)
+                twins = []
+            task.outcome, task.first = outcome, None
             self._staff()
         if outcome is not None:
             for each in (task, *twins):

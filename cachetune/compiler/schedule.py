@@ -38,6 +38,8 @@ class Task:
     """Among speculative tasks the lowest goes first."""
     started: float | None = None
     """By the monotonic clock."""
+    first: "Task | None" = None
+    """The task that it has turned out to be a twin of."""
     twins: list["Task"] = dataclasses.field(default_factory=list)
     outcome: Outcome | None = None
     cancelled: bool = False

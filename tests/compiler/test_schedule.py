@@ -6,13 +6,15 @@ import torch
 import cachetune
 from cachetune.compiler import builds
 from cachetune.compiler.compiles import ForSearch, compiles
-from cachetune.compiler.pool import CANCELLED, pool
+from cachetune.compiler.pool import CANCELLED, Pool, pool
 from cachetune.compiler.schedule import Priority, Schedule, Task
-from cachetune.core import costs, settings
+from cachetune.core import Failure, FailureKind, costs, settings
 from tests import kernels
 from tests._triton.test_compiles import F32, variant
 from tests.compiler.test_builds import gate as gate, submit
 from tests.watching import wait_until
+
+CRASH = Failure(FailureKind.COMPILER_CRASH, "it died")
 
 
 def task(priority, seconds=0.1, rank=0):
@@ -101,6 +103,41 @@ def test_a_winner_withdraws_its_rivals_and_no_other_keys(gate, counted):
     assert queued["loser"].outcome == CANCELLED and compiles().backlog(1).left == 2
     gate.set()
     assert queued["winner"].binary().code and queued["other"].binary().code
+
+
+def test_a_second_call_of_a_key_lowers_no_claim(gate):
+    for priority in (Priority.AHEAD, Priority.SPECULATIVE):
+        submit(1001, priority).detach(ForSearch("a", "config"), priority)
+    assert compiles().backlog(1).left == 2
+
+
+@pytest.fixture
+def twins(monkeypatch):
+    """Three running tasks with one TTGIR, in a pool without threads, and the list of those finished."""
+    made, finished = Pool(), []
+    monkeypatch.setattr(made, "_add_thread", lambda patience: False)
+    tasks = [Task(None, 1.0, lambda outcome, ms, n=n: finished.append((n, outcome))) for n in range(3)]
+    made._running = dict.fromkeys(tasks)
+    assert [made._join_twin(each, "ttgir") for each in tasks] == [False, True, True]
+    return made, tasks, finished
+
+
+def test_a_twin_that_is_cancelled_as_it_joins_is_finished_once(twins):
+    made, (first, cancelled, other), finished = twins
+    made.cancel([cancelled])
+    made._settle(cancelled, CRASH, 0.0)
+    made._settle(other, None, 0.0)
+    made._settle(first, "binary", 0.0)
+    assert finished == [(1, CANCELLED), (0, "binary"), (2, "binary")]
+
+
+def test_twins_outlive_a_first_that_crashes_and_is_withdrawn(twins):
+    made, (first, early, late), finished = twins
+    made._settle(early, None, 0.0)
+    made._settle(first, CRASH, 0.0)
+    made._settle(late, None, 0.0)
+    made.cancel([first])
+    assert finished == [(0, CANCELLED)] and list(made._queue) == [early, late]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Generator
 from multiprocessing.connection import Connection
 
@@ -61,7 +60,7 @@ class _Sender:
         if strategy is not None:
             points = [{**config["values"], **config["options"]} for config in line.fields["configs"]]
             related = [
-                *itertools.islice(self._store.nearby_tunings(key), 1),
+                *self._store.nearby_tunings(key),
                 *self._store.related_tunings(key),
             ]
             hints = list(dict.fromkeys(names.index(each.winner) for each in related if each.winner in names))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from cachetune._torch import fakes
 from cachetune._triton.autotuner import Autotuner, JITFunction
 from cachetune._triton.launchers import launching_methods
 from cachetune._triton.patching import Method, wrapped
@@ -18,6 +19,9 @@ _REFUSED = (
     (Autotuner, "_bench", "times a config with a tuner that cachetune does not serve"),
     (torch.cuda.CUDAGraph, "capture_begin", "captures a CUDA graph"),
     (torch.cuda.CUDAGraph, "replay", "replays a CUDA graph"),
+    (torch.UntypedStorage, "resize_", "resizes a storage"),
+    (torch.utils, "swap_tensors", "swaps two tensors"),
+    (torch, "save", "saves tensors"),
 )
 
 
@@ -57,13 +61,21 @@ def _refusing(action: str) -> Method:
     return refuse
 
 
+def _add_hook(previous: Method, tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    if not fakes.is_fake(tensor):
+        dry_runs.refuse("adds a hook to a real tensor")
+    return previous(tensor, *args, **kwargs)
+
+
 def _call_module(previous: Method, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-    """The distributed wrappers keep state in C++ and in storages, where it could not be put back."""
+    """Some modules keep state in C++, in storages or in their class, where it could not be put back."""
     if dry_runs.current() is not None:
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             return module.module(*args, **kwargs)
         if any(kind.__module__.startswith("torch.distributed.fsdp") for kind in type(module).__mro__):
             dry_runs.refuse("calls a module that FSDP has sharded")
+        if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
+            dry_runs.refuse("calls a lazy module for the first time")
     return previous(module, *args, **kwargs)
 
 
@@ -73,6 +85,8 @@ def intercept(stack: contextlib.ExitStack) -> None:
     stack.enter_context(wrapped(Autotuner, "run", _run_tuned))
     stack.enter_context(wrapped(JITFunction, "run", _run_plain))
     stack.enter_context(wrapped(torch.nn.Module, "__call__", _call_module))
+    for name in ("register_hook", "register_post_accumulate_grad_hook"):
+        stack.enter_context(wrapped(torch.Tensor, name, _add_hook))
     for owner, name in launching_methods():
         stack.enter_context(wrapped(owner, name, _skip))
     for owner, name, action in _REFUSED:

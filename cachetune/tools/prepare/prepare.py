@@ -70,7 +70,8 @@ def prepare(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Pr
     """Run `function(*args, **kwargs)` without any effect, and start the compiles of its Triton calls.
 
     It returns once they are queued. Within `record`, the calls go to the manifest too. If the function
-    raises or needs real data, the result says where, and what was found until then is kept.
+    raises or needs real data, the result says where, and what was found until then is kept. Its Python does
+    run: tensors, modules, optimizers and random states stay as they are, but a counter or an iterator moves.
     """
     if not callable(function):
         raise TypeError(

@@ -8,19 +8,18 @@ import argparse
 import collections
 import contextlib
 import gc
-import random
 import sys
 import types
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from cachetune._torch import as_base_class, fakes
+from cachetune._torch import fakes
 from cachetune.runtime.dry_runs import Unlaunched
-from cachetune.tools.prepare.holders import ByType, Holders, namespaces
+from cachetune.tools.prepare import torch_state
+from cachetune.tools.prepare.holders import Groups, Holders, namespaces
 
 _MADE_UP = (fakes.FakeTensor, fakes.Address, Unlaunched)
 _TRAINING_STATE = (
@@ -29,8 +28,6 @@ _TRAINING_STATE = (
     torch.optim.lr_scheduler.LRScheduler,
     torch.GradScaler,
 )
-_STATE_DEPTH = 3
-"""From an optimizer's `__dict__` to its list of groups, to one group, to its parameters."""
 _NOT_THE_PROGRAMS = {*sys.stdlib_module_names, "torch", "triton", "sympy", "networkx", "cachetune"}
 """Their objects are most of a process's, and the program keeps nothing in them."""
 
@@ -42,38 +39,11 @@ def _is_the_programs(kind: type) -> bool:
     return package not in _NOT_THE_PROGRAMS and not issubclass(kind, type)
 
 
-def _by_type(objects: Sequence[object]) -> ByType:
+def _by_type(objects: Sequence[object]) -> Groups:
     found = collections.defaultdict(list)
     for each in objects:
-        found[type(each)].append(each)
-    return found
-
-
-def _keep_random_states(stack: contextlib.ExitStack) -> None:
-    stack.callback(random.setstate, random.getstate())
-    stack.callback(np.random.set_state, np.random.get_state())
-    stack.callback(torch.set_rng_state, torch.get_rng_state())
-    if torch.cuda.is_initialized():
-        stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-
-
-def _put_back_leaf(tensor: torch.Tensor, requires_grad: bool, grad: torch.Tensor | None) -> None:
-    if not tensor.is_leaf:  # it was written in place, from a tensor that needs a gradient
-        with contextlib.suppress(RuntimeError):  # a view follows its base
-            tensor.detach_()
-    if tensor.is_leaf and tensor.requires_grad != requires_grad:
-        tensor.requires_grad_(requires_grad)
-    if tensor.is_leaf and tensor.grad is not grad:
-        tensor.grad = grad
-
-
-def _keep_autograd_state(tensor: torch.Tensor, stack: contextlib.ExitStack) -> None:
-    if not tensor.is_inference():
-        stack.enter_context(fakes.keep_version(tensor))
-    if tensor.is_leaf:
-        stack.callback(_put_back_leaf, tensor, tensor.requires_grad, tensor.grad)
-    elif tensor.retains_grad:
-        stack.callback(setattr, tensor, "grad", tensor.grad)
+        found[id(type(each))].append(each)  # some classes cannot be hashed
+    return [(type(group[0]), group) for group in found.values()]
 
 
 def _leading_to(ends: list[Any], among: list[Any]) -> set[int]:
@@ -93,20 +63,13 @@ class Traces:
     """The state from before the run."""
 
     def __init__(self, objects: Sequence[object]) -> None:
-        by_type = _by_type(objects)
-        instances = {kind: found for kind, found in by_type.items() if _is_the_programs(kind)}
-        self._holders = Holders(by_type, instances)
+        groups = _by_type(objects)
+        self._holders = Holders(groups, [(kind, found) for kind, found in groups if _is_the_programs(kind)])
         self._training = [
-            each for kind in instances if issubclass(kind, _TRAINING_STATE) for each in instances[kind]
+            each for kind, found in groups if issubclass(kind, _TRAINING_STATE) for each in found
         ]
         self._undo = contextlib.ExitStack()
-        _keep_random_states(self._undo)
-        with as_base_class():
-            for kind, found in instances.items():
-                for tensor in (
-                    found if issubclass(kind, torch.Tensor) and kind is not fakes.FakeTensor else ()
-                ):
-                    _keep_autograd_state(tensor, self._undo)
+        torch_state.keep(groups, self._undo)
 
     def _made_up(self) -> list[Any]:
         gc.collect()
@@ -122,10 +85,8 @@ class Traces:
 
     def remove(self) -> int:
         """Gives the number of fake tensors that the program still holds."""
-        with as_base_class():
-            self._undo.close()
-        for namespace in namespaces(self._training):
-            self._holders.put_back(namespace, _STATE_DEPTH)
+        self._holders.put_back(namespaces(self._training))
+        self._undo.close()
         made_up = self._made_up()
         if not made_up:
             return 0

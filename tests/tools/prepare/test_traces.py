@@ -118,6 +118,83 @@ def test_no_cache_of_the_programs_keeps_a_fake_tensor(warned):
     assert type(remembered(4)) is torch.Tensor
 
 
+def test_what_describes_a_cache_goes_back_with_it(warned):
+    class Cache(dict):
+        pass
+
+    space, size, buffer = Plain(), 2, torch.ones(2)
+    space.tables, cache = {}, Cache()
+
+    def workspace(wanted):
+        nonlocal size, buffer
+        if wanted > size:
+            size, buffer = wanted, torch.ones(wanted)
+        if wanted > space.length:
+            space.length, space.tables["cos"] = wanted, [torch.ones(wanted)]
+        if not hasattr(workspace, "kept"):
+            workspace.kept = cache[wanted] = torch.ones(wanted)
+        return [each.tolist() for each in (buffer, space.tables["cos"][0], workspace.kept, cache[wanted])]
+
+    prepare(workspace, 3)
+    assert workspace(3) == [[1, 1, 1]] * 4 and len(warned()) == 1
+
+
+def test_assigning_data_changes_no_tensor():
+    weight, other = torch.nn.Parameter(torch.ones(2)), torch.zeros(2)
+
+    def step():
+        weight.data = 0.5 * weight.data
+        weight.data = other
+
+    assert prepare(step).complete and weight.tolist() == [1, 1] and "data" not in vars(torch.Tensor)
+
+
+def test_stale_views_and_odd_objects_elsewhere_in_the_process_do_no_harm():
+    class Unhashable(type):
+        __hash__ = None
+
+    class Proxy(metaclass=Unhashable):
+        __dict__ = property(lambda self: 1 / 0)
+
+    step, batch, odd = Training(), torch.randn(4, 8), [Proxy()]
+    weight = step.model[0].weight
+    odd += weight.chunk(2)
+    step(batch)
+    with torch.no_grad():
+        odd.append(weight[0])
+    before = everything(step)
+    assert prepare(step, batch).complete and everything(step) == before
+
+
+def test_switches_and_generators_stay_when_it_stops_early():
+    ours, numpys = random.Random(1), np.random.default_rng(1)
+
+    def step():
+        ours.random(), numpys.random()
+        torch.set_grad_enabled(False), torch.set_default_dtype(torch.float64)
+        raise ValueError
+
+    assert (
+        not prepare(step).complete and torch.is_grad_enabled() and torch.get_default_dtype() is torch.float32
+    )
+    assert (ours.random(), numpys.random()) == (random.Random(1).random(), np.random.default_rng(1).random())
+
+
+def test_it_stops_before_what_could_not_be_undone(tmp_path):
+    weight, lazy, saved = torch.ones(2, requires_grad=True), torch.nn.LazyLinear(2), tmp_path / "model.pt"
+    saved.write_text("the last checkpoint")
+    steps = {
+        "adds a hook to a real tensor": lambda: weight.register_hook(lambda grad: 2 * grad),
+        "calls a lazy module": lambda: lazy(torch.ones(3)),
+        "saves tensors": lambda: torch.save(weight, saved),
+        "resizes a storage": lambda: weight.untyped_storage().resize_(0),
+    }
+    assert [cause for cause, step in steps.items() if cause not in prepare(step).reason] == []
+    weight.sum().backward()
+    assert weight.grad.tolist() == weight.tolist() and lazy(torch.ones(3)).shape == (2,)
+    assert saved.read_text() == "the last checkpoint"
+
+
 def test_autocasts_cache_keeps_none():
     layer, x = torch.nn.Linear(2, 2), torch.ones(2)
     with torch.autocast("cpu"):
