@@ -51,11 +51,11 @@ def _compile(wanted: Wanted, settings: Settings) -> None:
     key, claim = wanted.recipe.key, wanted.claim
     if open_store(settings).has_binary(key):
         return
-    events.emit(wanted.started)
     with compiles().lock, contextlib.suppress(ConfigFailure):
         if _feeds().winners.get(claim.digest, claim.config) != claim.config:
             return
         if compiles().join(key, settings, claim, wanted.priority) is None:
+            events.emit(wanted.started)
             compiles().add(
                 Compile(wanted.recipe, settings, wanted.started, None), claim, wanted.priority, wanted.rank
             )

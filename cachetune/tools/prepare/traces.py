@@ -30,6 +30,8 @@ _TRAINING_STATE = (
 )
 _NOT_THE_PROGRAMS = {*sys.stdlib_module_names, "torch", "triton", "sympy", "networkx", "cachetune"}
 """Their objects are most of a process's, and the program keeps nothing in them."""
+_FROZEN_BY_PYTHON = 5000
+"""Python 3.12 freezes some hundred objects by itself. Far more are from the program's `gc.freeze`."""
 
 
 def _is_the_programs(kind: type) -> bool:
@@ -101,7 +103,7 @@ class Traces:
 @contextlib.contextmanager
 def watched() -> Iterator[Traces]:
     """Within it the collector lists only the objects that are made from now on, and is quick for that."""
-    was_frozen, was_enabled = gc.get_freeze_count() > 0, gc.isenabled()
+    was_frozen, was_enabled = gc.get_freeze_count() > _FROZEN_BY_PYTHON, gc.isenabled()
     gc.disable()
     try:
         gc.unfreeze()
