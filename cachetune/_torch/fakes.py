@@ -65,12 +65,16 @@ class _Mode(FakeTensorMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Real scalars can be read, such as an optimizer's step count. What an import makes is real."""
+        # For `.data`, torch 2.11 lists the tensor's class even if that leaves dispatch to torch.
+        types = tuple(
+            kind for kind in types if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        )
         reads_scalar = func is torch.ops.aten._local_scalar_dense.default
         if not types and (reads_scalar or _is_importing(self.outermost_frame)):
             return func(*args, **(kwargs or {}))
         # Given real tensors alone, torch would do `mul_` and its like for real.
         if self.allow_non_fake_inputs and func not in self.lift_fns:
-            args, kwargs = self._faked(tuple(types), (args, kwargs))
+            args, kwargs = self._faked(types, (args, kwargs))
         return super().__torch_dispatch__(func, types, args, kwargs or {})
 
 
