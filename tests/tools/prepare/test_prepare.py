@@ -255,3 +255,20 @@ def test_on_a_gpu_neither_a_kept_kernel_nor_a_graph_is_launched():
         x += 1
     prepared = prepare(lambda: (kept[(1, 1, 1)](x, 16, 2, 16), graph.replay()))
     assert prepared.calls == 1 and "replays a CUDA graph" in prepared.reason and x.eq(2).all()
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_a_warm_call_with_real_tensors_is_not_launched(counted):
+    x = torch.zeros(16, device="cuda")
+    tuned, plain = cachetune.autotune(blocks(16, 32), [])(kernels.bump), cachetune.jit(kernels.bump.fn)
+
+    def step():
+        tuned[(1,)](x, 16)
+        plain[(1,)](x, 16)
+
+    step(), step()
+    assert prepare(step).calls == 2 and x.eq(4).all()
+    step()
+    counted.reset()
+    step()
+    assert x.eq(8).all() and counted.direct_launches == 1
