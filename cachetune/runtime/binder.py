@@ -1,12 +1,12 @@
 """From a kernel's arguments to a call, and from a call with a config to a grid and a variant."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from cachetune._triton.autotuner import run_heuristics
-from cachetune._triton.kernel import Kernel, Specialization, Variant
+from cachetune._triton.kernel import Kernel, Specialization, Variant, memory_key
 from cachetune.core import Target
 from cachetune.runtime import arguments
 from cachetune.runtime.call import Call, Grid, Resolved, bind, launch_grid, split
@@ -71,6 +71,11 @@ class Binder:
         if specialization is None:
             specialization = self.specialize(target, resolved.values)
         return self.kernel.variant(target, specialization, resolved.values, resolved.options, resolved.warmup)
+
+
+def variant_slot(specialization: Specialization, resolved: Resolved) -> Hashable:
+    """Within this process, equal for the calls of one kernel that have the same variant."""
+    return memory_key([*specialization, *resolved.options.items()])
 
 
 def _hooked(call: Call, config: Config, *, with_data: bool) -> Call:

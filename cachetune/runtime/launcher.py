@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from cachetune._triton import hooks
-from cachetune._triton.kernel import Kernel, memory_key
+from cachetune._triton.kernel import Kernel
 from cachetune.compiler import feed
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Failure, Guard, counters, events, guards, settings
@@ -13,7 +13,7 @@ from cachetune.core.settings import Settings
 from cachetune.runtime import arguments, dry_runs, preload, tensor_data
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend, Program
-from cachetune.runtime.binder import Binder
+from cachetune.runtime.binder import Binder, variant_slot
 from cachetune.runtime.call import Call, Resolved, run_pre_run_hooks
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
@@ -145,7 +145,7 @@ class Launcher:
     def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
         """Compiled and loaded on first use. `name` is the config's. Raises `ConfigFailure`."""
         specialization = self.binder.specialize(backend.target, resolved.values)
-        slot = (backend, hooks.instrumented(), memory_key([*specialization, *resolved.options.items()]))
+        slot = (backend, hooks.instrumented(), variant_slot(specialization, resolved))
         programs = self.loaded().programs
         program = programs.get(slot)
         if program is None:

@@ -12,7 +12,7 @@ from cachetune._torch import hide_from_dynamo
 from cachetune._triton import autotuner, frontend, hooks, jitted, listeners
 from cachetune._triton.device_caches import DeviceCaches
 from cachetune._triton.failures import tritons_error
-from cachetune._triton.kernel import Kernel, Variant, memory_key
+from cachetune._triton.kernel import Kernel, Variant
 from cachetune._triton.loaded import CompiledKernel
 from cachetune.compiler import reports
 from cachetune.compiler.builds import Build
@@ -24,7 +24,7 @@ from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
 from cachetune.runtime import dry_runs, routing
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
-from cachetune.runtime.binder import Binder
+from cachetune.runtime.binder import Binder, variant_slot
 from cachetune.runtime.call import Call, Grid, Resolved, is_option, launch_grid, run_pre_run_hooks
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dispatch import native
@@ -260,10 +260,11 @@ class Plain:
         call = binder.bind(args, kwargs, grid)
         events.emit(Foreseen(call, self._pick))
         resolved = binder.resolve(call, AS_CALLED.config)
-        values = memory_key([*binder.specialize(backend.target, resolved.values), *resolved.options.items()])
-        if run.is_new((self, backend, values)) and not (now.strict or hooks.needs_own_compiler()):
+        specialization = binder.specialize(backend.target, resolved.values)
+        slot = (self, backend, variant_slot(specialization, resolved))
+        if run.is_new(slot) and not (now.strict or hooks.needs_own_compiler()):
             with contextlib.suppress(ConfigFailure):  # the real call raises Triton's error
-                variant = binder.variant(backend.target, resolved)
+                variant = binder.variant(backend.target, resolved, specialization)
                 backend.submit(variant, AS_CALLED.name, now, Priority.AHEAD).detach()
 
     def _watched(self, program: Program) -> tuple[Guard, ...]:

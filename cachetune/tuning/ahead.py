@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from cachetune._triton import hooks
-from cachetune._triton.kernel import memory_key
 from cachetune.compiler import feed
 from cachetune.compiler.builds import Build
 from cachetune.compiler.compiles import ForSearch
 from cachetune.compiler.schedule import Priority
 from cachetune.core import Tuning, events
 from cachetune.runner.candidate import Candidate
+from cachetune.runtime.binder import variant_slot
 from cachetune.runtime.configs import Config
 from cachetune.runtime.dry_runs import DryRun
 from cachetune.tuning import lookup, progress, stand_ins
@@ -46,12 +46,8 @@ def _is_new(problem: Problem, run: DryRun) -> bool:
     """Whether no call so far has had this key and these binaries."""
     binder = problem.launcher.binder
     resolved = binder.preview(problem.call, next(iter(problem.candidates.values())))
-    values = memory_key(
-        [*binder.specialize(problem.backend.target, resolved.values), *resolved.options.items()]
-    )
-    return run.is_new(
-        (problem.launcher, problem.key.digest, problem.list_digest, problem.call.warmup, values)
-    )
+    slot = variant_slot(binder.specialize(problem.backend.target, resolved.values), resolved)
+    return run.is_new((problem.launcher, problem.key.digest, problem.list_digest, problem.call.warmup, slot))
 
 
 def compile_for(problem: Problem, run: DryRun) -> None:

@@ -1,5 +1,6 @@
 """The candidates of one search: which of them are tried next, and their compiles."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 
 from cachetune.compiler import builds, capacity
@@ -57,10 +58,8 @@ class Lineup:
                 self._compile_seconds[index] = max(
                     candidate.build.seconds, self._compile_seconds.get(index, 0)
                 )
-        fixed = self._unchanging
-        return SearchState(
-            fixed.points, self._times(), fixed.hints, fixed.workers, dict(self._compile_seconds)
-        )
+        seconds = dict(self._compile_seconds)
+        return dataclasses.replace(self._unchanging, times=self._times(), compile_seconds=seconds)
 
     def unsteered(self) -> list[Candidate]:
         """What races whatever a strategy says: the best of an earlier search, and those that are due."""

@@ -80,9 +80,8 @@ class _Display:
         return self._done + len(self.expected | {search.digest for search in self._timers})
 
     def _status(self) -> str:
-        from cachetune.compiler.compiles import (
-            compiles,
-        )  # it loads Triton, which the compile log can do without
+        # Imported here because it loads Triton, which the compile log can do without.
+        from cachetune.compiler.compiles import compiles
 
         left, seconds = compiles().backlog(capacity.worker_count(settings.current()))
         rest = f", {left} compile(s) left, about {math.ceil(seconds)} s" if left else ""

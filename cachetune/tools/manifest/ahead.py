@@ -8,6 +8,7 @@ from multiprocessing.connection import Connection
 import torch
 
 from cachetune._triton import frontend, hooks
+from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import capacity
@@ -37,9 +38,8 @@ def _ranked(names: list[str], priority: Priority) -> Plan:
 
 def _started(variant: Variant) -> events.CompileStarted:
     """With text in place of each constant that only this process could make sense of."""
-    plain = (bool, int, float, str, type(None))
     constants = {
-        name: each if type(each) in plain else describe(each)
+        name: each if type(each) in PLAIN else describe(each)
         for name, each in variant.named_constants.items()
     }
     signature = {name: str(kind) for name, kind in variant.signature.items()}

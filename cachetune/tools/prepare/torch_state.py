@@ -31,10 +31,8 @@ def _keep_random_states(objects: Groups, stack: contextlib.ExitStack) -> None:
 
 
 def _put_back_leaf(tensor: torch.Tensor, requires_grad: bool, grad: torch.Tensor | None) -> None:
-    with (
-        contextlib.suppress(RuntimeError),
-        as_base_class(),
-    ):  # a view cannot be detached, and follows its base
+    # A view cannot be detached, and follows its base.
+    with contextlib.suppress(RuntimeError), as_base_class():
         if not tensor.is_leaf:  # it was written in place, from a tensor that needs a gradient
             tensor.detach_()
         if tensor.requires_grad != requires_grad:
