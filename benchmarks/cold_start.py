@@ -3,6 +3,7 @@
 Each side is a new process with its own caches. Its imports, `install()` and CUDA's start-up are outside the
 clock, and `prepare` is inside. Stock's cold steps use one core each, and run side by side. Every other side
 has the machine to itself. Outputs and gradients are checked against stock's, or without it the defaults'.
+The side `table` has `prepare`, an empty store, and the table that was exported from the defaults' store.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ COLD = {
     "background": {"mode": "background"},
 }
 """The settings of each side that starts with empty caches."""
-SIDES = ("stock", *COLD, "precompiled", "full cache", "GPU time", "memory", "manifest")
+SIDES = ("stock", *COLD, "table", "precompiled", "full cache", "GPU time", "memory", "manifest")
 _COMPARED = ("defaults", "precompiled", "staged", "prepare, staged")
 _WARM_RUNS = 3
 
@@ -45,12 +46,14 @@ def first_step(side: str, operator: str, folder: Path) -> dict[str, Any]:
 
     if side != "stock":
         cachetune.configure(**COLD.get(side, {}))
+        if side == "table":
+            cachetune.add_tables(folder / operator / "table.json")
         cachetune.install()
     step, figures = make_step(operator), {}
     harness.await_turn()
 
     def first() -> list[Any]:
-        if side.startswith("prepare"):
+        if side.startswith("prepare") or side == "table":
             seconds, prepared = timed(lambda: cachetune.prepare(step))
             assert prepared.complete, prepared.reason
             figures["seconds in prepare"] = seconds
@@ -178,6 +181,10 @@ class Comparison:
         for place, operator in enumerate(self._operators):
             wanted = [side for side in COLD if side in sides and (place < 2 or side not in extra_sides)]
             self._run(operator, wanted)
+        for operator in self._operators if "table" in sides else ():
+            table = self._folder / operator / "table.json"
+            harness.command(["table", "export", str(table)], self._folder / operator / "defaults")
+            self._run(operator, ["table"])
         if "precompiled" in sides:
             for operator in self._operators:
                 self._copy_binaries(operator)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         CachetuneError as CachetuneError,
         NoViableConfigError as NoViableConfigError,
     )
-    from cachetune.core.settings import configure as configure
+    from cachetune.core.settings import add_tables as add_tables, configure as configure
     from cachetune.decorators.autotune import autotune as autotune
     from cachetune.decorators.best_config import load_cached_autotuning as load_cached_autotuning
     from cachetune.decorators.cached_autotune import (
@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from cachetune.tools.observe.labels import shape_label as shape_label
     from cachetune.tools.observe.profiling import profile as profile
     from cachetune.tools.prepare.prepare import prepare as prepare
+    from cachetune.tools.sweep.sweep import sweep as sweep
+    from cachetune.tools.tables.table import Table as Table
     from cachetune.tuning.strategies.descent import CoordinateDescent as CoordinateDescent
     from cachetune.tuning.strategies.guided import ModelGuided as ModelGuided
     from cachetune.tuning.strategies.space import Space as Space
@@ -49,7 +51,7 @@ _HOMES = {
     "compiler.builds": "wait_for_compiles",
     "core.counters": "stats",
     "core.errors": "CacheMissError CachetuneError NoViableConfigError",
-    "core.settings": "configure",
+    "core.settings": "add_tables configure",
     "decorators.autotune": "autotune",
     "decorators.best_config": "load_cached_autotuning",
     "decorators.cached_autotune": "CachingAutotuner cached_autotune",
@@ -68,6 +70,8 @@ _HOMES = {
     "tools.observe.labels": "shape_label",
     "tools.observe.profiling": "profile",
     "tools.prepare.prepare": "prepare",
+    "tools.sweep.sweep": "sweep",
+    "tools.tables.table": "Table",
     "tuning.strategies.descent": "CoordinateDescent",
     "tuning.strategies.guided": "ModelGuided",
     "tuning.strategies.space": "Space",

@@ -33,6 +33,7 @@ def fresh_store(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("store") / "store"
     monkeypatch.setenv("CACHETUNE_DIR", str(folder))
     monkeypatch.setitem(settings.state, "configured", {})
+    monkeypatch.setattr(settings, "added_tables", [])
     monkeypatch.setattr(log, "_said", {})
     return folder
 

@@ -181,3 +181,10 @@ def missing_data(tensor: torch.Tensor) -> str | None:
         if storage.data_ptr():
             return None
     return f"it is a {kind.__name__} that only stands for values kept elsewhere"
+
+
+def spin(cycles: int) -> None:
+    """Queue a kernel that does nothing for this many of the GPU's cycles."""
+    import torch
+
+    torch.cuda._sleep(cycles)

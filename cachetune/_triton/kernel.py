@@ -22,7 +22,7 @@ from cachetune._triton.fingerprint import (
     is_interpreted,
     listing,
 )
-from cachetune.core import ConfigFailure, FailureKind, Target, guards
+from cachetune.core import ConfigFailure, FailureKind, Target, guards, names
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
@@ -106,6 +106,7 @@ class Kernel:
         self.jit = function if self.compilable else JITFunction(function.fn, **function.kwargs)
         self.name: str = self.jit.__name__
         self.function: Callable[..., Any] = self.jit.fn
+        self.qualified_name = names.qualified(self.function)
         self.gluon: bool = self.jit.is_gluon()
         self.parameters = {declared.name: _parameter(declared) for declared in self.jit.params}
         self.runtime_names = tuple(p.name for p in self.parameters.values() if not p.constexpr)
@@ -223,9 +224,9 @@ class _Same:
         return isinstance(other, _Same) and bool(self._key == other._key)
 
 
-def by_name(names: Sequence[str], by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
+def by_name(parameters: Sequence[str], by_path: Mapping[tuple[int, ...], Any]) -> dict[str, Any]:
     """Constants or attributes, which Triton keeps by their parameters' positions."""
-    return {names[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
+    return {parameters[path[0]] + "".join(f"[{i}]" for i in path[1:]): item for path, item in by_path.items()}
 
 
 def memory_key(items: Sequence[tuple[Any, Any]]) -> Hashable:

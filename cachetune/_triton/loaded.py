@@ -46,7 +46,7 @@ class StoredKernel(CompiledKernel):
         self.function: Any = None
         self._run: Any = None
         self._module_pid = None
-        self._backend, self._binary, self._stages = compiler_backend(target), binary, stages
+        self._backend, self.binary, self._stages = compiler_backend(target), binary, stages
         fields = {**binary.metadata, "target": self._backend.target}
         if "cluster_dims" in fields:
             fields["cluster_dims"] = tuple(fields["cluster_dims"])
@@ -66,7 +66,7 @@ class StoredKernel(CompiledKernel):
         """The stages as files, which is how Triton's load hooks expect them."""
         self._folder = tempfile.TemporaryDirectory(prefix="cachetune-")
         group = {}
-        for stage, content in {**self.asm, "json": json.dumps(dict(self._binary.metadata))}.items():
+        for stage, content in {**self.asm, "json": json.dumps(dict(self.binary.metadata))}.items():
             if stage.isalnum():
                 path = Path(self._folder.name, f"kernel.{stage}")
                 path.write_bytes(content if isinstance(content, bytes) else content.encode())

@@ -35,6 +35,8 @@ class Stats:
     """Binaries built for plain kernels, which no counter above includes."""
     jit_launches: int = 0
     """Launches of plain kernels, by any path."""
+    table_hits: int = 0
+    """Configs that a table chose."""
 
 
 _counts = collections.defaultdict[str, float](int)

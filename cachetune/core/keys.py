@@ -12,6 +12,8 @@ from typing import Any
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
 
+_VERSION_PARTS = frozenset({"source", "toolchain", "environment"})
+
 Shape = tuple[tuple[str, str | None], ...]
 
 _MARKS = {"tt.divisibility": "div", "tt.pointer_range": "range"}
@@ -91,6 +93,16 @@ class Key:
                 return math.inf
             total += abs(math.log2(int(ours) + 1) - math.log2(int(theirs) + 1))
         return total
+
+    def is_version_of(self, other: "Key") -> bool:
+        return _VERSION_PARTS.issuperset(self.differences(other))
+
+    def unlikeness(self, other: "Key") -> tuple[bool, bool, bool, float, int]:
+        """Ranks other keys by how well their winners should suit this one."""
+        differing = self.differences(other)
+        values = {name: text for name, text in other.parts.items() if name.startswith(VALUE_PREFIX)}
+        distance = self.distance(Key(self.common | values))
+        return "gpu" in differing, "dtypes" in differing, "options" in differing, distance, len(differing)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Key) and self.digest == other.digest

@@ -6,7 +6,8 @@ import time
 
 from cachetune.core import process
 
-_PATH_VARIABLES = ("CACHETUNE_DIR", "CACHETUNE_MOUNTS", "CACHETUNE_PREPARE", "XDG_CACHE_HOME")
+_LIST_VARIABLES = ("CACHETUNE_MOUNTS", "CACHETUNE_TABLES")
+_PATH_VARIABLES = ("CACHETUNE_DIR", "CACHETUNE_PREPARE", "XDG_CACHE_HOME", *_LIST_VARIABLES)
 _last_seen: dict[str, tuple[str, str]] = {}
 
 started: process.Part[float] = process.Part(time.time, at_fork=lambda _: _note_start())
@@ -18,7 +19,7 @@ def _note_start() -> None:
 
 
 def _absolute(name: str, text: str) -> str:
-    paths = text.split(os.pathsep) if name == "CACHETUNE_MOUNTS" else [text]
+    paths = text.split(os.pathsep) if name in _LIST_VARIABLES else [text]
     return os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths if path)
 
 

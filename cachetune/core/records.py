@@ -208,6 +208,12 @@ class Tuning:
     """Where a failure is doubtful: the search's time limits, by the kind of failure that passing one is."""
     extents: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """Where a failure is doubtful: the sizes, integers and ranges of indices in the search's call."""
+    name: str = ""
+    """The kernel's qualified name. The first release noted none."""
+    shapes: str = ""
+    """A digest of the sizes in the call that was timed, which the key need not hold."""
+    kernels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Of a sweep: the source of each kernel that its winner launched, by qualified name."""
 
     @property
     def noisy(self) -> bool:
@@ -229,6 +235,18 @@ class Incidents:
     """Those that have ended two processes."""
     extents: Mapping[str, int] = dataclasses.field(default_factory=dict)
     """As in `Tuning`, for the latest call."""
+
+
+@dataclasses.dataclass(frozen=True)
+class TableChoice:
+    """Notes for listings that a table chose a key's config. It is never taken for a winner."""
+
+    key: Key
+    config: str
+    place: str
+    """The table's file and line."""
+    ms: float | None
+    created: float = dataclasses.field(compare=False)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -98,6 +98,8 @@ class Settings:
     max_size: int = _setting(10 * 2**30, parse_size)
     group_shared: bool = _setting(False, _flag)
     mounts: tuple[Path, ...] = _setting((), _paths)
+    tables: tuple[Path, ...] = _setting((), _paths)
+    """The operator's, and then those of `add_tables`."""
     preload: bool = _setting(False, _flag)
     remote: str | None = _setting(None, str, repr=False)  # may hold a password
     remote_read_only: bool = _setting(False, _flag)
@@ -113,6 +115,7 @@ _PARSERS = {field.name: field.metadata["parse"] for field in dataclasses.fields(
 
 # The value is replaced on every change, never edited, so that tuners can watch it by identity.
 state: dict[str, dict[str, Any]] = {"configured": {}}
+added_tables: list[Path] = []
 
 
 def _parse(name: str, value: Any, spelled: str) -> Any:
@@ -130,6 +133,8 @@ def current() -> Settings:
         text = origin.variable(variable)
         if text:
             values[name] = _parse(name, text, variable)
+    if added_tables:
+        values["tables"] = tuple(dict.fromkeys([*values.get("tables", ()), *added_tables]))
     return Settings(**values)
 
 
@@ -150,3 +155,16 @@ def configure(**settings: Any) -> contextlib.AbstractContextManager[object]:
     undo.callback(_apply, {name: state["configured"].get(name) for name in changes})
     _apply(changes)
     return undo
+
+
+def add_tables(path: str | os.PathLike[str]) -> None:
+    """Let a table, or a folder of them, serve after those of the `tables` setting and of earlier calls.
+
+    It is read when a kernel first needs a config.
+    """
+    found = _parse("dir", path, "the argument of add_tables")
+    if not found.exists():
+        raise FileNotFoundError(f"add_tables: there is no file or folder {found}")
+    if found not in added_tables:
+        added_tables.append(found)
+        _apply({})

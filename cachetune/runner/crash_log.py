@@ -1,14 +1,40 @@
 """Remembers configs that crash or hang the GPU, across the restart that they force."""
 
+import time
+
 from cachetune.core import Key
+from cachetune.core.errors import first_line
 from cachetune.core.records import Failure, FailureKind, Incidents
 from cachetune.runner import extents
 from cachetune.runner.extents import Extents
+from cachetune.runtime.backends.base import Backend
 from cachetune.store import Store
 
 _WHILE_RUNNING = "ended while this config was running for the first time"
 _SUSPECT = Failure(FailureKind.SUSPECT, f"an earlier process {_WHILE_RUNNING}")
 _CONVICTED = Failure(FailureKind.HANG, f"two earlier processes {_WHILE_RUNNING}")
+
+
+def _settle(backend: Backend, deadline: float) -> bool:
+    """Ctrl-C takes effect once the kernel is over, as nothing can be restored or freed before."""
+    try:
+        return backend.settle(deadline - time.monotonic())
+    except KeyboardInterrupt:
+        if _settle(backend, deadline):
+            raise
+        return False
+
+
+def fate_of_launch(backend: Backend, timeout: float) -> Failure | None:
+    """Wait for a config's first launch. A crash or a hang has cost the process its device."""
+    try:
+        if _settle(backend, time.monotonic() + timeout):
+            return None
+        failure = Failure(FailureKind.HANG, f"it had not finished after {timeout:g} s (trial_timeout)")
+    except RuntimeError as error:
+        failure = Failure(FailureKind.CRASH, first_line(error))
+    backend.stuck = True
+    return failure
 
 
 class CrashLog:

@@ -4,9 +4,8 @@ import contextlib
 import math
 import numbers
 import statistics
-import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -14,33 +13,23 @@ from cachetune._triton import timers
 from cachetune._triton.failures import as_tritons
 from cachetune.core import Failure, FailureKind, counters, log
 from cachetune.core.errors import CachetuneError, CannotTime, first_line, is_out_of_memory
-from cachetune.runner import addresses, verification
+from cachetune.runner import addresses, verdicts, verification
 from cachetune.runner.candidate import Candidate, survivors
-from cachetune.runner.crash_log import CrashLog
+from cachetune.runner.crash_log import CrashLog, fate_of_launch
 from cachetune.runner.protection import Protection, plan
-from cachetune.runner.race import Timing, race
+from cachetune.runner.race import Timing
 from cachetune.runner.ranks import ALONE, Ranks
 from cachetune.runner.rules import Rules
 from cachetune.runner.samples import ProtectedSample
+from cachetune.runner.verdicts import Verdict
 from cachetune.runtime import arguments
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 
-FINALISTS = 3
 _QUANTILES = (0.5, 0.2, 0.8)
 _BENCH_MS, _BENCH_SAMPLES = 100.0, 100
-
-
-class Verdict(NamedTuple):
-    finalists: Sequence[Candidate] = ()
-    """The winner, then a few that the race could not tell from it."""
-    noisy: bool = False
-
-    @property
-    def winner(self) -> Candidate | None:
-        return self.finalists[0] if self.finalists else None
 
 
 def _as_timing(result: Any, samples: int) -> Timing:
@@ -219,25 +208,11 @@ class Runner:
                     self._rules.pre_hook(sample.hook_values())
                 sample.after(self._error(candidate))
 
-    def _settle(self, deadline: float) -> bool:
-        """Ctrl-C takes effect once the kernel is over, as nothing can be restored or freed before."""
-        try:
-            return self._backend.settle(deadline - time.monotonic())
-        except KeyboardInterrupt:
-            if self._settle(deadline):
-                raise
-            return False
-
     def _await_first_launch(self, candidate: Candidate, crash_log: CrashLog) -> None:
         """A crash or a hang has cost the process its device, so it is an error."""
-        timeout = self._rules.timeout
-        try:
-            if self._settle(time.monotonic() + timeout):
-                return
-            failure = Failure(FailureKind.HANG, f"it had not finished after {timeout:g} s (trial_timeout)")
-        except RuntimeError as error:
-            failure = Failure(FailureKind.CRASH, first_line(error))
-        self._backend.stuck = True
+        failure = fate_of_launch(self._backend, self._rules.timeout)
+        if failure is None:
+            return
         crash_log.condemn(candidate.name, failure)
         raise CachetuneError(
             f"{self._name}: the config [{candidate.name}] took the GPU down: {failure.reason}. "
@@ -326,11 +301,8 @@ class Runner:
         timer = self._rules.timer
         if timer is not None and self._rules.timer_judges_all:
             return self._ask_timer(candidates, timer)
-        for _ in range(2):  # a noisy race is run once more
-            standings = race(len(candidates), lambda order: self._measure([candidates[i] for i in order]))
-            noisy = self._backend.steady and standings.timings[standings.finalists[0]].noisy
-            if not noisy:
-                break
-        for candidate, timing in zip(candidates, standings.timings, strict=True):
-            candidate.timing = timing
-        return Verdict([candidates[index] for index in standings.finalists[:FINALISTS]], noisy)
+
+        def measure(order: Sequence[int]) -> list[float]:
+            return self._measure([candidates[index] for index in order])
+
+        return verdicts.of_race(candidates, measure, steady=self._backend.steady)

@@ -48,6 +48,8 @@ def _wrong_elements(actual: torch.Tensor, expected: torch.Tensor) -> int:
 def disagreement(actual: Outputs, expected: Outputs) -> str | None:
     """Where `actual` departs from `expected`, if it does."""
     for name, wanted in expected.items():
+        if name not in actual or actual[name].shape != wanted.shape:
+            return f"the outputs' names or the shapes of {name!r} differ"
         wrong = _wrong_elements(actual[name], wanted)
         if wrong:
             return f"{wrong} of {wanted.numel()} elements of {name!r} differ"

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Hashable, Iterable
 
 from cachetune._triton import hooks
-from cachetune._triton.kernel import Kernel
+from cachetune._triton.kernel import Kernel, Variant
 from cachetune.compiler import feed
+from cachetune.compiler.builds import Build
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Failure, Guard, counters, events, guards, settings
 from cachetune.core.settings import Settings
@@ -142,6 +144,9 @@ class Launcher:
                 backend.require(name, tensor)
         return backend
 
+    def _build(self, name: str, slot: Hashable, make: Callable[[], Variant], backend: Backend) -> Build:
+        return backend.submit(make(), name, settings.current(), Priority.URGENT)
+
     def program(self, name: str, resolved: Resolved, backend: Backend) -> Program:
         """Compiled and loaded on first use. `name` is the config's. Raises `ConfigFailure`."""
         specialization = self.binder.specialize(backend.target, resolved.values)
@@ -150,8 +155,8 @@ class Launcher:
         program = programs.get(slot)
         if program is None:
             try:
-                variant = self.binder.variant(backend.target, resolved, specialization)
-                program = backend.load(backend.submit(variant, name, settings.current(), Priority.URGENT))
+                make = functools.partial(self.binder.variant, backend.target, resolved, specialization)
+                program = backend.load(self._build(name, slot, make, backend))
             except ConfigFailure as error:
                 if error.failure.kind.accidental:
                     raise

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
@@ -21,7 +21,7 @@ from cachetune.compiler.schedule import Priority
 from cachetune.core import Guard, events, guards, log, records, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.core.records import Binary, ConfigFailure, Failure, FailureKind
-from cachetune.runtime import dry_runs, routing
+from cachetune.runtime import dry_runs, impatience, routing
 from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.backends.gpu import Gpu
 from cachetune.runtime.binder import Binder, variant_slot
@@ -111,8 +111,22 @@ class _Launcher(Launcher):
         program = self._program(resolved, backend)
         if isinstance(program, Program):
             return program
-        self._failed(program, resolved, backend)
+        impatient = impatience.current()
+        if impatient is None:
+            self._failed(program, resolved, backend)
+        else:
+            impatient.failure = program
         raise tritons_error(self.kernel.name, program)
+
+    def _build(self, name: str, slot: Hashable, make: Callable[[], Variant], backend: Backend) -> Build:
+        impatient = impatience.current()
+        if impatient is None:
+            return super()._build(name, slot, make, backend)
+
+        def submit(config: str) -> Build:
+            return backend.submit(make(), config, settings.current(), Priority.NORMAL)
+
+        return impatient.finished((self, slot), submit)
 
     def _load(self, resolved: Resolved, backend: Backend) -> Program | Failure:
         try:
@@ -134,7 +148,8 @@ class _Launcher(Launcher):
             return self._program(resolved, backend)
         compiled = program.compiled
         self.shown[program] = () if compiled is None else self.caches.show(program.variant, compiled)
-        open_store().keep(program.binary)  # it may have been built for a tuner's config that lost
+        if impatience.current() is None:  # a sweep keeps its winners' alone
+            open_store().keep(program.binary)  # it may have been built for a config that lost
         reports.tell(program.variant)
         return program
 

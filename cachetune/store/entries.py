@@ -20,12 +20,23 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from cachetune.core import Key, digest_of
-from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Miss, Trial, Tuning
+from cachetune.core.records import (
+    Access,
+    Binary,
+    Failure,
+    FailureKind,
+    Incidents,
+    Miss,
+    TableChoice,
+    Trial,
+    Tuning,
+)
 
 FORMAT = 1
 LAYOUT = "v1"
 MAX_ENTRY_BYTES = 256 * 2**20
 TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES = "tunings", "binaries", "stages", "incidents", "misses"
+CHOICES = "choices"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +47,7 @@ class Stages:
     packed: bytes
 
 
-Record = Tuning | Binary | Stages | Incidents | Miss
+Record = Tuning | Binary | Stages | Incidents | Miss | TableChoice
 
 
 class Damaged(ValueError):
@@ -47,7 +58,14 @@ class NewerFormat(ValueError):
     """The entry is intact, and was written by a later release."""
 
 
-_CLASSES = {TUNINGS: Tuning, BINARIES: Binary, STAGES: Stages, INCIDENTS: Incidents, MISSES: Miss}
+_CLASSES = {
+    TUNINGS: Tuning,
+    BINARIES: Binary,
+    STAGES: Stages,
+    INCIDENTS: Incidents,
+    MISSES: Miss,
+    CHOICES: TableChoice,
+}
 _KINDS = {cls: kind for kind, cls in _CLASSES.items()}
 _PAYLOADS = {BINARIES: "code", STAGES: "packed"}
 _NESTED = (Access, Failure, Trial)
@@ -90,7 +108,7 @@ def name_of(record: Record) -> str:
 
 def is_name(name: str) -> bool:
     """Whether `name_for` could have made this name."""
-    pattern = "(tunings/H{32}/H{32}|(binaries|stages|incidents)/H{2})/H{64}|misses/H{32}"
+    pattern = "(tunings/H{32}/H{32}|(binaries|stages|incidents|choices)/H{2})/H{64}|misses/H{32}"
     return re.fullmatch(pattern.replace("H", "[0-9a-f]"), name) is not None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachetune.store import entries, files, moves
 from cachetune.store.folder import BLOCK, BY_KERNEL, LOCKS, SCRATCH, Folder, blocks
 
-CAPPED = (entries.TUNINGS, entries.BINARIES, entries.STAGES)
+CAPPED = (entries.TUNINGS, entries.BINARIES, entries.STAGES, entries.CHOICES)
 REFILL = 0.8
 """A full store is cut to this share of its cap, so that scans are rare."""
 LITTER_SECONDS = 3600.0

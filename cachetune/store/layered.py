@@ -8,12 +8,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from cachetune.core import Key, log, outlines, process
+from cachetune.core import Key, log, names, outlines, process
 from cachetune.core.keys import Former
-from cachetune.core.records import Binary, Incidents, Miss, Tuning, unpack_stages
+from cachetune.core.records import Binary, Incidents, Miss, TableChoice, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
 from cachetune.store import bursts, entries, eviction, index, merging, misses, moves
-from cachetune.store.entries import BINARIES, INCIDENTS, STAGES, TUNINGS
+from cachetune.store.entries import BINARIES, CHOICES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
 from cachetune.store.layers import Layer, Readable, load, load_with, mount, warn_unreadable
 from cachetune.store.locks import Lock
@@ -23,6 +23,11 @@ from cachetune.store.remote import Remote
 from cachetune.store.signatures import Signatures
 
 Built = TypeVar("Built", Binary, entries.Stages)
+
+
+def _is_same_kernel(tuning: Tuning, key: Key, name: str) -> bool:
+    same_source = tuning.key.parts.get("source") == key.parts["source"]
+    return same_source or names.may_be_one(tuning.name or key.kernel, name)
 
 
 class Store:
@@ -100,13 +105,17 @@ class Store:
         """
         return self._neighbours.tunings(key, dangerous)
 
-    def related_tunings(self, key: Key) -> list[Tuning]:
-        """A few of the kernel's under other keys, whatever those differ in, the most alike first."""
+    def related_tunings(self, key: Key, name: str, *, only_versions: bool = False) -> list[Tuning]:
+        """A few under other keys, of the kernel with this qualified name. The most alike come first.
+
+        With `only_versions`, those for the same call on the same GPU under another source or toolchain.
+        """
         found: list[Tuning] = []
-        for other in self._neighbours.related(key):
-            name = entries.name_for(TUNINGS, other)
-            found += filter(None, (load(Tuning, layer, name) for layer in self.layers))
-        return found
+        for other in self._neighbours.related(key, only_versions):
+            entry = entries.name_for(TUNINGS, other)
+            found += filter(None, (load(Tuning, layer, entry) for layer in self.layers))
+        own = [each for each in found if _is_same_kernel(each, key, name)]
+        return sorted(own, key=lambda each: (key.unlikeness(each.key), -each.created))
 
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
@@ -197,6 +206,14 @@ class Store:
     def drop_incidents(self, key: Key) -> None:
         self.local.remove(entries.name_for(INCIDENTS, key))
 
+    def note_choice(self, choice: TableChoice) -> None:
+        if load(TableChoice, self.local, entries.name_of(choice)) != choice:
+            self._put(choice, quiet=True)
+
+    def drop_choice(self, key: Key) -> None:
+        """No table chooses for this key any more."""
+        self.local.remove(entries.name_for(CHOICES, key))
+
     def note_miss(self, key: Key, reason: str) -> None:
         """Keep this as the latest miss of the key's kernel."""
         bursts.supersede((self.local.root, key.kernel))
@@ -237,8 +254,8 @@ class Store:
     def binary_keys(self, kernel: str, most: int | None = None) -> Iterator[Key]:
         """Those in the local store and the mounts, at `most` so many from each. A remote has no list."""
         for layer in self.layers:
-            names = itertools.islice(layer.binary_names(kernel), most)
-            yield from filter(None, (load_with(entries.decode_key, layer, name) for name in names))
+            listed = itertools.islice(layer.binary_names(kernel), most)
+            yield from filter(None, (load_with(entries.decode_key, layer, name) for name in listed))
 
     def _get(self, kind: type[Built], name: str) -> Built | None:
         for source in self._sources:

@@ -9,15 +9,16 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from cachetune.core import CachetuneError, log
-from cachetune.core.records import Binary, Incidents, Miss, Tuning
+from cachetune.core.records import Binary, Incidents, Miss, TableChoice, Tuning
 from cachetune.store import bundle, entries, eviction, files, misses, moves, outline_files
-from cachetune.store.entries import BINARIES, INCIDENTS, MISSES, STAGES, TUNINGS
+from cachetune.store.entries import BINARIES, CHOICES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
 from cachetune.store.layered import Store
 from cachetune.store.layers import Layer, load, load_with
 from cachetune.store.transfer import matches
+from cachetune.store.versions import ALL, Versions
 
-_KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES)
+_KINDS = (TUNINGS, BINARIES, STAGES, INCIDENTS, MISSES, CHOICES)
 _FIRST = "it was the kernel's first binary"
 
 
@@ -77,6 +78,29 @@ def list_entries(store: Store, kernels: Collection[str] = (), *, binaries: bool 
             if isinstance(record, (Tuning, Binary, Incidents)) and matches(record.key, kernels):
                 seen.add(name)
                 yield Listed(record, layer.label, length)
+
+
+def tunings(store: Store, kernels: Collection[str] = ()) -> list[Tuning]:
+    records = (listed.record for listed in list_entries(store, kernels, binaries=False))
+    return [record for record in records if isinstance(record, Tuning)]
+
+
+def table_choices(store: Store, kernels: Collection[str] = ()) -> list[TableChoice]:
+    """The keys for which a table chose when they were last called, newest first."""
+    found = filter(None, (load(TableChoice, store.local, name) for name in store.local.names(CHOICES)))
+    return sorted((each for each in found if matches(each.key, kernels)), key=lambda each: -each.created)
+
+
+def check_versions(store: Store, sources: Collection[str], tritons: Collection[str]) -> None:
+    """Raises `ValueError` for one that fits nothing."""
+    unseen = {f"the source {each}": Versions(sources=[each]) for each in sources}
+    unseen |= {f"Triton {each}": Versions(tritons=[each]) for each in tritons}
+    for listed in list_entries(store) if unseen else ():
+        unseen = {name: wanted for name, wanted in unseen.items() if not wanted.takes(listed.record.key)}
+        if not unseen:
+            return
+    if unseen:
+        raise ValueError(f"{store.local.label} has nothing of {min(unseen)}; `cachetune ls` shows versions")
 
 
 def check_filters(store: Store, kernels: Collection[str], targets: Collection[str] = ()) -> None:
@@ -160,16 +184,18 @@ def verify(store: Store, *, repair: bool = False) -> Verified:
     return Verified(intact, newer, tuple(problems))
 
 
-def _doomed(folder: Folder, name: str, kernels: Collection[str], older_than: float | None) -> bool:
+def _doomed(
+    folder: Folder, name: str, kernels: Collection[str], versions: Versions, older_than: float | None
+) -> bool:
     if older_than is not None:
         dated = name.replace(STAGES, BINARIES)  # Stages are as old as their binary's last use.
         with contextlib.suppress(OSError):
             if time.time() - os.lstat(folder.path(dated)).st_mtime < older_than:
                 return False
-    if not kernels:
+    if not (kernels or versions):
         return True
     key = load_with(entries.decode_key, folder, name)
-    return key is not None and matches(key, kernels)
+    return key is not None and matches(key, kernels) and versions.takes(key)
 
 
 def prune(
@@ -178,23 +204,24 @@ def prune(
     max_size: int | None = None,
     older_than: float | None = None,
     kernels: Collection[str] = (),
+    versions: Versions = ALL,
 ) -> Pruned:
     """Remove local entries, and what killed processes left. Raises `CachetuneError` where it cannot write.
 
-    First go the entries that fit both `kernels` and `older_than` (seconds since their last use), if either
-    is given. Then the least recently used go until the store fits `max_size`, by default its cap.
+    First go the entries that fit `kernels`, `versions` and `older_than` (seconds since their last use), if
+    any is given. Then the least recently used go until the store fits `max_size`, by default its cap.
     """
     folder, removed = store.local, []
     if not os.path.lexists(folder.root):
         return Pruned(0, 0)
     try:
         folder.add_usage(0)  # Raises in a store that is read-only.
-        if kernels or older_than is not None:
+        if kernels or versions or older_than is not None:
             for name in _names(folder, _KINDS):
                 taken = _blocks(folder, name)
-                if _doomed(folder, name, kernels, older_than) and folder.remove(name):
+                if _doomed(folder, name, kernels, versions, older_than) and folder.remove(name):
                     removed.append(taken)
-        if not kernels and (older_than is not None or max_size == 0):
+        if not (kernels or versions) and (older_than is not None or max_size == 0):
             outline_files.clear(folder, time.time() - (older_than or 0))
         removed += eviction.trim(folder, store.max_size if max_size is None else max_size)
     except OSError as error:

@@ -11,7 +11,6 @@ from cachetune.store.listings import Stamp
 from cachetune.store.points import Near, Sizes
 
 MAX_RELATED = 32
-_MOST_UNLIKE = 4
 
 
 def _with_former(key: Key) -> list[Key]:
@@ -85,10 +84,11 @@ class Neighbours:
                 found += [other for index in self._indexes for other in index.alike_in_other_families(asked)]
         return found
 
-    def related(self, key: Key) -> list[Key]:
-        """A few stored keys of the same kernel, the most alike first."""
+    def related(self, key: Key, only_versions: bool) -> list[Key]:
+        """See `Store.related_tunings`."""
         with self._lock:
-            found = [other for index in self._indexes for other in index.family(folder_of(key)).alike(key)]
-            found += [other for index in self._indexes for other in index.alike_in_other_families([key])]
+            found = [other for index in self._indexes for other in index.alike_in_other_families([key])]
+            for index in () if only_versions else self._indexes:
+                found += index.family(folder_of(key)).alike(key)
         others = [other for other in dict.fromkeys(found) if other != key]
-        return sorted(others, key=lambda other: len(key.differences(other)))[:_MOST_UNLIKE]
+        return [other for other in others if not only_versions or key.is_version_of(other)]

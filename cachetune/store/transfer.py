@@ -6,7 +6,7 @@ import dataclasses
 import fnmatch
 import functools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from cachetune.core import Binary, Key, Tuning, log
@@ -16,6 +16,7 @@ from cachetune.store.entries import BINARIES, STAGES, TUNINGS
 from cachetune.store.folder import Folder
 from cachetune.store.layered import Store
 from cachetune.store.layers import load, load_with
+from cachetune.store.versions import ALL, Versions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _renamed_sources(store: Store, copies: Mapping[str, str]) -> dict[str, str]:
 
 def _select(
     store: Store,
-    kernels: Collection[str],
+    wanted: Callable[[Key], bool],
     targets: Collection[str],
     winners_only: bool,
     copies: Mapping[str, str],
@@ -78,7 +79,7 @@ def _select(
 
     for name in _names(store, BINARIES):
         binary = _record(store, name, copies)
-        if isinstance(binary, Binary) and matches(binary.key, kernels):
+        if isinstance(binary, Binary) and wanted(binary.key):
             parts = binary.key.parts
             fits = not targets or parts.get("target") in targets
             binaries[binary.key.digest] = (source_of(binary.key), binary.config, fits)
@@ -88,7 +89,7 @@ def _select(
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
         tuning = _record(store, name, copies)
-        if not isinstance(tuning, Tuning) or not matches(tuning.key, kernels):
+        if not isinstance(tuning, Tuning) or not wanted(tuning.key):
             continue
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
         fitting = [binaries[trial.binary][2] for trial in tuning.trials if trial.binary in binaries]
@@ -112,6 +113,7 @@ def export_bundle(
     kernels: Collection[str] = (),
     targets: Collection[str] = (),
     winners_only: bool = False,
+    versions: Versions = ALL,
 ) -> Transferred:
     """Write the intact entries of the store and its mounts to a bundle, which appears whole or not at all.
 
@@ -120,7 +122,9 @@ def export_bundle(
     is left alone. Raises `BundleError`.
     """
     copies = moves.copies(store.layers)
-    names = _select(store, kernels, targets, winners_only, copies)
+    names = _select(
+        store, lambda key: matches(key, kernels) and versions.takes(key), targets, winners_only, copies
+    )
     if not names:
         return Transferred()
     counts: collections.Counter[str] = collections.Counter()

@@ -1,13 +1,16 @@
 """Finds a winner without searching, and says what earlier searches know about the candidates."""
 
 import dataclasses
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cachetune.core import Failure, Trial, Tuning, counters
+from cachetune.core import Failure, Trial, Tuning, counters, log
+from cachetune.core.records import TableChoice
 from cachetune.runtime import configs
-from cachetune.tuning import doubts
+from cachetune.store.tables.entry import Entry, as_text
+from cachetune.tuning import doubts, tables
 from cachetune.tuning.problem import Choice, Problem, Source
 
 PROVISIONAL_SECONDS = 3600.0
@@ -113,19 +116,32 @@ def _chosen(tuning: Tuning, problem: Problem) -> str | None:
     return None
 
 
-def winners_by_distance(problem: Problem) -> Iterator[str]:
-    """The best candidates for this key and for other sizes, nearest first. Tunings are read as needed."""
-    for tuning in problem.store.nearby_tunings(problem.key):
+def _winners(tunings: Iterable[Tuning], problem: Problem) -> Iterator[str]:
+    for tuning in tunings:
         winners = (problem.decision(tuning), tuning.winner)
         usable = [name for name in winners if name is not None and _usable(tuning, name, problem)]
         yield from usable or filter(None, [_fastest_usable(tuning, problem)])
 
 
-def hints(problem: Problem) -> list[str]:
-    """The winners of nearby shapes, then those of the kernel with other dtypes, sources or GPUs."""
-    related = [tuning.winner for tuning in problem.store.related_tunings(problem.key)]
-    names = dict.fromkeys([*winners_by_distance(problem), *related])
-    return [name for name in names if name in problem.candidates]
+def _listed(entries: Iterable[Entry], problem: Problem) -> Iterator[str]:
+    return filter(None, (tables.candidate_for(entry, problem.candidates) for entry in entries))
+
+
+def carried_over(problem: Problem) -> Iterator[str]:
+    """The candidates that have won elsewhere, the most promising first. Tunings are read as needed.
+
+    A table's nearest sizes go before the store's, so that ranks whose stores differ still choose alike.
+    """
+    store, key, name = problem.store, problem.key, problem.launcher.kernel.qualified_name
+    nearby = store.nearby_tunings(key)
+    nearest = list(itertools.islice(nearby, 1))
+    yield from _winners([tuning for tuning in nearest if tuning.key == key], problem)
+    yield from _listed(problem.question.serving(), problem)
+    yield from _listed(problem.question.nearby(fitting=True), problem)
+    yield from _winners(store.related_tunings(key, name, only_versions=True), problem)
+    yield from _winners(itertools.chain(nearest, nearby), problem)
+    yield from _winners(store.related_tunings(key, name), problem)
+    yield from _listed(problem.question.nearby(fitting=False), problem)
 
 
 def distrusted(problem: Problem) -> set[str]:
@@ -167,6 +183,51 @@ def _in_best_config(problem: Problem) -> Answer:
     return Answer()
 
 
+def _is_barred(entry: Entry, name: str, problem: Problem) -> bool:
+    """Under `verify`, a config serves only if it is known to be right."""
+    if not problem.verify:
+        return False
+    if not problem.question.vouches(entry, problem.reference):
+        return True
+    return name in rejected(problem.store.get_tuning(problem.key), problem)
+
+
+def passed_over(problem: Problem) -> str:
+    """After a miss: why a table's entry for the key did not serve, if there is one."""
+    entry = next(problem.question.serving(), None)
+    if entry is None:
+        return ""
+    if tables.candidate_for(entry, problem.candidates) is not None:
+        cause = "was not verified with this source"
+    elif tables.candidate_for(entry, problem.whole or {}) is not None:
+        cause = "cannot run this call"
+    else:
+        cause = "is not among this call's configs"
+    return log.printable(f"{entry.place} has [{as_text(entry.config)}], which {cause}")
+
+
+def _in_tables(problem: Problem) -> Answer:
+    for entry in problem.question.serving():
+        name = tables.candidate_for(entry, problem.candidates)
+        if name is not None and not _is_barred(entry, name, problem):
+            counters.add("table_hits")
+            return Answer(Choice(name, problem.candidates, Source.TABLE, entry=entry))
+    reason = passed_over(problem)
+    if reason:
+        log.once(("passed over", reason), f"{problem.key.kernel}: {reason}")
+    return Answer()
+
+
+def note_origin(problem: Problem, choice: Choice) -> None:
+    """So that `ls` and `why` can say that a table chose."""
+    entry = choice.entry
+    if entry is None:
+        problem.store.drop_choice(problem.key)
+        return
+    ms = None if entry.us is None else entry.us / 1000
+    problem.store.note_choice(TableChoice(problem.key, choice.name, entry.place, ms, time.time()))
+
+
 def _in_memory(problem: Problem) -> Answer:
     tuning = problem.memory.get(problem.key)
     name = winner(tuning, problem)
@@ -188,7 +249,7 @@ def _in_store(problem: Problem) -> Answer:
     return Answer(Choice(name, problem.candidates, Source.STORE, tuning), tuning)
 
 
-SOURCES = (_in_best_config, _in_memory, _in_store)
+SOURCES = (_in_best_config, _in_tables, _in_memory, _in_store)
 
 
 def look_up(problem: Problem) -> Answer:

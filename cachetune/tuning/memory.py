@@ -61,6 +61,8 @@ class Memory:
             self.tables = previous.tables
             if list(previous.listed) == list(self.listed):
                 self.listed = previous.listed
+            if previous.loaded.settings.tables != loaded.settings.tables:
+                self.tables = _Tables(tunings=previous.tables.tunings)
 
     def state_of(self, config: Config) -> ConfigState:
         state = self._states.get(id(config))

@@ -26,7 +26,8 @@ def _only_candidate(problem: Problem) -> Choice:
     """It needs no search. It is recorded, so that listings and bundles include it."""
     [(name, config)] = problem.candidates.items()
     trials = (Trial(name, configs.parameters(config)),)
-    tuning = Tuning(problem.key, name, trials, {problem.list_digest: name}, time.time())
+    decisions, kernel = {problem.list_digest: name}, problem.launcher.kernel.qualified_name
+    tuning = Tuning(problem.key, name, trials, decisions, time.time(), name=kernel)
     choice = Choice(name, problem.candidates, Source.ONLY_CANDIDATE)
     if problem.may_search:
         choice.on_launch.append(functools.partial(_store_if_new, problem.store, tuning))
@@ -129,10 +130,11 @@ def _miss_reason(problem: Problem, known: Tuning | None) -> str:
 def _note_miss(problem: Problem, known: Tuning | None) -> None:
     """Raises `CacheMissError` in the `strict` and `sealed` modes."""
     now = problem.settings
-    if known is None and not now.strict:
+    passed_over = lookup.passed_over(problem)
+    if known is None and not (now.strict or passed_over):
         problem.store.note_unknown(problem.key)
         return
-    reason = _miss_reason(problem, known)
+    reason = "; ".join(filter(None, [passed_over, _miss_reason(problem, known)]))
     problem.store.note_miss(problem.key, reason)
     if now.strict:
         raise CacheMissError(f"{now.mode} mode: {problem.key.kernel} has no stored winner: {reason}")

@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from cachetune._triton.callbacks import callback
@@ -20,13 +21,15 @@ from cachetune.runner.rules import Rules
 from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs, dry_runs
+from cachetune.runtime.arguments import tensors_in
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call, dtypes, is_option
 from cachetune.runtime.configs import Config
 from cachetune.runtime.launcher import Launcher
 from cachetune.store import Store, open_store
-from cachetune.tuning import former
+from cachetune.store.tables.entry import Entry
+from cachetune.tuning import former, tables
 from cachetune.tuning.strategies import NAMED, strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
@@ -43,6 +46,7 @@ class Source(enum.Enum):
 
     PINNED = enum.auto()  # by an entry of `cache`, or by calling one config's launcher
     BEST_CONFIG = enum.auto()
+    TABLE = enum.auto()
     MEMORY = enum.auto()
     STORE = enum.auto()
     SEARCH = enum.auto()
@@ -63,6 +67,8 @@ class Choice:
     """How often a search for this key has been put off."""
     on_launch: list[Callable[[], None]] = dataclasses.field(default_factory=list)
     """Each is called once, after the first launch."""
+    entry: Entry | None = None
+    """The table's, if one chose."""
 
     @property
     def config(self) -> Config:
@@ -87,7 +93,7 @@ class Model(Protocol):
     def sm_count(self) -> int | None: ...
 
 
-def _device(backend: Model) -> str:
+def device_of(backend: Model) -> str:
     """What tells GPUs of one name apart."""
     return backend.target.name + ("" if backend.sm_count is None else f", {backend.sm_count} SMs")
 
@@ -98,11 +104,11 @@ def _text(given: Reference | Strategy) -> str:
     return text
 
 
-def _reference(verify: Reference) -> str:
+def reference_of(verify: Reference) -> str:
     return digest_of(_text(verify))[:16]
 
 
-def _list_digest(candidates: Iterable[str], strategy: Strategy | None) -> str:
+def list_digest_of(candidates: Iterable[str], strategy: Strategy | None) -> str:
     return digest_of([sorted(candidates), None if strategy is None else _text(strategy)])
 
 
@@ -219,7 +225,7 @@ class Policy(abc.ABC):
         parts = {**self.kernel.key_parts(), "source": taken.digest}
         parts |= {"gpu": gpu, "dtypes": dtypes(self.kernel, given)}
         parts["options"] = ", ".join(filter(None, [self.scope, *options]))
-        parts["device"] = "" if backend is None else _device(backend)
+        parts["device"] = "" if backend is None else device_of(backend)
         parts |= {VALUE_PREFIX + name: describe(value) for name, value in values.items()}
         if backend is not None and backend.target.backend != "cuda":
             return Key(parts)  # the first release went by the name alone, which many AMD models share
@@ -230,13 +236,19 @@ class Policy(abc.ABC):
         }
         return Key(parts, functools.partial(former.winner_key, parts, taken, texts, self.renames))
 
+    def question(self, paths: Sequence[Path], key: Key, given: Mapping[str, Any]) -> tables.Question:
+        """What these tables are asked about the call with this key."""
+        arguments = {name: value for name, value in given.items() if name in self.kernel.parameters}
+        unnamed = functools.partial(tables.tritons_key, self.key_names, arguments)
+        return tables.Question(paths, self.kernel.qualified_name, key, unnamed)
+
     def renames(self) -> dict[str, str]:
         """Today's text for what the first release's records of this kernel say otherwise."""
         named = configs.by_identity(self.owner.configs)
         found = configs.renames(self.owner.configs)
-        found[former.list_digest(named, self.strategy)] = _list_digest(named, self.strategy)
+        found[former.list_digest(named, self.strategy)] = list_digest_of(named, self.strategy)
         if callable(self.verify):
-            found[former.reference(self.verify)] = _reference(self.verify)
+            found[former.reference(self.verify)] = reference_of(self.verify)
         return {old: new for old, new in found.items() if old}
 
 
@@ -269,6 +281,18 @@ class Problem:
     def store(self) -> Store:
         return open_store(self.settings)
 
+    @functools.cached_property
+    def question(self) -> tables.Question:
+        return self.policy.question(self.settings.tables, self.key, self.call.given)
+
+    @property
+    def shapes(self) -> str:
+        """Calls with one key may differ in these, and so in their times."""
+        given = [self.call.given.get(name) for name in self.launcher.kernel.parameters]
+        unbucketed = self.policy.key_values(self.call.given, bucketed=False)
+        sizes = [value for value in unbucketed.values() if type(value) is int]
+        return digest_of([[list(tensor.shape) for tensor in tensors_in(tuple(given))], sizes])[:8]
+
     @property
     def may_search(self) -> bool:
         return self.settings.mode in ("tune", "background")
@@ -288,12 +312,12 @@ class Problem:
     @functools.cached_property
     def reference(self) -> str | None:
         """Names the `verify` function. Passing one says nothing about another."""
-        return _reference(self.verify) if callable(self.verify) else None
+        return reference_of(self.verify) if callable(self.verify) else None
 
     @functools.cached_property
     def list_digest(self) -> str:
         """Names the question that a stored decision answers: these candidates, searched in this way."""
-        return _list_digest(self.candidates, self.strategy)
+        return list_digest_of(self.candidates, self.strategy)
 
     @functools.cached_property
     def _former_list_digest(self) -> str:
@@ -305,7 +329,7 @@ class Problem:
         if self.policy.names_search:
             return []
         serving = [None] if self.may_search else NAMED.values()
-        return [_list_digest(self.candidates, each) for each in serving if each is not self.strategy]
+        return [list_digest_of(self.candidates, each) for each in serving if each is not self.strategy]
 
     @functools.cached_property
     def _former_reference(self) -> str:

@@ -2,9 +2,8 @@
 
 import collections
 import contextlib
-import dataclasses
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from cachetune import _torch
 from cachetune._triton import hooks
@@ -14,12 +13,11 @@ from cachetune.compiler.schedule import Priority
 from cachetune.core import Trial, Tuning, counters, events
 from cachetune.core.errors import first_line
 from cachetune.core.records import STRIKES
-from cachetune.runner import extents
+from cachetune.runner import extents, verdicts
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.extents import Extents
-from cachetune.runner.race import Timing
-from cachetune.runner.runner import Verdict
+from cachetune.runner.verdicts import Verdict
 from cachetune.tuning import doubts, strategies
 from cachetune.tuning.arrivals import Arrivals
 from cachetune.tuning.lineup import Lineup, builds_of
@@ -39,16 +37,6 @@ class Unfinished(Exception):
 
 def under_profiler() -> bool:
     return hooks.profiling() or _torch.profiling()
-
-
-def _rescale(earlier: Mapping[Candidate, Timing], factor: float) -> None:
-    """After a race, given the timings from before it. Those that raced again keep their count of samples."""
-    for candidate, before in earlier.items():
-        now = candidate.timing
-        if now is before:
-            candidate.timing = before.scaled(factor)
-        elif now is not None:
-            candidate.timing = dataclasses.replace(now, samples=now.samples + before.samples)
 
 
 class Search:
@@ -85,8 +73,8 @@ class Search:
             self._verdict = self._runner.run(batch, crash_log, self._leaders)
         crash_log.acquit(*(candidate.name for candidate in survivors(batch)))
         self._lineup.tried += batch
-        if leader is not None and leader.timing is not None and not self._runner.judged:
-            _rescale(earlier, leader.timing.ms / earlier[leader].ms)
+        if not self._runner.judged:
+            verdicts.rescale(earlier, leader)
 
     def _work_through(
         self, batch: Sequence[Candidate], crash_log: CrashLog, suspects: Suspects, *, proposed: bool = False
@@ -178,6 +166,8 @@ class Search:
             strikes={name: strikes.get(name, 0) for name in doubted},
             limits=doubts.limits(problem.settings) if doubted else {},
             extents=data if doubted else {},
+            name=problem.launcher.kernel.qualified_name,
+            shapes=problem.shapes,
         )
 
     def run(self) -> Tuning:

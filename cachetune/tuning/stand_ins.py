@@ -38,13 +38,21 @@ def _is_built(problem: Problem, name: str) -> bool:
     return problem.store.has_binary(key)
 
 
+def _warn_first_config(problem: Problem, name: str) -> None:
+    kernel = problem.launcher.kernel
+    message = f"frozen mode: no table or store has a winner for {kernel.name}, so it runs its first config"
+    log.once(("frozen", kernel.qualified_name), log.printable(f"{message} [{name}], which may be slow"))
+
+
 def name_for(problem: Problem, *, quickest: bool) -> str:
-    """The nearest winner, else the first config. `quickest` prefers one that starts soon to the first."""
+    """A winner from elsewhere, else the first config. `quickest` prefers one that starts soon to that."""
     distrusted = lookup.distrusted(problem)
     names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
-    for name in lookup.winners_by_distance(problem):
+    for name in lookup.carried_over(problem):
         if name in names:
             return name
+    if problem.settings.mode == "frozen" and len(names) > 1:
+        _warn_first_config(problem, names[0])
     if not quickest:
         return names[0]
     names.sort(key=lambda name: costs.config_cost(problem.candidates[name].all_kwargs()))

@@ -28,6 +28,9 @@ from cachetune.tuning.problem import Choice, Policy, Problem, Source
 
 events.subscribe(progress.listen)
 
+_WITHOUT_TUNING = (Source.PINNED, Source.TABLE, Source.ONLY_CANDIDATE)
+"""No stored winner names their binaries."""
+
 
 @dataclasses.dataclass(frozen=True)
 class TunedPick(Pick):
@@ -126,7 +129,7 @@ class Tuner:
                 break
             except ConfigFailure as error:  # a winner for other sizes or constexprs need not fit these
                 failed[choice.name] = error.failure
-        if choice.source in (Source.PINNED, Source.ONLY_CANDIDATE):  # no stored winner names its binary
+        if choice.source in _WITHOUT_TUNING:
             open_store(memory.loaded.settings).keep(launch.program.binary)
         with contextlib.suppress(IndexError):  # another thread may be first
             record = choice.on_launch.pop()
@@ -200,6 +203,8 @@ class Tuner:
         if choice.source is Source.SEARCH:
             self._churn.note(problem.key)
         ahead.withdraw(problem, choice)
+        if not failed or choice.entry is not None:
+            lookup.note_origin(problem, choice)
         try:
             if choice.source is not Source.STAND_IN and not failed:
                 self.policy.decided(call, problem.key, choice)

@@ -15,8 +15,9 @@ from cachetune.runner.crash_log import CrashLog
 from cachetune.runner.isolated import snapshot
 from cachetune.runner.isolated.sandbox import Lost, Sandbox
 from cachetune.runner.isolated.snapshot import CannotIsolate
-from cachetune.runner.runner import Runner, Verdict
+from cachetune.runner.runner import Runner
 from cachetune.runner.samples import ProtectedSample
+from cachetune.runner.verdicts import Verdict
 
 UNEXPLAINED_LOSSES = 2
 """How often a race starts again after the child was lost and no candidate could be blamed."""

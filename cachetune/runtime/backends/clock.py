@@ -1,14 +1,16 @@
 """Times launches on a GPU with events, from a cold L2 and with the host's latency kept out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from cachetune._torch import spin
 from cachetune.runtime.backends.base import Sample
 
 _MAX_FLUSHES = 16
 _ATTEMPTS = 3
+_MOST_CYCLES_PER_MS = 2.5e6
 
 
 class EventClock:
@@ -49,6 +51,13 @@ class EventClock:
                     self._flushes = min(_MAX_FLUSHES, self._flushes * 2)
         self._stream.synchronize()
         return [start.elapsed_time(end) for start, end in events]
+
+    def hold(self, ms: float) -> Callable[[], bool]:
+        """Keep the stream busy for at least this long. The result says whether it still is."""
+        spin(int(ms * _MOST_CYCLES_PER_MS))
+        released = torch.cuda.Event()
+        released.record(self._stream)
+        return lambda: not released.query()
 
     def close(self) -> None:
         del self._buffer

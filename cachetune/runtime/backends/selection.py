@@ -43,14 +43,16 @@ def current_gpu() -> Gpu:
     return _gpu(index, context)
 
 
-def select(kernel: Kernel, wanted: str) -> Backend:
-    """The current GPU or the interpreter, by the `backend` setting."""
-    if wanted != "interpreter" and kernel.compilable and _has_gpu():
+def select(kernel: Kernel | None, wanted: str) -> Backend:
+    """The current GPU or the interpreter, by the `backend` setting. Without a kernel, for any."""
+    compilable = kernel is None or kernel.compilable
+    if wanted != "interpreter" and compilable and _has_gpu():
         return current_gpu()
     if wanted == "gpu":
-        cause = "torch finds no GPU" if kernel.compilable else "TRITON_INTERPRET is set"
-        raise CachetuneError(f"{kernel.name} cannot run: the backend setting is 'gpu', but {cause}")
-    if wanted == "auto" and kernel.compilable:
+        cause = "torch finds no GPU" if compilable else "TRITON_INTERPRET is set"
+        name = "a kernel" if kernel is None else kernel.name
+        raise CachetuneError(f"{name} cannot run: the backend setting is 'gpu', but {cause}")
+    if wanted == "auto" and compilable:
         message = "no GPU found: kernels run in Triton's interpreter, whose timings say nothing about a GPU"
         log.once("interpreter", message, logging.INFO)
     return _interpreter()

@@ -1,4 +1,4 @@
-"""What `precompile` and `tune` share: their arguments, progress on stderr, and the summary."""
+"""What the commands that read manifests share: their arguments, progress on stderr, and the summary."""
 
 import argparse
 import contextlib
@@ -15,20 +15,25 @@ _LINE_SECONDS = 10.0
 _FAILURES_SHOWN = 10
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_manifests(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help="from `cachetune run --record`")
     meaning = "also look here for the kernels' code"
     parser.add_argument("--path", action="append", default=[], metavar="FOLDER", help=meaning)
-    meaning = "also build for any value of these integers, or any alignment of this pointer"
-    parser.add_argument("--vary", action="append", default=[], metavar="[KERNEL.]ARGUMENT", help=meaning)
-    parser.add_argument("--exact", action="store_true", help="leave open only what --vary names")
     parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
-    parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
     output.add_json(parser)
 
 
-def _warn(message: str) -> None:
-    log.to_stderr(f"cachetune: {log.printable(message)}\n")
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    meaning = "function(kernel_name, arguments) gives a dict of valid arguments, such as indices"
+    parser.add_argument("--inputs", metavar="MODULE:FUNCTION", help=meaning)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_manifests(parser)
+    meaning = "also build for any value of these integers, or any alignment of this pointer"
+    parser.add_argument("--vary", action="append", default=[], metavar="[KERNEL.]ARGUMENT", help=meaning)
+    parser.add_argument("--exact", action="store_true", help="leave open only what --vary names")
+    parser.add_argument("--ray", metavar="ADDRESS", help="spread the work over this Ray cluster")
 
 
 @contextlib.contextmanager
@@ -40,7 +45,7 @@ def reporting(noun: str, steps: int) -> Iterator[Report]:
         columns = (progress.BarColumn(), progress.MofNCompleteColumn(), noun, progress.TimeElapsedColumn())
         with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
             task = bar.add_task(noun, total=steps)
-            yield Report(lambda count: bar.advance(task, count), _warn)
+            yield Report(lambda count: bar.advance(task, count), output.warn)
         return
     done, said = 0, time.monotonic()
 
@@ -51,7 +56,7 @@ def reporting(noun: str, steps: int) -> Iterator[Report]:
             said = time.monotonic()
             log.say(logging.INFO, f"{done} {noun} done, of {steps}")
 
-    yield Report(advance, _warn)
+    yield Report(advance, output.warn)
 
 
 def finish(args: argparse.Namespace, report: Report, wording: Mapping[str, str]) -> int:

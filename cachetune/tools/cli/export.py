@@ -4,13 +4,15 @@ import argparse
 
 from cachetune.core import devices
 from cachetune.store import manage, open_store, transfer
-from cachetune.tools.cli import output
+from cachetune.tools.cli import output, versions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("bundle", metavar="BUNDLE", help="the zip file to write")
     output.add_repeatable(parser, "--kernel", "only these: a name or a shell pattern")
     output.add_repeatable(parser, "--target", "only for this target, such as sm_90")
+    versions.add_arguments(parser)
+    parser.add_argument("--latest", action="store_true", help="leave out superseded sources")
     meaning = "leave out IR, and the binaries of configs that lost"
     parser.add_argument("--winners-only", action="store_true", help=meaning)
     output.add_json(parser)
@@ -20,10 +22,18 @@ def run(args: argparse.Namespace) -> int:
     store = open_store()
     targets = [devices.parse_target(target).name for target in args.target]
     manage.check_filters(store, args.kernel, targets)
-    filters = {"kernels": args.kernel, "targets": targets}
-    done = transfer.export_bundle(store, args.bundle, winners_only=args.winners_only, **filters)
+    wanted = versions.chosen(args, store, superseded=False if args.latest else None)
+    done = transfer.export_bundle(
+        store,
+        args.bundle,
+        kernels=args.kernel,
+        targets=targets,
+        winners_only=args.winners_only,
+        versions=wanted,
+    )
     if not (done.tunings or done.binaries):
-        raise ValueError(f"{args.bundle} is not written: {store.local.label} is empty")
+        cause = "has nothing that fits" if wanted else "is empty"
+        raise ValueError(f"{args.bundle} is not written: {store.local.label} {cause}")
     if args.json:
         output.print_json({"winners": done.tunings, "binaries": done.binaries})
     else:

@@ -11,7 +11,7 @@ _STAGES = ("source", "ttir", "ttgir", "llir", "ptx", "sass", "amdgcn")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("kernel", help="a kernel's name, or a shell pattern. Alone, it lists the configs")
-    meaning = "an id from the list, or terms joined by commas: NAME=VALUE, `winner`, a target such as sm_90"
+    meaning = "an id from the list, or terms joined by commas: NAME=VALUE, `winner`, `latest`, sm_90, ..."
     parser.add_argument("config", nargs="?", help=meaning)
     parser.add_argument("other", nargs="?", help="a second config, to compare the first with")
     output = parser.add_mutually_exclusive_group()

@@ -6,7 +6,9 @@ from typing import Any
 
 from cachetune.core import Binary, Tuning
 from cachetune.core.keys import Key, distinctions, with_distinction
-from cachetune.store import manage, open_store
+from cachetune.core.records import TableChoice
+from cachetune.store import manage, open_store, versions
+from cachetune.store.versions import History
 from cachetune.tools.cli import output
 
 
@@ -24,55 +26,118 @@ def summary(tuning: Tuning) -> dict[str, Any]:
         "config": tuning.winner,
         "ms": tuning.winner_ms,
         "provisional": tuning.provisional,
+        "from": "search" if tuning.winner_ms is not None else "only config",
     }
 
 
 def winner_order(winner: dict[str, Any]) -> Any:
     """Sizes sort as numbers."""
     values = [(name, text.zfill(24) if text.isdecimal() else text) for name, text in winner["key"].items()]
-    return str(winner["gpu"]), values, str(winner["dtypes"])
+    return winner["superseded"], str(winner["gpu"]), values, str(winner["dtypes"])
 
 
-def _rows(kernel: dict[str, Any]) -> Iterator[list[Any]]:
+def _choice(choice: TableChoice) -> dict[str, Any]:
+    as_tuning = Tuning(choice.key, choice.config, (), {}, choice.created)
+    return summary(as_tuning) | {"ms": choice.ms, "from": "table", "table": choice.place}
+
+
+def _origin(winner: dict[str, Any]) -> str:
+    return f"table {winner['table']}" if winner["from"] == "table" else str(winner["from"])
+
+
+def _rows(kernel: dict[str, Any]) -> Iterator[dict[str, Any]]:
     targets = ", ".join(f"{target} ({count})" for target, count in kernel["binaries"].items())
-    start = [kernel["kernel"], targets or None, output.size_text(kernel["bytes"])]
+    start = {"BINARIES": targets or None, "SIZE": output.size_text(kernel["bytes"])}
+    rows = []
     for winner in kernel["winners"]:
-        config = winner["config"] + (" (provisional)" if winner["provisional"] else "")
         key = with_distinction(output.key_text(winner["key"]) or "", winner["variant"])
-        yield [*start, winner["gpu"], key or None, output.microseconds(winner["ms"]), config]
-        start = [kernel["kernel"], "", ""]
-    if not kernel["winners"]:
-        yield [*start, None, None, None, "(plain)" if kernel["plain"] else None]
+        row = {"GPU": winner["gpu"], "KEY": key or None, "TIME (us)": output.microseconds(winner["ms"])}
+        row["WINNER"] = winner["config"] + (" (provisional)" if winner["provisional"] else "")
+        rows.append({**row, "VERSION": versions.label(winner), "FROM": _origin(winner)})
+    shown = {row["VERSION"] for row in rows}
+    for label in map(versions.label, kernel["versions"]):
+        if label not in shown:
+            rows.append({"VERSION": label, "WINNER": "(plain)" if kernel["plain"] else None})
+    for row in rows:
+        yield {"KERNEL": kernel["kernel"], **start, **row}
+        start = dict.fromkeys(start, "")
+
+
+def _print(kernels: list[dict[str, Any]]) -> None:
+    """Versions and origins are shown only where they differ from the usual."""
+    header = ["KERNEL", "BINARIES", "SIZE", "GPU", "KEY", "TIME (us)", "WINNER"]
+    if any(len(kernel["versions"]) > 1 for kernel in kernels):
+        header.insert(3, "VERSION")
+    if any(winner["from"] == "table" for kernel in kernels for winner in kernel["winners"]):
+        header.append("FROM")
+    rows = [row for kernel in kernels for row in _rows(kernel)]
+    output.print_table(header, [[row.get(name) for name in header] for row in rows])
+
+
+class _Listing:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._kernels: dict[str, dict[str, Any]] = {}
+        self._winners: list[tuple[Key, dict[str, Any]]] = []
+
+    def kernel_of(self, key: Key) -> dict[str, Any]:
+        blank = {
+            "kernel": key.kernel,
+            "plain": False,
+            "binaries": {},
+            "bytes": 0,
+            "versions": [],
+            "winners": [],
+        }
+        kernel, version = self._kernels.setdefault(key.kernel, blank), self._history.facts(key)
+        if version not in kernel["versions"]:
+            kernel["versions"].append(version)
+        return kernel
+
+    def add_winner(self, key: Key, winner: dict[str, Any]) -> None:
+        winner |= self._history.facts(key)
+        self._winners.append((key, winner))
+        self.kernel_of(key)["winners"].append(winner)
+
+    def add_binary(self, binary: Binary) -> None:
+        kernel, target = self.kernel_of(binary.key), binary.key.parts.get("target", "?")
+        kernel["plain"] |= binary.plain
+        kernel["binaries"][target] = kernel["binaries"].get(target, 0) + 1
+
+    def tell_apart(self) -> None:
+        shown = {
+            key: (key.kernel, winner["gpu"], versions.label(winner), *key.values.items())
+            for key, winner in self._winners
+        }
+        variants = distinctions(shown)
+        for key, winner in self._winners:
+            winner["variant"] = variants[key]
+
+    def kernels(self) -> list[dict[str, Any]]:
+        for kernel in self._kernels.values():
+            kernel["winners"].sort(key=winner_order)
+            kernel["versions"].sort(key=lambda version: (version["superseded"], versions.label(version)))
+            kernel["binaries"] = dict(sorted(kernel["binaries"].items()))
+        return [self._kernels[name] for name in sorted(self._kernels)]
 
 
 def run(args: argparse.Namespace) -> int:
     store = open_store()
-    found: dict[str, dict[str, Any]] = {}
-    winners: dict[Key, dict[str, Any]] = {}
+    listing = _Listing(History(manage.tunings(store, args.kernels)))
+    for choice in manage.table_choices(store, args.kernels):
+        listing.add_winner(choice.key, _choice(choice))
     for entry in manage.list_entries(store, args.kernels):
-        name = entry.record.key.kernel
-        blank = {"kernel": name, "plain": False, "binaries": {}, "bytes": 0, "winners": []}
-        kernel = found.setdefault(name, blank)
-        kernel["bytes"] += entry.size
+        listing.kernel_of(entry.record.key)["bytes"] += entry.size
         if isinstance(entry.record, Tuning):
-            winners[entry.record.key] = summary(entry.record)
-            kernel["winners"].append(winners[entry.record.key])
+            listing.add_winner(entry.record.key, summary(entry.record))
         elif isinstance(entry.record, Binary) and entry.record.failure is None:
-            kernel["plain"] |= entry.record.plain
-            target = entry.record.key.parts.get("target", "?")
-            kernel["binaries"][target] = kernel["binaries"].get(target, 0) + 1
-    kernels = [found[name] for name in sorted(found)]
-    for kernel in kernels:
-        kernel["winners"].sort(key=winner_order)
-        kernel["binaries"] = dict(sorted(kernel["binaries"].items()))
+            listing.add_binary(entry.record)
+    kernels = listing.kernels()
     if args.json:
         output.print_json(kernels)
     elif kernels:
-        shown = {key: (key.kernel, winner["gpu"], *key.values.items()) for key, winner in winners.items()}
-        for key, text in distinctions(shown).items():
-            winners[key]["variant"] = text
-        header = ("KERNEL", "BINARIES", "SIZE", "GPU", "KEY", "TIME (us)", "WINNER")
-        output.print_table(header, [row for kernel in kernels for row in _rows(kernel)])
+        listing.tell_apart()
+        _print(kernels)
     elif not args.kernels:
         output.print_line(f"{store.local.label} is empty")
     if args.kernels and not kernels:

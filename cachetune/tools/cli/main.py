@@ -13,18 +13,21 @@ from collections.abc import Collection, Sequence
 
 from cachetune import __version__
 from cachetune.core import CachetuneError, log, settings
+from cachetune.tools.cli import output
 
 COMMANDS = {
     "run": "run a program with its Triton kernels routed through cachetune",
     "precompile": "compile a manifest's kernels into the store, with or without a GPU",
     "tune": "search a manifest's calls on made-up inputs, over all GPUs",
+    "check": "time a manifest's calls again, and fail if a table no longer holds",
+    "table": "export, convert, compare and trim tables of winners",
     "export": "write winners and binaries to a bundle",
     "import": "merge a bundle into the store",
     "ls": "list kernels, with their winners and the targets that they have binaries for",
     "show": "show a kernel's searches, with each config's time or failure",
-    "why": "say which part of the key made each kernel's latest miss",
+    "why": "say what made each kernel's latest miss, and which table chose for it",
     "verify": "check every entry of the store and its mounts",
-    "prune": "remove entries by kernel, age or size",
+    "prune": "remove entries by kernel, version, age or size",
     "doctor": "check the installation, the GPUs, the compiler, the store and the remote",
     "inspect": "show a stored config's resources, options and IR, or compare two",
     "report": "write a web page with plots of every stored search",
@@ -37,14 +40,13 @@ def _parser(commands: Collection[str]) -> argparse.ArgumentParser:
     description = "A disk-caching autotuner for Triton GPU kernels."
     parser = argparse.ArgumentParser(prog="cachetune", description=description, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"cachetune {__version__}")
-    store = "the store's folder (default: CACHETUNE_DIR, else ~/.cache/cachetune)"
-    parser.add_argument("--dir", help=store)
+    output.add_store(parser, default=None)
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in commands:
         module = importlib.import_module(f"cachetune.tools.cli.{'import_' if name == 'import' else name}")
         summary = COMMANDS[name]
         subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        subparser.add_argument("--dir", default=argparse.SUPPRESS, help=store)
+        output.add_store(subparser)
         module.add_arguments(subparser)
         subparser.set_defaults(handler=module.run, needs_store=name not in _WITHOUT_STORE)
     return parser

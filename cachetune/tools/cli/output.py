@@ -4,10 +4,24 @@ import argparse
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from cachetune.core.log import columns, printable
+from cachetune.core.log import columns, printable, to_stderr
+
+
+def add_store(parser: argparse.ArgumentParser, default: object = argparse.SUPPRESS) -> None:
+    meaning = "the store's folder (default: CACHETUNE_DIR, else ~/.cache/cachetune)"
+    parser.add_argument("--dir", default=default, help=meaning)
+
+
+def share(text: str) -> float:
+    """From a percentage. A bare number could mean either."""
+    found = re.fullmatch(r"([0-9]*\.?[0-9]+) *%|0", text.strip())
+    if found is None:
+        raise argparse.ArgumentTypeError(f"must be a percentage such as 3%, not {text!r}")
+    return float(found[1] or 0) / 100
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +53,10 @@ def print_json(value: Any) -> None:
 
 def print_line(text: str) -> None:
     print(printable(text))
+
+
+def warn(message: str) -> None:
+    to_stderr(f"cachetune: {printable(message)}\n")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:

@@ -5,7 +5,7 @@ import re
 
 from cachetune.core import settings
 from cachetune.store import manage, open_store
-from cachetune.tools.cli import output
+from cachetune.tools.cli import output, versions
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -26,6 +26,8 @@ def _size(text: str) -> int:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     output.add_repeatable(parser, "--kernel", "remove these: a name or a shell pattern")
+    versions.add_arguments(parser)
+    add("--superseded", action="store_true", help="remove the sources that a later search has superseded")
     add("--older-than", type=_age, metavar="AGE", help="remove what was last used this long ago, such as 30d")
     add("--max-size", type=_size, metavar="SIZE", help="then cut the store to this size (default: its cap)")
     output.add_json(parser)
@@ -33,7 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     store = open_store()
-    done = manage.prune(store, max_size=args.max_size, older_than=args.older_than, kernels=args.kernel)
+    wanted = versions.chosen(args, store, superseded=args.superseded or None)
+    done = manage.prune(
+        store, max_size=args.max_size, older_than=args.older_than, kernels=args.kernel, versions=wanted
+    )
     if not done.entries:
         manage.check_filters(store, args.kernel)
     if args.json:

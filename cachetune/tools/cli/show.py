@@ -8,7 +8,8 @@ from typing import Any
 from cachetune.core import Binary, Failure, Tuning
 from cachetune.core.keys import Key, distinctions, with_distinction
 from cachetune.core.records import AS_CALLED
-from cachetune.store import manage, open_store
+from cachetune.store import manage, open_store, versions
+from cachetune.store.versions import History
 from cachetune.tools.cli import ls, output
 
 
@@ -24,6 +25,7 @@ def _note(failure: Failure | None) -> str:
 def _search(tuning: Tuning) -> dict[str, Any]:
     return {
         "kernel": tuning.key.kernel,
+        "name": tuning.name or None,
         **ls.summary(tuning),
         "parts": dict(tuning.key.parts),
         "created": tuning.created,
@@ -49,6 +51,7 @@ def _print_search(search: dict[str, Any]) -> None:
     values = output.key_text(search["key"])
     title = f"{search['kernel']} ({values})" if values else search["kernel"]
     output.print_line(f"{title} on {search['gpu']}" + ", provisional" * search["provisional"])
+    output.print_line(f"  version: {versions.label(search)}")
     parts = search["parts"]
     for name in filter(parts.get, ("dtypes", "options", "toolchain", "environment")):
         output.print_line(f"  {name}: {parts[name]}")
@@ -65,15 +68,17 @@ def _print_search(search: dict[str, Any]) -> None:
 
 def run(args: argparse.Namespace) -> int:
     store = open_store()
-    searches, binaries = [], []
+    searches: list[dict[str, Any]] = []
+    binaries: list[dict[str, Any]] = []
+    history = History(manage.tunings(store, args.kernels))
     incidents: list[dict[str, Any]] = []
     shown: dict[Key, Hashable] = {}
     for entry in manage.list_entries(store, args.kernels):
         record = entry.record
         if isinstance(record, Tuning):
-            searches.append(_search(record))
+            searches.append(_search(record) | history.facts(record.key))
         elif isinstance(record, Binary):
-            binaries.append(_binary(record))
+            binaries.append(_binary(record) | history.facts(record.key))
             shown[record.key] = record.key.kernel, record.key.parts.get("target"), record.config
         else:
             about = {"kernel": record.key.kernel, "key": record.key.values}
@@ -94,7 +99,8 @@ def run(args: argparse.Namespace) -> int:
     for each in binaries:
         if each["digest"] not in raced:
             config = with_distinction(each["config"], variants[each["digest"]])
-            rows.append([each["kernel"], each["target"], config, each["shared"], _note(each["failure"])])
+            note = _note(each["failure"]) or "superseded" * each["superseded"]
+            rows.append([each["kernel"], each["target"], config, each["shared"], note])
     if rows:
         plain = all(each["config"] == AS_CALLED for each in binaries)
         print("Binaries:" if plain else "Binaries that no search has used:")

@@ -3,8 +3,8 @@
 import argparse
 import time
 
-from cachetune.core.records import Miss
-from cachetune.store import manage, open_store
+from cachetune.core.records import Miss, TableChoice
+from cachetune.store import Store, manage, open_store
 from cachetune.tools.cli import output
 
 
@@ -23,9 +23,20 @@ def _row(miss: Miss) -> list[object]:
     return [miss.key.kernel, output.key_text(miss.key.values), when, miss.reason]
 
 
+def _latest(store: Store, kernels: list[str]) -> list[Miss]:
+    """Each kernel's latest miss and its latest choice by a table, unless that has settled the miss."""
+    choices = manage.table_choices(store, kernels)
+    settled = {choice.key for choice in choices}
+    misses = [miss for miss in manage.latest_misses(store, kernels) if miss.key not in settled]
+    latest: dict[str, TableChoice] = {choice.key.kernel: choice for choice in reversed(choices)}
+    for choice in latest.values():
+        misses.append(Miss(choice.key, f"the table {choice.place} chose [{choice.config}]", choice.created))
+    return sorted(misses, key=lambda miss: -miss.created)
+
+
 def run(args: argparse.Namespace) -> int:
     store = open_store()
-    misses = manage.latest_misses(store, args.kernels)
+    misses = _latest(store, args.kernels)
     if args.kernels and not misses and not any(manage.list_entries(store, args.kernels)):
         raise ValueError(f"no kernel in {store.local.label} matches {' or '.join(args.kernels)}")
     if args.json:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Generator
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 
@@ -16,12 +17,13 @@ from cachetune.compiler.compiles import ForSearch, Recipe
 from cachetune.compiler.feed import Wanted
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Key, Settings, devices, events, settings
+from cachetune.runtime.configs import by_identity
 from cachetune.store import open_store
 from cachetune.tools.manifest import manifest
 from cachetune.tools.manifest.manifest import TUNED, Line, Unusable
 from cachetune.tools.manifest.replay import Replay, search_folders
-from cachetune.tuning import strategies
-from cachetune.tuning.problem import Model, Policy
+from cachetune.tuning import strategies, tables
+from cachetune.tuning.problem import Model, Policy, reference_of
 from cachetune.tuning.strategies.strategy import SearchState
 
 Plan = dict[str, tuple[Priority, int]]
@@ -61,7 +63,7 @@ class _Sender:
             points = [{**config["values"], **config["options"]} for config in line.fields["configs"]]
             related = [
                 *self._store.nearby_tunings(key),
-                *self._store.related_tunings(key),
+                *self._store.related_tunings(key, policy.kernel.qualified_name),
             ]
             hints = list(dict.fromkeys(names.index(each.winner) for each in related if each.winner in names))
             state = SearchState(points, {}, hints, capacity.worker_count(self._settings))
@@ -73,6 +75,15 @@ class _Sender:
         self._connection.send(events.SearchExpected(key.digest))
         return _ranked(opening, Priority.AHEAD) | _ranked(later, Priority.SPECULATIVE)
 
+    def _in_tables(self, policy: Policy, key: Key, given: dict[str, Any], names: list[str]) -> str | None:
+        """The kernels' packages may have added tables here that the program has yet to add."""
+        question = policy.question(settings.current().tables, key, given)
+        candidates = {name: each for name, each in by_identity(policy.owner.configs).items() if name in names}
+        verify = policy.verify_under(self._settings)
+        reference = reference_of(verify) if callable(verify) else None
+        serving = [each for each in question.serving() if not verify or question.vouches(each, reference)]
+        return next(filter(None, (tables.candidate_for(each, candidates) for each in serving)), None)
+
     def _plan(self, line: Line) -> tuple[str, Plan]:
         """With the digest of the key, if the compiles are for a search."""
         recorded = self._replay.kernel(line)
@@ -81,8 +92,12 @@ class _Sender:
             return "", _ranked(names, Priority.AHEAD)
         policy = recorded.tuner.policy
         with recorded.restored():
-            key = policy.winner_key(self._gpu, self._replay.decoder.named(line.fields["arguments"]))
+            given = self._replay.decoder.named(line.fields["arguments"])
+            key = policy.winner_key(self._gpu, given)
             tuning = self._store.get_tuning(key)
+        listed = self._in_tables(policy, key, given, names)
+        if listed is not None:
+            return "", _ranked([listed], Priority.AHEAD)
         if tuning is not None and tuning.winner in names:
             return "", _ranked([tuning.winner], Priority.AHEAD)
         if self._settings.mode == "frozen":

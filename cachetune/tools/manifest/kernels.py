@@ -99,14 +99,18 @@ def _changed(what: str) -> Unusable:
     return Unusable(f"has changed since it was recorded: {what} differs; record a new manifest")
 
 
+def imported(fields: Mapping[str, Any], decoder: values.Decoder) -> Any:
+    if not all(isinstance(fields.get(name), str) for name in ("module", "attribute")):
+        raise Unusable("its kernel needs 'module' and 'attribute'")
+    return decoder.resolve(fields)
+
+
 class Recorded:
     """A recorded kernel, imported here. Raises `Unusable`."""
 
     def __init__(self, fields: Mapping[str, Any], decoder: values.Decoder, *, plain: bool) -> None:
         self._fields, self._decoder = fields, decoder
-        if not all(isinstance(fields.get(name), str) for name in ("module", "attribute")):
-            raise Unusable("its kernel needs 'module' and 'attribute'")
-        found = decoder.resolve(fields)
+        found = imported(fields, decoder)
         found = jitted_in(found) if plain else found
         self.tuner = tuner_in(found)
         if self.tuner is None and not is_supported(found):

@@ -1,4 +1,4 @@
-"""Spreads `precompile` and `tune` over a Ray cluster. Ray repeats the task of a worker that dies."""
+"""Spreads compiles and searches over a Ray cluster. Ray repeats the task of a worker that dies."""
 
 import contextlib
 import dataclasses
@@ -17,9 +17,8 @@ from cachetune._triton.kernel import Variant
 from cachetune.core import CachetuneError, Failure, FailureKind, Settings
 from cachetune.store import manage, open_store, transfer
 from cachetune.tools.manifest import tasks
-from cachetune.tools.manifest.manifest import Line
 from cachetune.tools.manifest.precompile import Finished, Order
-from cachetune.tools.manifest.tune import ATTEMPTS, Outcome, Plan
+from cachetune.tools.manifest.work import ATTEMPTS, Outcome, Work
 
 try:
     import ray
@@ -36,6 +35,16 @@ _TASKS_PER_SLOT = 3
 
 def _slots(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
+
+
+def resource_for(now: Settings) -> str:
+    """What a search needs."""
+    return "CPU" if now.backend == "interpreter" else "GPU"
+
+
+def is_driver_of(resource: str) -> bool:
+    """Whether the cluster has some, and this is not one of its tasks, which would wait for its own GPU."""
+    return ray.get_runtime_context().get_task_id() is None and _slots(resource) > 0
 
 
 def _knock(address: str) -> None:
@@ -123,36 +132,38 @@ class RayBuilder:
             ray.cancel(task)
 
 
-def tune(groups: Sequence[list[Line]], plan: Plan, now: Settings) -> Iterator[Outcome]:
+def spread(jobs: Sequence[object], work: Work, now: Settings) -> Iterator[Outcome]:
     """Each key races on one whole GPU, in a new process, with the binaries that this store has for it."""
-    store, resource = open_store(now), "CPU" if now.backend == "interpreter" else "GPU"
+    store, resource = open_store(now), resource_for(now)
     search = ray.remote(num_gpus=int(resource == "GPU"), max_retries=_RETRIES, max_calls=1)(tasks.search)
     shared = {**tasks.shared_settings(now), "jobs": now.jobs}
 
     @functools.lru_cache(maxsize=8)
-    def known(kernel: str) -> Any:
+    def known(kernels: tuple[str, ...]) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            transfer.export_bundle(store, path := Path(folder, "known.zip"), kernels=[glob.escape(kernel)])
+            path = Path(folder, "known.zip")
+            transfer.export_bundle(store, path, kernels=list(map(glob.escape, kernels)))
             return ray.put(path.read_bytes() if path.exists() else b"")
 
-    waiting = [(group, 1) for group in reversed(groups)]
-    running: dict[Any, tuple[list[Line], int]] = {}
+    waiting = [(job, 1) for job in reversed(jobs)]
+    running: dict[Any, tuple[object, int]] = {}
     while waiting or running:
         while waiting and len(running) <= _TASKS_PER_SLOT * _slots(resource):
-            group, attempt = waiting.pop()
-            name = group[0].fields["name"]
-            task = search.remote(group, plan, shared, known(name), manage.incidents_of(store, name))
-            running[task] = group, attempt
-        group, attempt = running.pop(task := _next_finished(running, resource))
+            job, attempt = waiting.pop()
+            kernels = work.kernels(job)
+            incidents = [each for kernel in kernels for each in manage.incidents_of(store, kernel)]
+            task = search.remote(job, work, shared, known(kernels), incidents)
+            running[task] = job, attempt
+        job, attempt = running.pop(task := _next_finished(running, resource))
         try:
             gains, outcomes = ray.get(task)
         except ray.exceptions.RayError as error:
-            yield from (Outcome(line.label, "skipped", _reason(error)) for line in group)
+            yield from (Outcome(label, "skipped", _reason(error)) for label in work.labels(job))
             continue
         gains.add_to(store)
         if not all(store.get_tuning(tuning.key) for tuning in gains.tunings):
             raise CachetuneError(f"the store {store.local.label} does not keep what is written to it")
         if gains.incidents and attempt < ATTEMPTS and any(outcome.spoils_worker for outcome in outcomes):
-            waiting.append((group, attempt + 1))
+            waiting.append((job, attempt + 1))
         else:
             yield from outcomes

@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from cachetune.core import names
 from cachetune.tools.manifest.manifest import Unusable
 from cachetune.tools.manifest.scripts import Script
 
 Reference = dict[str, str]
 """`module` and `attribute`, and the module's `file` unless it is installed."""
 
-SCRIPT = "__main__"
+SCRIPT = names.SCRIPT
 _script = functools.cache(Script)
 
 

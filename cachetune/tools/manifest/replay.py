@@ -8,11 +8,12 @@ from cachetune._triton.assumptions import relaxed
 from cachetune._triton.kernel import Variant
 from cachetune.core import ConfigFailure, Failure, Target, costs, digest_of
 from cachetune.runtime.call import Resolved, split
-from cachetune.tools.manifest.kernels import Recorded
+from cachetune.tools.manifest.kernels import Recorded, imported, tuner_in
 from cachetune.tools.manifest.manifest import PLAIN, TUNED, Line, Unusable
 from cachetune.tools.manifest.references import Resolver
 from cachetune.tools.manifest.values import Decoder
 from cachetune.tools.manifest.varying import parameter_of, pointers_of
+from cachetune.tuning.tuner import Tuner
 
 
 def search_folders(manifests: Sequence[str], extra: Sequence[str]) -> list[str]:
@@ -47,6 +48,10 @@ class Replay:
             except (TypeError, ValueError) as error:
                 raise Unusable(f"its kernel cannot be used: {error}") from None
         return self._kernels[slot]
+
+    def tuner_today(self, line: Line) -> Tuner | None:
+        """Of the kernel with the recorded name, whatever has become of it."""
+        return tuner_in(imported(line.fields["kernel"], self.decoder))
 
     def forms(self, line: Line) -> list[Line]:
         """The call as it was made, then for any integers, then for any alignment too, where these differ.

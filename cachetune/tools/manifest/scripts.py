@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator
 from pathlib import Path
 
-from cachetune.core import digest_of
+from cachetune.core import digest_of, names
 
 
 def _is_main_guard(statement: ast.stmt) -> bool:
@@ -50,7 +50,7 @@ class Script:
         self._done: set[int] = set()
         self._flags = 0
         self._failure: BaseException | None = None
-        self._module = types.ModuleType(f"cachetune_script_{digest_of(str(path))[:12]}")
+        self._module = types.ModuleType(names.SCRIPT_COPY + digest_of(str(path))[:12])
         self._module.__file__ = str(path)
         sys.modules[self._module.__name__] = self._module
 

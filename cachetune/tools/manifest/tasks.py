@@ -14,7 +14,7 @@ from cachetune.core.records import Binary, Failure, FailureKind, Incidents, Targ
 from cachetune.store import Store, manage, open_store
 from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.replay import Replay
-from cachetune.tools.manifest.tune import Outcome, Plan, Searcher
+from cachetune.tools.manifest.work import Outcome, Work
 
 _SHARED_SETTINGS = ("backend", "log", "verify", "isolate", "full_sweep", "compile_timeout", "trial_timeout")
 
@@ -82,14 +82,14 @@ def build(
 
 
 def search(
-    group: list[Line], plan: Plan, shared: Mapping[str, Any], bundle: bytes, incidents: Sequence[Incidents]
+    job: object, work: Work, shared: Mapping[str, Any], bundle: bytes, incidents: Sequence[Incidents]
 ) -> tuple[Gains, list[Outcome]]:
-    """`bundle` and `incidents` hold what the caller's store knows of the kernel."""
+    """`bundle` and `incidents` hold what the caller's store knows of the job's kernels."""
     with _scratch(shared, bundle) as now:
         store = open_store(now)
         for each in incidents:
             store.put_incidents(each)
-        outcomes = list(Searcher(plan).search(group))
+        outcomes = work.start()(job)
         gains = Gains.of(store)
         # Those of other keys may be out of date by now, unless their search has just been repeated.
         tuned = {tuning.key for tuning in gains.tunings}

@@ -2,36 +2,21 @@
 
 import contextlib
 import dataclasses
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from cachetune._triton import access, frontend
 from cachetune._triton.assumptions import relaxed
-from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Variant
 from cachetune.compiler.schedule import Priority
 from cachetune.core import Binary, ConfigFailure, Failure, FailureKind, Tuning, log, settings
-from cachetune.runner.ranks import declared
-from cachetune.runtime import arguments
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend
-from cachetune.runtime.backends.gpu import allocate_scratch_with_torch
-from cachetune.runtime.call import Call
 from cachetune.store import open_store
-from cachetune.tools.manifest import references
-from cachetune.tools.manifest.inputs import Inputs
+from cachetune.tools.manifest.calls import Calls
 from cachetune.tools.manifest.manifest import TUNED, Line, Unusable
-from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.report import Report
+from cachetune.tools.manifest.work import Outcome
 from cachetune.tuning import lookup, modes
 from cachetune.tuning.problem import Choice, Problem, Source
-from cachetune.tuning.tuner import Tuner
-
-Factory = Callable[[str, dict[str, Any]], Mapping[str, Any] | None]
-
-ATTEMPTS = 3
-"""A search notes the config that ended its process, and the next attempt leaves that one out."""
 
 
 def _refuse_if_spoiled(tuning: Tuning) -> None:
@@ -49,84 +34,18 @@ class Plan:
 
     folders: Sequence[str]
     inputs: str | None = None
+    force: bool = False
+    """Search again what is stored."""
 
-    def factory(self) -> Factory | None:
-        if self.inputs is None:
-            return None
-        home, _, name = self.inputs.rpartition(":")
-        if not (home and name):
-            raise ValueError(f"--inputs must be MODULE:FUNCTION or FILE.py:FUNCTION, not {self.inputs!r}")
-        script = {"module": references.SCRIPT, "file": os.path.abspath(home)}
-        place = script if home.endswith(".py") else {"module": home}
-        try:
-            found = references.Resolver(self.folders)({**place, "attribute": name})
-        except Unusable as error:
-            raise ValueError(f"--inputs: {error}") from None
-        if not callable(found):
-            raise ValueError(f"--inputs: {self.inputs} is not a function")
-        return found
+    def start(self) -> Callable[[list[Line]], list[Outcome]]:
+        searcher = Searcher(self)
+        return lambda group: list(searcher.search(group))
 
+    def labels(self, group: list[Line]) -> list[str]:
+        return [line.label for line in group]
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    label: str
-    status: str
-    """`tuned`, `stored`, `unsearched` or `skipped`."""
-    reason: str = ""
-    spoils_worker: bool = False
-    """An error was raised, after which the process's GPU may be unusable."""
-
-
-class _Grids:
-    """The recorded grids, in place of the caller's function."""
-
-    def __init__(self, line: Line, replay: Replay) -> None:
-        self._grids = []
-        for config in line.fields["configs"]:
-            values = replay.decoder.named({**config["options"], **config["values"]})
-            texts = {name: describe(v) for name, v in values.items() if not any(arguments.pointers_in(v))}
-            self._grids.append((texts, config.get("grid")))
-
-    def __call__(self, values: Mapping[str, Any]) -> Any:
-        for texts, grid in self._grids:
-            if all(describe(values[name]) == text for name, text in texts.items() if name in values):
-                if grid is None:
-                    reason = "its grid was over the device's limit when it was recorded"
-                    raise ConfigFailure(FailureKind.GRID, reason)
-                return grid
-        raise Unusable("its configs here are not those whose grids were recorded: record on this kind of GPU")
-
-
-def _grid(line: Line, replay: Replay) -> Any:
-    if not line.fields.get("fixed_grid"):
-        return _Grids(line, replay)
-    if (grid := line.fields["configs"][0].get("grid")) is None:
-        raise Unusable("it was declared without a grid")
-    return tuple(grid)
-
-
-def _read_arguments(problem: Problem) -> set[str]:
-    read: set[str] = set()
-    for config in problem.candidates.values():
-        with contextlib.suppress(ConfigFailure):
-            variant = problem.batch().variant(config)
-            if variant.kernel.compilable:
-                read.update(frontend.lower(variant).access.reads)
-            else:
-                read.update(access.everything(variant.signature, indirect=False).reads)
-    return read
-
-
-def _check_integers(problem: Problem, inputs: Inputs, supplied: Iterable[str]) -> None:
-    made_up = {name: value for name, value in problem.call.given.items() if name not in supplied}
-    zeroed = set(inputs.blank)  # tensors hash by identity
-    blank = [name for name, value in made_up.items() if zeroed.intersection(arguments.tensors_in(value))]
-    unknown = sorted(_read_arguments(problem).intersection(blank)) if blank else []
-    if unknown:
-        raise Unusable(
-            f"it reads integers from {', '.join(unknown)}, which may be indices: "
-            "record with --record-contents, or give --inputs"
-        )
+    def kernels(self, group: list[Line]) -> tuple[str, ...]:
+        return (group[0].fields["name"],)
 
 
 def _outcome(backend: Backend, config: str, variant: Variant) -> Binary | Failure:
@@ -160,17 +79,9 @@ class Searcher:
     """Use it in `tune` mode."""
 
     def __init__(self, plan: Plan) -> None:
-        allocate_scratch_with_torch()
-        self._replay, self._factory = Replay(plan.folders), plan.factory()
-
-    def _tuner(self, line: Line) -> Tuner:
-        recorded = self._replay.kernel(line)
-        with recorded.restored():  # only to refuse a changed kernel: the search is for this machine's globals
-            if recorded.tuner is None:
-                raise Unusable("its function can be imported, but not its tuner")
-        if not declared(recorded.kernel).ranks.alone:
-            raise Unusable("it talks to other ranks, so it is tuned within its program")
-        return recorded.tuner
+        self._calls = Calls(plan.folders, plan.inputs)
+        self._replay, self._force = self._calls.replay, plan.force
+        self._forced: set[object] = set()
 
     def _build_as_recorded(self, line: Line) -> str:
         """A plain or a pinned call, like a warmup, has nothing to search, and needs no inputs."""
@@ -188,26 +99,26 @@ class Searcher:
             _build(problem.backend, form, [(choice.name, relaxed(exact, form.general))])
 
     def _search(self, line: Line) -> str:
-        tuner = self._tuner(line)
-        inputs = Inputs(selection.select(tuner.kernel, tuner.launcher.loaded().settings.backend).device)
-        given = dataclasses.replace(self._replay.decoder, tensor=inputs.make).named(line.fields["arguments"])
-        supplied = (self._factory and self._factory(tuner.kernel.name, dict(given))) or {}
-        for name in supplied:
-            if name not in given:
-                raise Unusable(f"--inputs gave {name!r}, which is no argument of this call")
-        call = Call({**given, **supplied}, line.fields["positional"], _grid(line, self._replay))
-        problem = tuner.problem(call)
-        known = lookup.look_up(problem).choice
-        if known is None and (len(problem.candidates) > 1 or callable(problem.verify)):
-            _check_integers(problem, inputs, supplied)
-        choice = known or modes.decide(problem)
+        made = self._calls.make_up(line)
+        tuner, problem = made.tuner, made.problem
+        has_choice = len(problem.candidates) > 1 or callable(problem.verify)
+        is_forced = self._force and has_choice and problem.key not in self._forced
+        if self._force:  # a key's later calls are to find the new search, and nothing else
+            problem = dataclasses.replace(problem, settings=dataclasses.replace(problem.settings, tables=()))
+        known = None if is_forced else lookup.look_up(problem).choice
+        if known is None and has_choice:
+            made.require_integers()
+        self._forced.update([problem.key] * is_forced)
+        choice = modes.search_afresh(problem) if is_forced else known or modes.decide(problem)
         if choice is None or choice.source is Source.STAND_IN:
             raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")
         tuner.adopt(problem, choice)
         for record in choice.on_launch:
             record()
         with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
-            problem.runner().load(choice.name, choice.config)
+            loaded = problem.runner().load(choice.name, choice.config).loaded
+            if choice.source is Source.TABLE:
+                problem.store.keep(loaded.binary)
             self._build_general(line, problem, choice)
         if choice.tuning is not None and choice.tuning.provisional:
             _refuse_if_spoiled(choice.tuning)

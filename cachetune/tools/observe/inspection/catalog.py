@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from cachetune.core import Binary, CachetuneError, Failure, Trial, Tuning
 from cachetune.core.keys import digest_of, distinctions, with_distinction
 from cachetune.store import Store, manage
+from cachetune.store.versions import History
 
 ID_LENGTH = 10
 _SHORTEST_ID = 4
@@ -19,6 +20,7 @@ class StoredConfig:
     id: str
     kernel: str
     config: str
+    version: dict[str, str | bool]
     binary: Binary | None = None
     searches: list[tuple[Tuning, Trial]] = dataclasses.field(default_factory=list)
     variant: str = ""
@@ -45,18 +47,28 @@ def entries(store: Store, kernel: str) -> list[StoredConfig]:
     """Those of the kernels that fit this shell pattern, winners first. Raises `CachetuneError` if none."""
     records = [listed.record for listed in manage.list_entries(store, [kernel])]
     binaries = [record for record in records if isinstance(record, Binary)]
-    found = {b.key.digest: StoredConfig(b.key.digest, b.key.kernel, b.config, b) for b in binaries}
+    tunings = [record for record in records if isinstance(record, Tuning)]
+    version_of = History(tunings).facts
+    found = {
+        b.key.digest: StoredConfig(b.key.digest, b.key.kernel, b.config, version_of(b.key), b)
+        for b in binaries
+    }
     shown = {e.binary.key: (e.kernel, e.target, e.config) for e in found.values() if e.binary}
     for key, text in distinctions(shown).items():
         found[key.digest].variant = text
-    for tuning in (record for record in records if isinstance(record, Tuning)):
+    for tuning in tunings:
         for trial in tuning.trials:
             name = trial.binary or digest_of([tuning.key.family, trial.config])
-            entry = found.setdefault(name, StoredConfig(name, tuning.key.kernel, trial.config))
+            entry = found.setdefault(
+                name, StoredConfig(name, tuning.key.kernel, trial.config, version_of(tuning.key))
+            )
             entry.searches.append((tuning, trial))
     if not found:
         raise CachetuneError(f"no kernel in {store.local.label} fits {kernel!r}; `cachetune ls` lists them")
-    return sorted(found.values(), key=lambda e: (e.kernel, -e.wins, len(e.config), e.config, e.id))
+    return sorted(
+        found.values(),
+        key=lambda e: (e.kernel, e.version["superseded"], -e.wins, len(e.config), e.config, e.id),
+    )
 
 
 def _terms(text: str) -> set[str]:
@@ -65,7 +77,9 @@ def _terms(text: str) -> set[str]:
 
 def _descriptions(entry: StoredConfig) -> Iterator[set[str]]:
     """The terms that hold for the entry by itself, and then in each search."""
-    own = _terms(entry.config)
+    version = entry.version
+    own = _terms(entry.config) | {f"source={version['source']}", f"triton={version['triton']}"}
+    own.add("superseded" if version["superseded"] else "latest")
     if entry.binary:
         for part in ("target", "constants", "options"):
             own |= _terms(entry.binary.key.parts.get(part, ""))
@@ -78,7 +92,7 @@ def _descriptions(entry: StoredConfig) -> Iterator[set[str]]:
 
 
 def select(candidates: Sequence[StoredConfig], selector: str) -> StoredConfig:
-    """The one entry that an id's start names, or a list of `NAME=VALUE`, `winner` and a target."""
+    """The one entry that an id's start names, or a list of `NAME=VALUE`, `winner`, `latest` and a target."""
     terms = _terms(selector)
     fitting = [
         entry

@@ -64,6 +64,7 @@ def summary(entry: StoredConfig) -> dict[str, Any]:
         "kernel": entry.kernel,
         "config": entry.config,
         "variant": entry.variant,
+        **entry.version,
         "target": entry.target,
         "wins": entry.wins,
         "failure": entry.failure and {"kind": entry.failure.kind, "reason": entry.failure.reason},

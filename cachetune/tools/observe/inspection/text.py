@@ -5,6 +5,7 @@ from typing import Any
 
 from cachetune.core.keys import with_distinction
 from cachetune.core.log import columns
+from cachetune.store import versions
 from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 
 Facts = Mapping[str, Any]
@@ -27,15 +28,19 @@ def _note(entry: Facts) -> str:
 
 
 def listing(entries: Sequence[Facts]) -> list[str]:
-    rows = [("ID", "KERNEL", "TARGET", "RESULT", "CONFIG")]
+    """With their versions, if a kernel has several."""
+    rows = [("ID", "KERNEL", "VERSION", "TARGET", "RESULT", "CONFIG")]
     for entry in entries:
         config = with_distinction(entry["config"], entry["variant"])
-        rows.append((entry["id"][:ID_LENGTH], entry["kernel"], entry["target"] or "-", _note(entry), config))
-    return columns(rows)
+        about = (entry["id"][:ID_LENGTH], entry["kernel"], versions.label(entry))
+        rows.append((*about, entry["target"] or "-", _note(entry), config))
+    has_several = len({row[1:3] for row in rows}) > len({row[1] for row in rows})
+    return columns(rows if has_several else [(*row[:2], *row[3:]) for row in rows])
 
 
 def _heading(entry: Facts) -> Iterator[str]:
     yield f"{entry['id'][:ID_LENGTH]}  {entry['kernel']}  {entry['target'] or 'no binary'}  {entry['config']}"
+    yield f"  version: {versions.label(entry)}"
     if failure := entry["failure"]:
         yield from (f"  {line}" for line in f"{failure['kind']}: {failure['reason']}".splitlines())
 

@@ -1,0 +1,54 @@
+"""`cachetune table export`."""
+
+import argparse
+from pathlib import Path
+
+from cachetune.store import manage, open_store
+from cachetune.store.tables import text
+from cachetune.store.tables.entry import Entry
+from cachetune.tools.cli import output, versions
+from cachetune.tools.tables import exports
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("table", metavar="TABLE", type=Path, help="the JSON file to write")
+    output.add_repeatable(parser, "--kernel", "only these: a name or a shell pattern")
+    versions.add_arguments(parser)
+    meaning = "keep the file's entries for the calls that the store has not searched"
+    parser.add_argument("--update", action="store_true", help=meaning)
+
+
+def _kept(path: Path, fresh: list[Entry]) -> list[Entry]:
+    contents = text.read(path)
+    if contents.faults:
+        raise ValueError(f"{path} is left as it is, since a bad entry would be lost: {contents.faults[0]}")
+    replaced = {entry.slot for entry in fresh}
+    return [entry for entry in contents.entries if entry.slot not in replaced]
+
+
+def run(args: argparse.Namespace) -> int:
+    store = open_store()
+    manage.check_filters(store, args.kernel)
+    found = exports.searches(store, args.kernel, versions.chosen(args, store))
+    for tuning in found.noisy:
+        key = output.key_text(tuning.key.values)
+        output.warn(f"{tuning.key.kernel} ({key}) is left out: its timings were noisy, so tune it again")
+    fresh = found.entries
+    if not fresh:
+        raise ValueError(f"{args.table} is not written: {store.local.label} has no search that fits")
+    kept = _kept(args.table, fresh) if args.update and args.table.exists() else []
+    searched = {tuning.key for tuning in found.current}
+    unsearched = [each for each in manage.table_choices(store, args.kernel) if each.key not in searched]
+    if unsearched and not args.update:
+        count = output.counted(len(unsearched), "key")
+        output.warn(f"tables have chosen for {count} that the store lacks. --update keeps a file's entries")
+    text.write(args.table, [*fresh, *kept])
+    counts = {"entries": len(fresh), "kept": len(kept), "superseded": len(found.superseded)}
+    if args.json:
+        output.print_json({**counts, "noisy": len(found.noisy)})
+        return 0
+    parts = [f"exported {output.counted(len(fresh), 'entry', 'entries')} to {args.table}"]
+    parts += [f"kept {len(kept)}"] * bool(kept)
+    parts += [f"left out {len(found.superseded)} of superseded sources"] * bool(found.superseded)
+    output.print_line(", ".join(parts))
+    return 0

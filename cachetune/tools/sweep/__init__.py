@@ -1,0 +1,1 @@
+"""`sweep`: tunes a whole function of plain kernels, for each of several keys."""

@@ -1,0 +1,87 @@
+"""Sweeps keys on this process's GPU. A key that the store has is not searched again."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cachetune.core import Key, Tuning, counters, log, settings
+from cachetune.runner.candidate import Candidate
+from cachetune.runner.crash_log import CrashLog
+from cachetune.runtime.backends import selection
+from cachetune.store import open_store
+from cachetune.tools.sweep import launches
+from cachetune.tools.sweep.launches import Launch, Watch
+from cachetune.tools.sweep.plan import Plan
+from cachetune.tools.sweep.runner import FunctionRunner
+from cachetune.tools.sweep.search import Search, Share
+from cachetune.tuning import tables
+from cachetune.tuning.search import under_profiler
+
+
+class Sweeper:
+    def __init__(self, plan: Plan, watch: Watch) -> None:
+        self._plan, self._watch, self._settings = plan, watch, settings.current()
+        self._store = open_store(self._settings)
+        self.backend = selection.select(None, self._settings.backend)
+        self._done: list[Tuning] = []
+
+    def _answers(self, tuning: Tuning) -> bool:
+        plan = self._plan
+        if tuning.provisional or tuning.decisions.get(plan.list_digest) != tuning.winner:
+            return False
+        trials = [trial for trial in tuning.trials if trial.config == tuning.winner]
+        return not plan.verify or any(
+            each.verified and plan.reference in (None, each.reference) for each in trials
+        )
+
+    def _still_holds(
+        self, tuning: Tuning, runner: FunctionRunner, crash_log: CrashLog
+    ) -> list[Launch] | None:
+        """The winner's launches, if they are as they were. `setup`'s code need not show all its kernels."""
+        winner = Candidate(tuning.winner, self._plan.configs[tuning.winner])
+        while not (winner.has_run or winner.failure):
+            runner.attempt(winner, crash_log, checked=False)
+            crash_log.end_first_launches()
+            if winner.build is not None:
+                winner.build.wait()
+        made = runner.launches.get(winner)
+        if made is None or launches.kernels_of(made) != tuning.kernels:
+            return None
+        return made if launches.shapes_of(made) == tuning.shapes else None
+
+    def _hints(self, key: Key) -> list[str]:
+        plan, store = self._plan, self._store
+        question = tables.Question(self._settings.tables, plan.name, key)
+        nearest = sorted([*self._done, *store.nearby_tunings(key)], key=lambda each: key.distance(each.key))
+        found = [tables.candidate_for(entry, plan.configs) for entry in question.serving()]
+        found += [each.winner for each in store.related_tunings(key, plan.name, only_versions=True)]
+        found += [each.winner for each in [*nearest, *store.related_tunings(key, plan.name)]]
+        found += [tables.candidate_for(entry, plan.configs) for entry in question.nearby(fitting=True)]
+        return [name for name in dict.fromkeys(found) if name is not None and name in plan.configs]
+
+    def _decide(self, key: Key, runner: FunctionRunner, share: Share) -> tuple[Tuning, Sequence[Launch]]:
+        with contextlib.closing(CrashLog(self._store, key)) as crash_log:
+            stored = self._store.get_tuning(key, self._answers)
+            if stored is not None and self._answers(stored):
+                made = self._still_holds(stored, runner, crash_log)
+                if made is not None:
+                    counters.add("store_hits")
+                    return stored, made
+            tuning, launched = Search(self._plan, key, runner, crash_log, self._hints(key), share).run()
+        if under_profiler():
+            log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
+        else:
+            self._store.put_tuning(tuning)
+        return tuning, launched
+
+    def sweep(self, values: Mapping[str, Any], share: Share) -> Tuning:
+        key = self._plan.key_for(self.backend, values)
+        with FunctionRunner(self._plan, values, self.backend, self._watch, self._settings) as runner:
+            self.backend.drain()
+            with self._store.lock(key, self._settings.lock_timeout):
+                tuning, made = self._decide(key, runner, share)
+        for launch in made:
+            if launch.binary is not None:
+                self._store.keep(launch.binary)
+        self._done.append(tuning)
+        return tuning

@@ -1,0 +1,205 @@
+"""One key of a sweep: its candidates compile, and race as they become ready."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+
+from cachetune._triton.failures import no_viable_config
+from cachetune.compiler import builds
+from cachetune.compiler.schedule import Priority
+from cachetune.core import FailureKind, Key, Trial, Tuning, costs, counters, events
+from cachetune.core.errors import first_line
+from cachetune.runner import verdicts
+from cachetune.runner.candidate import Candidate, failures_of, survivors
+from cachetune.runner.crash_log import CrashLog
+from cachetune.runner.verdicts import Verdict
+from cachetune.runtime import configs
+from cachetune.tools.sweep import launches
+from cachetune.tools.sweep.plan import Plan
+from cachetune.tools.sweep.runner import FunctionRunner
+from cachetune.tuning import strategies
+from cachetune.tuning.strategies.strategy import SearchState
+
+_TICK_SECONDS = 0.05
+_PATIENCE_SECONDS = 0.2
+"""How long candidates that are ready wait for more to join their race."""
+_LARGEST_PART = 48
+"""A race of more would leave the workers without new jobs."""
+_BUILDS_PER_WORKER = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """This process's part of the machine."""
+
+    workers: int
+    start: float = 0.0
+    """Where in each batch it begins. Processes that begin apart find each other's binaries in the store."""
+
+
+def _is_waiting(candidate: Candidate) -> bool:
+    return candidate.build is not None and candidate.build.outcome is None
+
+
+class Search:
+    def __init__(
+        self,
+        plan: Plan,
+        key: Key,
+        runner: FunctionRunner,
+        crash_log: CrashLog,
+        hints: Sequence[str],
+        share: Share,
+    ) -> None:
+        self._plan, self._key, self._runner = plan, key, runner
+        self._crash_log, self._share = crash_log, share
+        self._listed = [Candidate(name, config) for name, config in plan.configs.items()]
+        places = {name: place for place, name in enumerate(plan.configs)}
+        points = [configs.parameters(each.config) for each in self._listed]
+        self._state = SearchState(points, {}, [places[name] for name in hints], share.workers)
+        self._hinted = hints[:1]
+        self._compile_seconds: dict[Candidate, float] = {}
+        self._raced: list[Candidate] = []
+        self._ready: list[Candidate] = []
+        self._verdict = Verdict()
+        self._timing_seconds = 0.0
+        self._started = events.SearchStarted(key.kernel, key.values, len(self._listed), key.digest)
+        for candidate in self._listed:
+            accused = crash_log.accused.get(candidate.name)
+            if accused is not None and accused.kind is not FailureKind.SUSPECT:
+                candidate.failure = accused
+
+    def _unsettled(self) -> list[Candidate]:
+        return [each for each in survivors(self._listed) if not each.has_run]
+
+    def _proposed(self) -> list[Candidate]:
+        if self._plan.strategy is None:
+            return self._unsettled()
+        places = {candidate: place for place, candidate in enumerate(self._listed)}
+        times: dict[int, float | None] = {places[each]: None for each in self._listed if each.failure}
+        times |= {places[each]: each.timing.ms for each in survivors(self._raced) if each.timing}
+        seconds = {places[each]: seconds for each, seconds in self._compile_seconds.items()}
+        state = dataclasses.replace(self._state, times=times, compile_seconds=seconds)
+        return [self._listed[place] for place in strategies.new_proposals(self._plan.strategy, state)]
+
+    def _in_order(self, batch: Sequence[Candidate]) -> list[Candidate]:
+        """The hint, then the slowest to compile, so that no long compile is left to the end."""
+        ordered = sorted(batch, key=lambda each: -costs.config_cost(each.config.all_kwargs()))
+        start = int(self._share.start * len(ordered))
+        return sorted(ordered[start:] + ordered[:start], key=lambda each: each.name not in self._hinted)
+
+    def _advance(self, awaited: Sequence[Candidate]) -> list[Candidate]:
+        """Try each that waits for nothing, until enough compiles are queued. Gives those that are left."""
+        queued = {each.build for each in awaited if _is_waiting(each)}
+        for candidate in awaited:
+            if candidate.build is not None:
+                so_far = self._compile_seconds.get(candidate, 0.0)
+                self._compile_seconds[candidate] = max(so_far, candidate.build.seconds)
+            has_room = len(queued) < _BUILDS_PER_WORKER * self._share.workers
+            if has_room and not (_is_waiting(candidate) or candidate.has_run or candidate.failure):
+                self._runner.attempt(candidate, self._crash_log)
+                self._ready += [candidate] * candidate.has_run
+                queued |= {candidate.build} if _is_waiting(candidate) else set()
+        self._crash_log.end_first_launches()
+        return [each for each in survivors(awaited) if not each.has_run]
+
+    def _race(self) -> None:
+        """Those that are ready, against the leaders so far."""
+        events.emit(events.SearchAdvanced(self._started, "timing"))
+        started, part, self._ready = time.perf_counter(), self._ready, []
+        earlier = {each: each.timing for each in self._raced if each.timing is not None}
+        self._raced += part
+        leader, leaders = self._verdict.winner, self._verdict.finalists
+        if self._plan.verify:
+            self._runner.reject_wrong(self._raced)
+        if self._verdict.noisy or len(survivors(leaders)) < len(leaders):
+            fastest = sorted(survivors(earlier), key=lambda each: earlier[each].ms)
+            leaders = fastest[:_LARGEST_PART]
+        field = survivors([*leaders, *part])
+        self._verdict = self._runner.race(field) if field else Verdict()
+        verdicts.rescale(earlier, leader)
+        counters.add("configs_timed", len(survivors(part)))
+        self._timing_seconds += time.perf_counter() - started
+
+    def _revised(self, awaited: Sequence[Candidate]) -> list[Candidate]:
+        """What the strategy no longer wants compiles on while workers are idle, as the next key may."""
+        wanted = self._in_order(self._proposed())
+        for batch, priority in ((awaited, Priority.SPECULATIVE), (wanted, Priority.NORMAL)):
+            for candidate in batch:
+                if candidate.build is not None and (batch is wanted or candidate not in wanted):
+                    candidate.build.reschedule(priority)
+        return wanted
+
+    def _work_through(self, batch: Sequence[Candidate]) -> None:
+        """An output check goes by the majority, so it waits for the whole batch."""
+        in_parts = self._plan.verify is not True
+        revises = in_parts and strategies.revises(self._plan.strategy)
+        awaited, last_race = self._in_order(batch), time.monotonic()
+        while awaited or self._ready:
+            events.emit(events.SearchAdvanced(self._started, "compiling"))
+            awaited = self._advance(awaited)
+            is_due = len(self._ready) >= _LARGEST_PART or time.monotonic() > last_race + _PATIENCE_SECONDS
+            if self._ready and (not awaited or (in_parts and is_due)):
+                self._race()
+                last_race = time.monotonic()
+                awaited = self._revised(awaited) if revises else awaited
+            elif waiting := [each.build for each in awaited if each.build and _is_waiting(each)]:
+                builds.wait_for_any(waiting, _TICK_SECONDS)
+
+    def _find_winner(self) -> Candidate:
+        while batch := self._proposed():
+            self._work_through(batch)
+        while self._verdict.winner is None and self._unsettled():  # all that a strategy favoured have failed
+            self._work_through(self._unsettled()[:_LARGEST_PART])
+        if self._verdict.winner is None:
+            failures = failures_of(self._listed)
+            self._crash_log.acquit(*failures)  # then the inputs were at fault
+            raise no_viable_config(self._plan.name, failures)
+        return self._verdict.winner
+
+    def _trial(self, candidate: Candidate) -> Trial:
+        """Its compile time leaves out the binaries that it shares with an earlier config."""
+        binaries = [each.binary for each in self._runner.launches.get(candidate, ()) if each.binary]
+        own = {binary.key: binary.compile_ms for binary in binaries if binary.config == candidate.name}
+        trial = dataclasses.replace(candidate, build=None).trial(self._plan.reference)
+        return dataclasses.replace(trial, compile_ms=math.fsum(own.values()) if binaries else None)
+
+    def _record(self, winner: Candidate, seconds: float) -> Tuning:
+        tried = [each for each in self._listed if each.failure or each.timing]
+        has_accident = any(failure.kind.accidental for failure in failures_of(tried).values())
+        made = self._runner.launches[winner]
+        return Tuning(
+            key=self._key,
+            winner=winner.name,
+            trials=tuple(map(self._trial, tried)),
+            decisions={self._plan.list_digest: winner.name},
+            created=time.time(),
+            provisional=self._verdict.noisy or has_accident,
+            compile_seconds=seconds - self._timing_seconds,
+            timing_seconds=self._timing_seconds,
+            times_hold=has_accident and not self._verdict.noisy,
+            name=self._plan.name,
+            shapes=launches.shapes_of(made),
+            kernels=launches.kernels_of(made),
+        )
+
+    def run(self) -> tuple[Tuning, Sequence[launches.Launch]]:
+        """With the winner's launches. Raises `NoViableConfigError`."""
+        started = time.perf_counter()
+        events.emit(self._started)
+        try:
+            winner = self._find_winner()
+        except BaseException as error:
+            summary = first_line(error).rstrip(":") or type(error).__name__
+            events.emit(events.SearchFinished(self._started, time.perf_counter() - started, error=summary))
+            raise
+        tuning = self._record(winner, time.perf_counter() - started)
+        counters.add("searches")
+        counters.add("compile_seconds", tuning.compile_seconds)
+        counters.add("timing_seconds", tuning.timing_seconds)
+        seconds, failures = time.perf_counter() - started, failures_of(self._listed)
+        events.emit(
+            events.SearchFinished(self._started, seconds, winner.name, tuning.winner_ms, None, failures)
+        )
+        return tuning, self._runner.launches[winner]
