@@ -36,7 +36,7 @@ def matmul(a, b, c, M, N, K, BM: tl.constexpr, BN: tl.constexpr):
     sums = tl.zeros((BM, BN), tl.float32)
     for step in range(K // 64 * WORK // 100):
         depth = step * 64 % K + tl.arange(0, 64)
-        left = tl.load(a + rows * K + depth[None, :], step * 64 < K, other=0.0)
+        left = tl.load(a + rows * K + depth[None, :]) * (step * 64 < K).to(tl.float16)
         sums = tl.dot(left, tl.load(b + columns * K + depth[:, None]), sums)
     tl.store(c + rows * N + columns, sums.to(tl.float16))
 

@@ -23,7 +23,7 @@ from cachetune.core.errors import CachetuneError, root_cause
 from cachetune.core.keys import Former
 from cachetune.core.records import Access, ConfigFailure, FailureKind
 
-_REMEMBERED = 64
+_REMEMBERED = 128
 _QUOTED = r'"(?:[^"\\\n]|\\.)*"'
 _LOCATION = re.compile(
     rf"(?P<text>{_QUOTED})|^#loc.*\n?| ?\bloc\((?:{_QUOTED}|[^()\"]|\((?:{_QUOTED}|[^()\"])*\))*\)",

@@ -85,11 +85,11 @@ def _timings(passes: list[_Pass], count: int, winner: int) -> list[Timing]:
     return timings
 
 
-def race(count: int, measure: Measure) -> Standings:
+def race(count: int, measure: Measure, rounds: int = len(ROUNDS)) -> Standings:
     """`measure(order)` launches the candidates with these indices in turn, and gives their milliseconds."""
     alive = list(range(count))
     passes: list[_Pass] = []
-    for size, margin in ROUNDS:
+    for size, margin in ROUNDS[:rounds]:
         if passes:
             left = BUDGET_MS * count - sum(sum(times.values()) for times in passes)
             size = min(size, int(left / sum(passes[-1][index] for index in alive)))

@@ -32,6 +32,14 @@ def of_race(candidates: Sequence[Candidate], measure: Measure, *, steady: bool) 
     return Verdict([candidates[index] for index in standings.finalists[:FINALISTS]], noisy)
 
 
+def screen(candidates: Sequence[Candidate], measure: Measure) -> Candidate:
+    """Sets their timings from a race's first round alone, and gives the leader."""
+    standings = race(len(candidates), measure, rounds=1)
+    for candidate, timing in zip(candidates, standings.timings, strict=True):
+        candidate.timing = timing
+    return candidates[standings.finalists[0]]
+
+
 def rescale(earlier: Mapping[Candidate, Timing], leader: Candidate | None) -> None:
     """Put the timings from before a race on its scale, by the `leader` that raced again."""
     if leader is None or leader.timing is None:

@@ -36,6 +36,11 @@ def tensors_in(value: object) -> list[torch.Tensor]:
     return [pointer for pointer in pointers_in(value) if isinstance(pointer, torch.Tensor)]
 
 
+def shapes_in(value: object) -> list[list[int]]:
+    """Of its tensors. A nested one has none."""
+    return [list(tensor.shape) for tensor in tensors_in(value) if not tensor.is_nested]
+
+
 def map_tensors(value: Any, change: Callable[[torch.Tensor], object]) -> Any:
     """The argument with each of its tensors changed. Descriptors and wrappers are copied."""
     if isinstance(value, torch.Tensor):

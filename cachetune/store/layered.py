@@ -26,8 +26,10 @@ Built = TypeVar("Built", Binary, entries.Stages)
 
 
 def _is_same_kernel(tuning: Tuning, key: Key, name: str) -> bool:
-    same_source = tuning.key.parts.get("source") == key.parts["source"]
-    return same_source or names.may_be_one(tuning.name or key.kernel, name)
+    """In the same scope, and with the same options."""
+    differing = key.differences(tuning.key)
+    is_same = "source" not in differing or names.may_be_one(tuning.name or key.kernel, name)
+    return is_same and "options" not in differing
 
 
 class Store:
@@ -105,8 +107,8 @@ class Store:
         """
         return self._neighbours.tunings(key, dangerous)
 
-    def related_tunings(self, key: Key, name: str, *, only_versions: bool = False) -> list[Tuning]:
-        """A few under other keys, of the kernel with this qualified name. The most alike come first.
+    def related_tunings(self, key: Key, name: str = "", *, only_versions: bool = False) -> list[Tuning]:
+        """A few under other keys, the most alike first. Without the kernel's qualified name, namesakes' too.
 
         With `only_versions`, those for the same call on the same GPU under another source or toolchain.
         """
@@ -114,7 +116,7 @@ class Store:
         for other in self._neighbours.related(key, only_versions):
             entry = entries.name_for(TUNINGS, other)
             found += filter(None, (load(Tuning, layer, entry) for layer in self.layers))
-        own = [each for each in found if _is_same_kernel(each, key, name)]
+        own = [each for each in found if not name or _is_same_kernel(each, key, name)]
         return sorted(own, key=lambda each: (key.unlikeness(each.key), -each.created))
 
     def get_binary(self, key: Key) -> Binary | None:

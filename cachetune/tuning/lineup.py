@@ -46,13 +46,13 @@ class Lineup:
             times[candidate.name] = None if candidate.failure or not candidate.timing else candidate.timing.ms
         return {self._index[name]: ms for name, ms in times.items()}
 
-    def _carried_over(self) -> Iterable[str]:
-        return self._ranks.local(lookup.carried_over(self._problem)) or ()
+    def _hints(self) -> Iterable[str]:
+        return self._ranks.local(lookup.hints(self._problem)) or ()
 
     def _state(self) -> SearchState:
         if self._unchanging is None:
             points = [configs.parameters(candidate.config) for candidate in self._listed]
-            hints = [self._index[name] for name in dict.fromkeys(self._carried_over())]
+            hints = [self._index[name] for name in dict.fromkeys(self._hints())]
             workers = self._ranks.batch_size(capacity.worker_count(self._problem.settings))
             self._unchanging = SearchState(points, {}, hints, workers)
         for index, candidate in enumerate(self._listed):
@@ -69,7 +69,7 @@ class Lineup:
         fastest = lookup.fastest_first(self.settled.values(), self._problem)
         leaders = [self.candidates[name] for name in fastest[:LEADERS]]
         if self._problem.strategy is None:
-            first = next(iter(self._carried_over()), None)
+            first = next(iter(self._hints()), None)
             unsettled = [each for each in self._listed if each.name not in self.settled]
             return sorted(unsettled, key=lambda each: each.name != first) + leaders
         return [each for each in self._listed if each.name in self._due] + leaders

@@ -144,6 +144,12 @@ def carried_over(problem: Problem) -> Iterator[str]:
     yield from _listed(problem.question.nearby(fitting=False), problem)
 
 
+def hints(problem: Problem) -> Iterator[str]:
+    """Where a search begins. A guess costs little here, so the kernel's namesakes count too."""
+    yield from carried_over(problem)
+    yield from _winners(problem.store.related_tunings(problem.key), problem)
+
+
 def distrusted(problem: Problem) -> set[str]:
     """Configs that gave wrong results, crashed or hung, for this key or a nearby one.
 

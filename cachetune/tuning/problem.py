@@ -21,7 +21,7 @@ from cachetune.runner.rules import Rules
 from cachetune.runner.runner import Runner
 from cachetune.runner.verification import Reference
 from cachetune.runtime import configs, dry_runs
-from cachetune.runtime.arguments import tensors_in
+from cachetune.runtime.arguments import shapes_in
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call, dtypes, is_option
@@ -291,7 +291,7 @@ class Problem:
         given = [self.call.given.get(name) for name in self.launcher.kernel.parameters]
         unbucketed = self.policy.key_values(self.call.given, bucketed=False)
         sizes = [value for value in unbucketed.values() if type(value) is int]
-        return digest_of([[list(tensor.shape) for tensor in tensors_in(tuple(given))], sizes])[:8]
+        return digest_of([shapes_in(tuple(given)), sizes])[:8]
 
     @property
     def may_search(self) -> bool:

@@ -130,7 +130,7 @@ def test_a_crash_with_another_keys_data_does_not_bar_a_config_that_ran_with_this
     found = []
     monkeypatch.setattr(lookup, "look_up", lambda problem: lookup.Answer())
     monkeypatch.setattr(
-        lookup, "winners_by_distance", lambda problem: found.append(lookup.distrusted(problem)) or []
+        lookup, "carried_over", lambda problem: found.append(lookup.distrusted(problem)) or []
     )
     cachetune.configure(mode="frozen")
     for n in (64, 96, N):

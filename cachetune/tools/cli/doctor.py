@@ -9,6 +9,7 @@ from pathlib import Path
 from cachetune import __version__
 from cachetune.core import devices, settings
 from cachetune.store import bundle, entries, files, manage, open_store
+from cachetune.store.tables import text
 from cachetune.tools.cli import attach, output
 
 Finding = tuple[str, str]
@@ -95,6 +96,16 @@ def _mounts() -> Finding:
     return "ok", ", ".join(map(str, mounts)) or "none"
 
 
+def _tables() -> Finding:
+    details = []
+    for path in settings.current().tables:
+        contents = text.read(path)
+        if contents.faults:
+            return "fail", contents.faults[0]
+        details.append(f"{path}: {output.counted(len(contents.entries), 'entry', 'entries')}")
+    return "ok", ", ".join(details) or "none"
+
+
 def _remote() -> Finding:
     remote = open_store().remote
     if remote is None:
@@ -107,7 +118,7 @@ def _remote() -> Finding:
 
 def run(args: argparse.Namespace) -> int:
     findings = []
-    for check in (_versions, _settings, _gpus, _dispatcher, _compiler, _store, _mounts, _remote):
+    for check in (_versions, _settings, _gpus, _dispatcher, _compiler, _store, _mounts, _tables, _remote):
         try:
             status, detail = check()
         except Exception as error:  # a broken installation is what this command is for

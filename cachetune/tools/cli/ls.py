@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
-from cachetune.core import Binary, Tuning
+from cachetune.core import Binary, Tuning, names
 from cachetune.core.keys import Key, distinctions, with_distinction
 from cachetune.core.records import TableChoice
 from cachetune.store import manage, open_store, versions
@@ -75,8 +75,9 @@ def _print(kernels: list[dict[str, Any]]) -> None:
 
 
 class _Listing:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, tunings: list[Tuning]) -> None:
+        self._history = History(tunings)
+        self._swept = {names.bare(name) for tuning in tunings for name in tuning.kernels}
         self._kernels: dict[str, dict[str, Any]] = {}
         self._winners: list[tuple[Key, dict[str, Any]]] = []
 
@@ -101,7 +102,7 @@ class _Listing:
 
     def add_binary(self, binary: Binary) -> None:
         kernel, target = self.kernel_of(binary.key), binary.key.parts.get("target", "?")
-        kernel["plain"] |= binary.plain
+        kernel["plain"] |= binary.plain or binary.key.kernel in self._swept
         kernel["binaries"][target] = kernel["binaries"].get(target, 0) + 1
 
     def tell_apart(self) -> None:
@@ -123,7 +124,7 @@ class _Listing:
 
 def run(args: argparse.Namespace) -> int:
     store = open_store()
-    listing = _Listing(History(manage.tunings(store, args.kernels)))
+    listing = _Listing(manage.tunings(store))
     for choice in manage.table_choices(store, args.kernels):
         listing.add_winner(choice.key, _choice(choice))
     for entry in manage.list_entries(store, args.kernels):

@@ -63,7 +63,7 @@ class _Sender:
             points = [{**config["values"], **config["options"]} for config in line.fields["configs"]]
             related = [
                 *self._store.nearby_tunings(key),
-                *self._store.related_tunings(key, policy.kernel.qualified_name),
+                *self._store.related_tunings(key),
             ]
             hints = list(dict.fromkeys(names.index(each.winner) for each in related if each.winner in names))
             state = SearchState(points, {}, hints, capacity.worker_count(self._settings))

@@ -59,6 +59,13 @@ class Sweeper:
         found += [tables.candidate_for(entry, plan.configs) for entry in question.nearby(fitting=True)]
         return [name for name in dict.fromkeys(found) if name is not None and name in plan.configs]
 
+    def _built(self, key: Key) -> set[str]:
+        """The configs that have run for other keys, whose binaries this one mostly shares."""
+        others = [*self._done, *self._store.nearby_tunings(key)]
+        return {
+            trial.config for each in others for trial in each.trials if trial.ms
+        } & self._plan.configs.keys()
+
     def _decide(self, key: Key, runner: FunctionRunner, share: Share) -> tuple[Tuning, Sequence[Launch]]:
         with contextlib.closing(CrashLog(self._store, key)) as crash_log:
             stored = self._store.get_tuning(key, self._answers)
@@ -67,7 +74,8 @@ class Sweeper:
                 if made is not None:
                     counters.add("store_hits")
                     return stored, made
-            tuning, launched = Search(self._plan, key, runner, crash_log, self._hints(key), share).run()
+            search = Search(self._plan, key, runner, crash_log, self._hints(key), self._built(key), share)
+            tuning, launched = search.run()
         if under_profiler():
             log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
         else:

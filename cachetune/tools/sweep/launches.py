@@ -23,7 +23,7 @@ Around = Callable[[Callable[[], Any]], Any]
 
 class Launch(NamedTuple):
     kernel: Kernel
-    layouts: list[tuple[str, list[int]]]
+    layouts: tuple[list[str], list[list[int]]]
     """Its tensors' dtypes and shapes."""
     binary: Binary | None
 
@@ -48,8 +48,11 @@ class Watch:
         else:
             compiled = self._around(functools.partial(previous, function, *args, **kwargs))
         if self._noted is not None:
-            tensors = arguments.tensors_in((*args, *kwargs.values()))
-            layouts = [(str(tensor.dtype), list(tensor.shape)) for tensor in tensors]
+            given = (*args, *kwargs.values())
+            layouts = (
+                [str(tensor.dtype) for tensor in arguments.tensors_in(given)],
+                arguments.shapes_in(given),
+            )
             binary = compiled.binary if isinstance(compiled, StoredKernel) else None
             self._noted.append(Launch(plain_of(function).kernel, layouts, binary))
         return compiled

@@ -119,6 +119,10 @@ class FunctionRunner(contextlib.ExitStack):
                 candidate.failure = Failure(FailureKind.MISMATCH, rejected[candidate.name])
             candidate.verified = candidate.failure is None
 
+    def screen(self, candidates: Sequence[Candidate]) -> Candidate:
+        with self._backend.clock(take_turn=True) as clock:
+            return verdicts.screen(candidates, self._timer.measure(clock, candidates))
+
     def race(self, candidates: Sequence[Candidate]) -> Verdict:
         with self._backend.clock(take_turn=True) as clock:
             measure = self._timer.measure(clock, candidates)

@@ -1,9 +1,10 @@
-"""One key of a sweep: its candidates compile, and race as they become ready."""
+"""One key of a sweep: its candidates compile, are screened as they become ready, and the best race."""
 
+import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
@@ -23,10 +24,12 @@ from cachetune.tuning.strategies.strategy import SearchState
 
 _TICK_SECONDS = 0.05
 _PATIENCE_SECONDS = 0.2
-"""How long candidates that are ready wait for more to join their race."""
+"""How long candidates that are ready wait for more to join their part."""
 _LARGEST_PART = 48
-"""A race of more would leave the workers without new jobs."""
+"""Timing more at once would leave the workers without new jobs."""
 _BUILDS_PER_WORKER = 3
+_FINALISTS = 8
+_DRIFT = 1.4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Search:
         runner: FunctionRunner,
         crash_log: CrashLog,
         hints: Sequence[str],
+        built: Collection[str],
         share: Share,
     ) -> None:
         self._plan, self._key, self._runner = plan, key, runner
@@ -57,12 +61,13 @@ class Search:
         self._listed = [Candidate(name, config) for name, config in plan.configs.items()]
         places = {name: place for place, name in enumerate(plan.configs)}
         points = [configs.parameters(each.config) for each in self._listed]
-        self._state = SearchState(points, {}, [places[name] for name in hints], share.workers)
+        hinted, ready = [places[name] for name in hints], {places[name] for name in built}
+        self._state = SearchState(points, {}, hinted, share.workers, built=ready)
         self._hinted = hints[:1]
         self._compile_seconds: dict[Candidate, float] = {}
-        self._raced: list[Candidate] = []
+        self._screened: list[Candidate] = []
         self._ready: list[Candidate] = []
-        self._verdict = Verdict()
+        self._leaders: list[Candidate] = []
         self._timing_seconds = 0.0
         self._started = events.SearchStarted(key.kernel, key.values, len(self._listed), key.digest)
         for candidate in self._listed:
@@ -78,7 +83,7 @@ class Search:
             return self._unsettled()
         places = {candidate: place for place, candidate in enumerate(self._listed)}
         times: dict[int, float | None] = {places[each]: None for each in self._listed if each.failure}
-        times |= {places[each]: each.timing.ms for each in survivors(self._raced) if each.timing}
+        times |= {places[each]: each.timing.ms for each in survivors(self._screened) if each.timing}
         seconds = {places[each]: seconds for each, seconds in self._compile_seconds.items()}
         state = dataclasses.replace(self._state, times=times, compile_seconds=seconds)
         return [self._listed[place] for place in strategies.new_proposals(self._plan.strategy, state)]
@@ -104,23 +109,35 @@ class Search:
         self._crash_log.end_first_launches()
         return [each for each in survivors(awaited) if not each.has_run]
 
-    def _race(self) -> None:
-        """Those that are ready, against the leaders so far."""
+    @contextlib.contextmanager
+    def _timing(self) -> Iterator[None]:
         events.emit(events.SearchAdvanced(self._started, "timing"))
-        started, part, self._ready = time.perf_counter(), self._ready, []
-        earlier = {each: each.timing for each in self._raced if each.timing is not None}
-        self._raced += part
-        leader, leaders = self._verdict.winner, self._verdict.finalists
-        if self._plan.verify:
-            self._runner.reject_wrong(self._raced)
-        if self._verdict.noisy or len(survivors(leaders)) < len(leaders):
-            fastest = sorted(survivors(earlier), key=lambda each: earlier[each].ms)
-            leaders = fastest[:_LARGEST_PART]
-        field = survivors([*leaders, *part])
-        self._verdict = self._runner.race(field) if field else Verdict()
-        verdicts.rescale(earlier, leader)
-        counters.add("configs_timed", len(survivors(part)))
+        started = time.perf_counter()
+        yield
         self._timing_seconds += time.perf_counter() - started
+
+    def _screen(self) -> None:
+        """Those that are ready get a few samples each. Many tie, and most of those are beaten later."""
+        part, self._ready = self._ready, []
+        self._screened += part
+        if self._plan.verify:
+            self._runner.reject_wrong(self._screened)
+        part = survivors(part)
+        if part:
+            with self._timing():
+                self._leaders.append(self._runner.screen(part))
+            counters.add("configs_timed", len(part))
+
+    def _final(self) -> Verdict:
+        """The fastest race at length. So do the parts' leaders, as the clock may drift between parts."""
+        earlier = {each: each.timing for each in survivors(self._screened) if each.timing is not None}
+        fastest = sorted(earlier, key=lambda each: earlier[each].ms)[:_FINALISTS]
+        limit = _DRIFT * earlier[fastest[0]].ms
+        leaders = [each for each in survivors(self._leaders) if earlier[each].ms < limit]
+        with self._timing():
+            verdict = self._runner.race(list(dict.fromkeys([*fastest, *leaders])))
+        verdicts.rescale(earlier, fastest[0])
+        return verdict
 
     def _revised(self, awaited: Sequence[Candidate]) -> list[Candidate]:
         """What the strategy no longer wants compiles on while workers are idle, as the next key may."""
@@ -135,28 +152,28 @@ class Search:
         """An output check goes by the majority, so it waits for the whole batch."""
         in_parts = self._plan.verify is not True
         revises = in_parts and strategies.revises(self._plan.strategy)
-        awaited, last_race = self._in_order(batch), time.monotonic()
+        awaited, last_part = self._in_order(batch), time.monotonic()
         while awaited or self._ready:
             events.emit(events.SearchAdvanced(self._started, "compiling"))
             awaited = self._advance(awaited)
-            is_due = len(self._ready) >= _LARGEST_PART or time.monotonic() > last_race + _PATIENCE_SECONDS
+            is_due = len(self._ready) >= _LARGEST_PART or time.monotonic() > last_part + _PATIENCE_SECONDS
             if self._ready and (not awaited or (in_parts and is_due)):
-                self._race()
-                last_race = time.monotonic()
+                self._screen()
+                last_part = time.monotonic()
                 awaited = self._revised(awaited) if revises else awaited
             elif waiting := [each.build for each in awaited if each.build and _is_waiting(each)]:
                 builds.wait_for_any(waiting, _TICK_SECONDS)
 
-    def _find_winner(self) -> Candidate:
+    def _decide(self) -> Verdict:
         while batch := self._proposed():
             self._work_through(batch)
-        while self._verdict.winner is None and self._unsettled():  # all that a strategy favoured have failed
+        while not survivors(self._screened) and self._unsettled():  # all that a strategy favoured have failed
             self._work_through(self._unsettled()[:_LARGEST_PART])
-        if self._verdict.winner is None:
+        if not survivors(self._screened):
             failures = failures_of(self._listed)
             self._crash_log.acquit(*failures)  # then the inputs were at fault
             raise no_viable_config(self._plan.name, failures)
-        return self._verdict.winner
+        return self._final()
 
     def _trial(self, candidate: Candidate) -> Trial:
         """Its compile time leaves out the binaries that it shares with an earlier config."""
@@ -165,7 +182,8 @@ class Search:
         trial = dataclasses.replace(candidate, build=None).trial(self._plan.reference)
         return dataclasses.replace(trial, compile_ms=math.fsum(own.values()) if binaries else None)
 
-    def _record(self, winner: Candidate, seconds: float) -> Tuning:
+    def _record(self, verdict: Verdict, seconds: float) -> Tuning:
+        winner = verdict.finalists[0]
         tried = [each for each in self._listed if each.failure or each.timing]
         has_accident = any(failure.kind.accidental for failure in failures_of(tried).values())
         made = self._runner.launches[winner]
@@ -175,10 +193,10 @@ class Search:
             trials=tuple(map(self._trial, tried)),
             decisions={self._plan.list_digest: winner.name},
             created=time.time(),
-            provisional=self._verdict.noisy or has_accident,
+            provisional=verdict.noisy or has_accident,
             compile_seconds=seconds - self._timing_seconds,
             timing_seconds=self._timing_seconds,
-            times_hold=has_accident and not self._verdict.noisy,
+            times_hold=has_accident and not verdict.noisy,
             name=self._plan.name,
             shapes=launches.shapes_of(made),
             kernels=launches.kernels_of(made),
@@ -189,17 +207,17 @@ class Search:
         started = time.perf_counter()
         events.emit(self._started)
         try:
-            winner = self._find_winner()
+            verdict = self._decide()
         except BaseException as error:
             summary = first_line(error).rstrip(":") or type(error).__name__
             events.emit(events.SearchFinished(self._started, time.perf_counter() - started, error=summary))
             raise
-        tuning = self._record(winner, time.perf_counter() - started)
+        tuning = self._record(verdict, time.perf_counter() - started)
         counters.add("searches")
         counters.add("compile_seconds", tuning.compile_seconds)
         counters.add("timing_seconds", tuning.timing_seconds)
         seconds, failures = time.perf_counter() - started, failures_of(self._listed)
         events.emit(
-            events.SearchFinished(self._started, seconds, winner.name, tuning.winner_ms, None, failures)
+            events.SearchFinished(self._started, seconds, tuning.winner, tuning.winner_ms, None, failures)
         )
-        return tuning, self._runner.launches[winner]
+        return tuning, self._runner.launches[verdict.finalists[0]]

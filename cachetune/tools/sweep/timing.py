@@ -34,22 +34,37 @@ class _Plain(Sample):
         pass
 
 
+class _Stream:
+    """Keeps the GPU behind the host, so that it finds all of a sample's work queued."""
+
+    def __init__(self, clock: EventClock) -> None:
+        self._clock = clock
+        self._is_held: Callable[[], bool] = bool
+        self.least_ms = 0.0
+        """Any sample keeps the GPU busy for this long."""
+        self.was_behind = False
+
+    def hold(self, ms: float) -> None:
+        """The last sample's work counts, if it had not begun."""
+        self._is_held = self._clock.hold(max(0.0, ms - self.was_behind * self.least_ms))
+
+    def note_queued(self) -> None:
+        self.was_behind = self._is_held()
+
+
 @dataclasses.dataclass(eq=False)
 class _Held(Sample):
-    """The stream is held for as long as the host needs, so that the GPU then finds all the work queued."""
-
     candidate: Candidate
     work: Callable[[], Any]
-    clock: EventClock
+    stream: _Stream
     usual_ms: float
     own_ms: float = math.inf
-    """The least so far. A wait for the held stream would otherwise lengthen each next hold."""
+    """The host's least so far. A wait for the held stream would otherwise lengthen each next hold."""
     factor: float = _MARGIN
-    is_held: Callable[[], bool] = bool
 
     def before(self) -> None:
         host_ms = self.usual_ms if self.own_ms == math.inf else self.own_ms
-        self.is_held = self.clock.hold(self.factor * host_ms + _SLACK_MS)
+        self.stream.hold(self.factor * host_ms + _SLACK_MS)
 
     def launch(self) -> None:
         started = time.perf_counter()
@@ -57,7 +72,7 @@ class _Held(Sample):
         self.own_ms = min(self.own_ms, (time.perf_counter() - started) * 1000)
 
     def after(self) -> None:
-        pass
+        self.stream.note_queued()
 
 
 class Timer:
@@ -67,13 +82,14 @@ class Timer:
         self._name, self._work_of, self._watch = name, work_of, watch
         self._whole: bool | None = None
         self._usual_ms = 0.0
+        self._least_ms = math.inf
 
     def _can_be_queued(self, clock: EventClock, candidate: Candidate) -> bool:
-        sample = _Held(candidate, self._work_of(candidate), clock, 0.0)
+        sample = _Held(candidate, self._work_of(candidate), _Stream(clock), 0.0)
         sample.launch()
         for sample.factor in _PROBES:
             sample()
-            if sample.is_held():
+            if sample.stream.was_behind:
                 self._usual_ms = sample.own_ms
                 return True
         message = f"{self._name} waits for the GPU, as with .item(), so only its Triton launches are timed"
@@ -93,6 +109,13 @@ class Timer:
             work()
         return sum(times or clock.measure([_Plain(candidate, work)]))
 
+    def _held(self, clock: EventClock, stream: _Stream, samples: Sequence[_Held]) -> list[float]:
+        stream.least_ms = 0.0 if self._least_ms == math.inf else self._least_ms
+        stream.was_behind = False
+        times = clock.measure(samples)
+        self._least_ms = min(self._least_ms, *times)
+        return times
+
     def measure(
         self, clock: Clock, candidates: Sequence[Candidate]
     ) -> Callable[[Sequence[int]], list[float]]:
@@ -101,5 +124,6 @@ class Timer:
             self._whole = self._can_be_queued(clock, candidates[0])
         if not (isinstance(clock, EventClock) and self._whole):
             return lambda order: [self._by_launch(clock, candidates[index]) for index in order]
-        samples = [_Held(each, self._work_of(each), clock, self._usual_ms) for each in candidates]
-        return lambda order: clock.measure([samples[index] for index in order])
+        stream = _Stream(clock)
+        samples = [_Held(each, self._work_of(each), stream, self._usual_ms) for each in candidates]
+        return lambda order: self._held(clock, stream, [samples[index] for index in order])

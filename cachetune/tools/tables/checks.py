@@ -137,10 +137,14 @@ class Checker:
         """Of calls that share a winner, the one that the table has timed. Without that, the first."""
         chosen: dict[object, tuple[bool, Line]] = {}
         for line in lines:
-            slot, is_timed = line.number, False  # one that cannot be made is reported by itself
+            slot: object = None  # of those that cannot be made, the first is reported
+            is_timed = False
             with contextlib.suppress(Exception):
                 made = self._calls.make_up(line)
-                slot, is_timed = hash((made.problem.key, made.problem.list_digest)), self._is_timed_call(made)
+                slot, is_timed = (
+                    (made.problem.key.digest, made.problem.list_digest),
+                    self._is_timed_call(made),
+                )
             if slot not in chosen or is_timed > chosen[slot][0]:
                 chosen[slot] = (is_timed, line)
         return [line for _, line in chosen.values()]

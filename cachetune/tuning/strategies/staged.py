@@ -40,16 +40,16 @@ def _stages(point: Mapping[str, Any]) -> int:
 
 
 def _preferred(members: list[int], state: SearchState) -> list[int]:
-    """Hints first. Then those with the options of the first hint, or else with the middle `num_stages`."""
+    """Hints, then what is built. Then by the options of the first hint, or else the middle `num_stages`."""
     depths = sorted({_stages(state.points[index]) for index in members})
     model = state.points[state.hints[0]] if state.hints else {"num_stages": depths[len(depths) // 2]}
     hints = state.hints[:_HINTS]
 
-    def unlikeness(index: int) -> tuple[bool, bool, int, int]:
+    def unlikeness(index: int) -> tuple[bool, bool, bool, int, int]:
         point = state.points[index]
         extra = _stages(point) - _stages(model)
         differing = sum(point.get(name) != model.get(name) for name in OPTIONS)
-        return index not in hints, extra > 0, abs(extra), differing
+        return index not in hints, index not in state.built, extra > 0, abs(extra), differing
 
     return sorted(members, key=unlikeness)
 

@@ -1,7 +1,7 @@
 """The interface between a search and the strategy that steers it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 
@@ -14,11 +14,13 @@ class SearchState:
     times: Mapping[int, float | None]
     """Milliseconds for each candidate tried so far, in the order tried; `None` if it failed."""
     hints: Sequence[int]
-    """Winners of nearby shapes, nearest first, then those of other dtypes, sources and GPUs."""
+    """Winners of other shapes, sources, dtypes and GPUs, the most promising first."""
     workers: int
     """How many candidates compile at once."""
     compile_seconds: Mapping[int, float] = dataclasses.field(default_factory=dict)
     """How long each candidate's compile took, or has taken so far."""
+    built: Collection[int] = ()
+    """In a sweep, those that other keys have compiled."""
 
 
 @runtime_checkable

@@ -12,6 +12,7 @@ import cachetune
 from cachetune.compiler import feed
 from cachetune.core import events
 from tests.conftest import ROOT
+from tests.tables import write
 
 LIBRARY = """
     import triton, triton.language as tl
@@ -161,3 +162,10 @@ def test_run_prepares_a_scripts_kernels_without_running_the_script_twice(tmp_pat
     run("--record", "work.jsonl", "train.py", "dry")
     assert run("--prepare", "work.jsonl", "--search", "staged", "train.py", "real") == "7.0 9 9 staged\n"
     assert (tmp_path / "starts").read_text() == "xx"
+
+
+def test_it_compiles_only_what_a_table_chooses(recorded, work, counted, tmp_path):
+    table = write(tmp_path / "t.json", {"kernel": "tuned", "config": {"B": 2, "num_stages": 4}})
+    prepare_from(work, tables=table)
+    assert recorded.step(torch.zeros(2)).tolist() == [3, 7]
+    assert (counted.compiles, counted.searches) == (1, 0)

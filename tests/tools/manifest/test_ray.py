@@ -10,6 +10,7 @@ import torch
 
 import cachetune
 from tests.conftest import ROOT
+from tests.tools.sweep.test_elsewhere import swept
 
 pytestmark = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason="needs Ray: cachetune[ray]")
 
@@ -98,3 +99,11 @@ def test_an_address_where_nothing_listens_is_refused(address, work, module, comm
 def test_a_cluster_without_gpus_is_refused(address, work, module, command):
     result = command("tune", work, "--ray", address)
     assert result.code == 1 and "has no GPU" in result.err
+
+
+def test_a_sweep_goes_to_the_cluster_that_the_program_has_joined(address, script, tmp_path, command):
+    entries, searches, workers, _ = swept(script, tmp_path, address, 1, 2, CACHETUNE_BACKEND="interpreter")
+    assert (entries, searches, sorted(workers)) == (2, 0, [1, 2])
+    created = [search["created"] for search in command("show", "f", "--json").data["searches"]]
+    assert swept(script, tmp_path, address, 1, 2, CACHETUNE_BACKEND="interpreter")[:2] == (2, 0)
+    assert [search["created"] for search in command("show", "f", "--json").data["searches"]] == created
