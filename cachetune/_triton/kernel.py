@@ -342,6 +342,17 @@ class Variant:
     def key_parts(self) -> dict[str, str]:
         return self.state.parts
 
+    def with_options(self, changes: Mapping[str, Any]) -> "Variant":
+        """Raises `ConfigFailure` for options that Triton refuses."""
+        given = {**self.request.options, **changes}
+        try:
+            parsed = compiler_backend(self.target).parse_options(dict(given))
+        except (AssertionError, ValueError, KeyError, TypeError) as error:
+            raise ConfigFailure(FailureKind.COMPILE, f"bad compile option: {error}") from error
+        return dataclasses.replace(
+            self, options=parsed, request=dataclasses.replace(self.request, options=given)
+        )
+
     def source(self) -> Any:
         """Triton's `ASTSource`."""
         make = self.kernel.source_type()

@@ -4,8 +4,9 @@ import contextlib
 import threading
 from collections.abc import Callable, Hashable, Iterator
 
+from cachetune._triton.kernel import Variant
 from cachetune.compiler.builds import Build
-from cachetune.core import Binary, Failure
+from cachetune.core import Binary, Failure, Key
 
 _thread = threading.local()
 
@@ -27,6 +28,8 @@ class Impatience:
         """The name that new binaries are stored with."""
         self.failure: Failure | None = None
         """Behind the latest of Triton's errors that a launch raised."""
+        self.variants: dict[Key, Variant] = {}
+        """By the key of each binary that a launch has got."""
         self._builds: dict[Hashable, Build] = {}
 
     def finished(self, slot: Hashable, submit: Callable[[str], Build]) -> Build:
@@ -36,7 +39,12 @@ class Impatience:
             raise Unbuilt(build)
         if isinstance(build.outcome, Binary):
             del self._builds[slot]
+            self.variants[build.outcome.key] = build.variant
         return build
+
+    def expect(self, build: Build) -> None:
+        """A launch is likely to ask for it."""
+        self._builds[build] = build
 
     def under_way(self) -> list[Build]:
         return [build for build in self._builds.values() if build.outcome is None]

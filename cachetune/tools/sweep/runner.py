@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from cachetune.core import CachetuneError, Failure, FailureKind, Settings, events
-from cachetune.core.errors import is_out_of_memory
+from cachetune.compiler.schedule import Priority
+from cachetune.core import CachetuneError, ConfigFailure, Failure, FailureKind, Settings, events
+from cachetune.core.errors import CompileVetoed, is_out_of_memory
 from cachetune.runner import verdicts
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.crash_log import CrashLog, fate_of_launch
@@ -40,7 +41,7 @@ class FunctionRunner(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._plan, self._values, self._backend, self._watch = plan, values, backend, watch
-        self._timeout = now.trial_timeout
+        self._settings = now
         with _seeded(backend.device):
             self._run = plan.setup(**values)
         if not callable(self._run):
@@ -97,7 +98,7 @@ class FunctionRunner(contextlib.ExitStack):
             candidate.build = unbuilt.build
         except Exception as error:
             candidate.failure = self._failure_of(error)
-        fatal = fate_of_launch(self._backend, self._timeout)
+        fatal = fate_of_launch(self._backend, self._settings.trial_timeout)
         if fatal is not None:
             crash_log.condemn(candidate.name, fatal)
             raise CachetuneError(
@@ -107,6 +108,26 @@ class FunctionRunner(contextlib.ExitStack):
         crash_log.acquit(candidate.name)
         if candidate.has_run and checked and self._plan.verify:
             self._check.add(candidate.name, self._written.outputs(result))
+
+    def compile_ahead(self, candidate: Candidate) -> None:
+        """Its launches are found one by one. But they are likely those of a config with the same kwargs."""
+        like = next(
+            (other for other in self.launches if other.config.kwargs == candidate.config.kwargs), None
+        )
+        if like is None:
+            return
+        impatience, theirs = self._watch.impatience, like.config.all_kwargs()
+        changes = {
+            name: value for name, value in candidate.config.all_kwargs().items() if theirs.get(name) != value
+        }
+        for launch in self.launches[like]:
+            variant = launch.binary and impatience.variants.get(launch.binary.key)
+            if variant and all(variant.request.options.get(name) == theirs.get(name) for name in changes):
+                with contextlib.suppress(ConfigFailure, CompileVetoed):
+                    guess = variant.with_options(changes)
+                    impatience.expect(
+                        self._backend.submit(guess, candidate.name, self._settings, Priority.AHEAD)
+                    )
 
     def reject_wrong(self, candidates: Sequence[Candidate]) -> None:
         """By all the outputs so far."""

@@ -94,6 +94,14 @@ class Search:
         start = int(self._share.start * len(ordered))
         return sorted(ordered[start:] + ordered[:start], key=lambda each: each.name not in self._hinted)
 
+    def _attempt(self, candidate: Candidate, *, is_pool_idle: bool) -> None:
+        is_first = candidate.build is None
+        self._runner.attempt(candidate, self._crash_log)
+        if candidate.has_run:
+            self._ready.append(candidate)
+        elif is_first and is_pool_idle and _is_waiting(candidate):
+            self._runner.compile_ahead(candidate)
+
     def _advance(self, awaited: Sequence[Candidate]) -> list[Candidate]:
         """Try each that waits for nothing, until enough compiles are queued. Gives those that are left."""
         queued = {each.build for each in awaited if _is_waiting(each)}
@@ -103,8 +111,7 @@ class Search:
                 self._compile_seconds[candidate] = max(so_far, candidate.build.seconds)
             has_room = len(queued) < _BUILDS_PER_WORKER * self._share.workers
             if has_room and not (_is_waiting(candidate) or candidate.has_run or candidate.failure):
-                self._runner.attempt(candidate, self._crash_log)
-                self._ready += [candidate] * candidate.has_run
+                self._attempt(candidate, is_pool_idle=len(awaited) < self._share.workers)
                 queued |= {candidate.build} if _is_waiting(candidate) else set()
         self._crash_log.end_first_launches()
         return [each for each in survivors(awaited) if not each.has_run]

@@ -59,6 +59,53 @@ def test_configs_compile_together_and_keys_share_their_binaries(simulated, count
     assert (counted.jit_compiles, block_of(table, n=48)) == (8, 64)
 
 
+def test_a_second_stage_compiles_all_of_a_configs_launches_at_once(driver, counted):
+    def note(event):
+        if isinstance(event, (events.CompileStarted, events.CompileFinished)):
+            started = getattr(event, "started", event)
+            order.append((started.options["num_stages"], started.kernel, event is started))
+
+    class OneByOne:
+        def propose(self, state):
+            return range(min(2, len(state.times) + 1))
+
+    order = []
+    stop = events.subscribe(note)
+    with cachetune.configure(jobs=2):
+        cachetune.sweep(
+            two_launches, cachetune.Space(BLOCK=16, num_stages=[1, 2]), KEYS[:1], search=OneByOne()
+        )
+    stop()
+    assert order[4:6] == [(2, "add", True), (2, "bump", True)]
+    assert counted.jit_compiles == 4
+
+
+def test_a_keys_tiles_are_timed_with_the_stages_that_are_compiled(simulated):
+    def setup(n):
+        simulated.timed.clear()
+        return two_launches(n)
+
+    simulated.executes = False
+    simulated.cost = lambda values: values["BLOCK"] + values["num_stages"]
+    space = cachetune.Space(BLOCK=[16, 32, 64, 128], num_stages=[1, 2, 3])
+    with cachetune.configure(jobs=2):
+        cachetune.sweep(setup, space, KEYS, search="staged")
+    assert {each.num_stages for each in simulated.timed if each.kwargs["BLOCK"] == 128} == {2}
+
+
+def test_the_best_config_wins_though_the_clock_was_slow_when_it_came(simulated):
+    class InParts:
+        def propose(self, state):
+            return range(min(len(state.points), len(state.times) + 2))
+
+    def cost(values):
+        return (0.95 if values["BLOCK"] == 64 else 1) * (1.3 if len(simulated.timed) <= 30 else 1)
+
+    simulated.executes, simulated.cost = False, cost
+    configs = [*blocks(64), *cachetune.Space(BLOCK=16, num_stages=range(1, 16))]
+    assert block_of(cachetune.sweep(two_launches, configs, KEYS[:1], name="f", search=InParts()), n=40) == 64
+
+
 def test_a_bundle_of_winners_has_the_binaries_of_the_winner_alone(driver, command, tmp_path):
     driver.cost = near(64)
     cachetune.sweep(two_launches, blocks(16, 32, 64), [{"n": 48}], name="f")
