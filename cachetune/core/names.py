@@ -2,6 +2,7 @@
 
 from typing import Any
 
+CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 SCRIPT = "__main__"
 SCRIPT_COPY = "cachetune_script_"
 """Starts the name of the module in which a recorded script is run again."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
@@ -26,6 +26,7 @@ from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 
 _lock = threading.Lock()
 _done: set[Callable[[], None]] = set()
+_asked = threading.Event()
 _undo = contextlib.ExitStack()
 
 
@@ -118,8 +119,7 @@ def _take_plain_kernels() -> None:
     _take_over(JITFunction, "run", _run_plain, Entry.DISPATCHER)
 
 
-def install() -> None:
-    """Route every Triton kernel through cachetune, whether it was defined before or is later."""
+def _install() -> None:
     now = settings.current()
     head_start.begin(now)
     steps = [_take_tuners, _take_plain_kernels] if now.jit else [_take_tuners]
@@ -130,6 +130,23 @@ def install() -> None:
                 step()
 
 
+def install() -> None:
+    """Route every Triton kernel through cachetune, whether it was defined before or is later."""
+    _install()
+    _asked.set()
+
+
+@contextlib.contextmanager
+def for_a_while() -> Iterator[None]:
+    """It stays installed if the program has called `install`, before or meanwhile."""
+    try:
+        _install()
+        yield
+    finally:
+        if not _asked.is_set():
+            uninstall()
+
+
 def is_installed() -> bool:
     return bool(_done)
 
@@ -137,5 +154,6 @@ def is_installed() -> bool:
 def uninstall() -> None:
     """Give the kernels back to Triton. Wrappers that libraries have added stay in place."""
     with _lock:
+        _asked.clear()
         _done.clear()
         _undo.close()

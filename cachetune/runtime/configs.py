@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from cachetune._triton import autotuner
 from cachetune._triton.describer import PLAIN, shows_address
 from cachetune._triton.fingerprint import describe, former_text
 from cachetune._triton.toolchain import file_digest
+from cachetune.core.names import CONFIG_OPTIONS as CONFIG_OPTIONS
 
 
 class Config(Protocol):
@@ -22,7 +24,6 @@ class Config(Protocol):
     def all_kwargs(self) -> dict[str, Any]: ...
 
 
-CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 RARE_OPTIONS = {"num_ctas": 1, "maxnreg": None, "ir_override": None}
 
 
@@ -34,6 +35,13 @@ def _rare_options(config: Config) -> dict[str, Any]:
 def _settings(config: Config) -> dict[str, Any]:
     kwargs = dict(sorted(config.kwargs.items()))
     return {**kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages, **_rare_options(config)}
+
+
+def from_flat(values: Mapping[str, Any], pre_hook: Callable[..., Any] | None = None) -> Config:
+    """From kwargs and launch options in one dict."""
+    kwargs = dict(values)
+    options = {name: kwargs.pop(name) for name in CONFIG_OPTIONS if name in kwargs}
+    return autotuner.Config(kwargs, pre_hook=pre_hook, **options)
 
 
 def checked(configs: Iterable[Config]) -> list[Config]:

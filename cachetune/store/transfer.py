@@ -30,8 +30,9 @@ class Transferred:
 
 
 def matches(key: Key, kernels: Collection[str]) -> bool:
-    """Whether the key's kernel fits one of these shell patterns. With none, all do."""
-    return not kernels or any(key.kernel == each or fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
+    """Whether the key's kernel fits one of these shell patterns or qualified names. With none, all do."""
+    is_named = any(each == key.kernel or each.endswith(f".{key.kernel}") for each in kernels)
+    return not kernels or is_named or any(fnmatch.fnmatchcase(key.kernel, each) for each in kernels)
 
 
 def _record(store: Store, name: str, copies: Mapping[str, str]) -> entries.Record | None:

@@ -218,6 +218,9 @@ def _in_tables(problem: Problem) -> Answer:
         if name is not None and not _is_barred(entry, name, problem):
             counters.add("table_hits")
             return Answer(Choice(name, problem.candidates, Source.TABLE, entry=entry))
+    for entry, stray in problem.question.misnamed(problem.policy.key_names):
+        message = log.printable(f"{entry.place}: the key of {problem.key.kernel} has no {stray!r}")
+        log.once(message, message)
     reason = passed_over(problem)
     if reason:
         log.once(("passed over", reason), f"{problem.key.kernel}: {reason}")

@@ -208,7 +208,11 @@ class Policy(abc.ABC):
 
     def key_values(self, given: Mapping[str, Any], *, bucketed: bool) -> dict[str, Any]:
         """A kernel with one config has nothing to choose, and so no key values."""
-        known = {**self.kernel.defaults, **given} if len(self.owner.configs) > 1 else {}
+        return self.named_values(given, bucketed=bucketed) if len(self.owner.configs) > 1 else {}
+
+    def named_values(self, given: Mapping[str, Any], *, bucketed: bool) -> dict[str, Any]:
+        """Of the arguments that the key names."""
+        known = {**self.kernel.defaults, **given}
         values = {name: known[name] for name in self.key_names if name in known}
         for name, bucket in self.buckets.items():
             if bucketed and values.get(name) is not None:
@@ -289,7 +293,7 @@ class Problem:
     def shapes(self) -> str:
         """Calls with one key may differ in these, and so in their times."""
         given = [self.call.given.get(name) for name in self.launcher.kernel.parameters]
-        unbucketed = self.policy.key_values(self.call.given, bucketed=False)
+        unbucketed = self.policy.named_values(self.call.given, bucketed=False)
         sizes = [value for value in unbucketed.values() if type(value) is int]
         return digest_of([shapes_in(tuple(given)), sizes])[:8]
 

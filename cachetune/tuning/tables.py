@@ -1,7 +1,7 @@
 """What the tables say of one call: the entries that serve it, and those that are only near."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -100,10 +100,18 @@ class Question:
     def nearby(self, *, fitting: bool) -> Iterator[Entry]:
         """Those for the nearest sizes, with this GPU and these dtypes if `fitting`, and else with others."""
         for table in self._tables:
-            for key in self._keys:
-                for entry in table.nearest(self._kernel, key):
-                    if self._is_this_kernels(entry) and self._fits(entry) == fitting:
-                        yield entry
+            nearest = [entry for key in self._keys for entry in table.nearest(self._kernel, key)]
+            for entry in [*nearest, *table.exact(self._kernel, None)]:
+                if self._is_this_kernels(entry) and self._fits(entry) == fitting:
+                    yield entry
+
+    def misnamed(self, key_names: Collection[str]) -> Iterator[tuple[Entry, str]]:
+        """Entries that can never serve, each with a name in its key that the kernel's key lacks."""
+        for table in self._tables:
+            for entry in filter(self._is_this_kernels, table.samples(self._kernel)):
+                strays = [name for name, _ in entry.key or () if name not in key_names]
+                if strays and not entries.is_positional(entry.key or ()):
+                    yield entry, strays[0]
 
     def vouches(self, entry: Entry, reference: str | None) -> bool:
         """Whether its config passed this output check, with this source and this Triton."""
@@ -115,10 +123,10 @@ def candidate_for(entry: Entry, candidates: Mapping[str, Config]) -> str | None:
     """The first with the entry's values. An entry names a hook only where that tells configs apart."""
     wanted = dict(entry.config)
     hook = wanted.pop("pre_hook", None)
+    found = {}
     for name, config in candidates.items():
-        if config.num_warps != wanted["num_warps"] or config.num_stages != wanted["num_stages"]:
-            continue
-        has_values = dict(entries.config_of_trial(configs.parameters(config))) == wanted
-        if has_values and hook in (None, names.hook_in(name)):
-            return name
-    return None
+        if config.num_warps == wanted["num_warps"] and config.num_stages == wanted["num_stages"]:
+            values = dict(entries.config_of_trial(configs.parameters(config)))
+            if values == wanted and hook in (None, names.hook_in(name)):
+                found[name] = repr(values) != repr(wanted)  # some tools write 1.0 as 1
+    return min(found, key=found.__getitem__, default=None)

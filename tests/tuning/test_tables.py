@@ -211,3 +211,16 @@ def test_its_choice_is_launched_from_c(driver, tmp_path, counted):
     for _ in range(3):
         ran(kernel)
     assert (counted.direct_launches, counted.table_hits, kernel.best_config.kwargs) == (2, 1, {"BLOCK": 64})
+
+
+def test_a_misspelt_name_in_a_key_costs_a_warning(table, warned):
+    table(entry(64, key={"N": 5}), entry(32, n=6))
+    assert ran() == 16
+    assert ["line 2: the key of mark has no 'N'" in message for message in warned()] == [True]
+
+
+def test_equal_numbers_of_two_types_are_two_configs(table):
+    kernel = tuner(configs=blocks(1, 1.0))
+    table(entry(1.0))
+    ran(kernel)
+    assert type(kernel.best_config.kwargs["BLOCK"]) is float

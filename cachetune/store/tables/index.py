@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeGuard
 
 from cachetune.core import log, names, process
 from cachetune.store.points import Points, Sizes
@@ -14,17 +15,17 @@ from cachetune.store.tables.entry import Entry, Pairs
 _NEAREST = 4
 
 
-def _is_size(value: object) -> bool:
+def _is_size(value: object) -> TypeGuard[int]:
     return type(value) is int and value >= 0
 
 
-def shape_of(key: Pairs) -> Hashable:
+def _shape_of(key: Pairs) -> Hashable:
     """Keys of one shape differ in sizes alone."""
     return tuple([name if _is_size(value) else (name, value) for name, value in key])
 
 
 def _sizes(key: Pairs) -> Sizes:
-    return tuple([value for _, value in key if type(value) is int and value >= 0])
+    return tuple([value for _, value in key if _is_size(value)])
 
 
 @dataclasses.dataclass
@@ -39,6 +40,7 @@ class Index:
     def __init__(self, entries: Iterable[Entry]) -> None:
         self._by_kernel: dict[str, dict[Pairs | None, list[Entry]]] = {}
         self._families: dict[str, dict[Hashable, list[_Family]]] = {}
+        self._samples: dict[str, list[Entry]] = {}
         self._lock = threading.Lock()
         for entry in entries:
             self._by_kernel.setdefault(names.bare(entry.kernel), {}).setdefault(entry.key, []).append(entry)
@@ -46,11 +48,13 @@ class Index:
     def has(self, kernel: str) -> bool:
         return names.bare(kernel) in self._by_kernel
 
-    def has_names(self, kernel: str, wanted: Iterable[str]) -> bool:
-        """Whether some entry's key has just these."""
-        ordered = sorted(wanted)
-        keys = self._by_kernel.get(names.bare(kernel), {})
-        return any([name for name, _ in key or ()] == ordered for key in keys)
+    def samples(self, kernel: str) -> list[Entry]:
+        """Like `exact`, one entry for each set of names that keys have."""
+        bare = names.bare(kernel)
+        if bare not in self._samples:
+            listed = (entry for entries in self._by_kernel.get(bare, {}).values() for entry in entries)
+            self._samples[bare] = list({(e.kernel, *dict(e.key or ())): e for e in listed}.values())
+        return self._samples[bare]
 
     def exact(self, kernel: str, key: Pairs | None) -> Sequence[Entry]:
         """With those of other modules' kernels of this name, and of any GPU and dtypes."""
@@ -60,7 +64,7 @@ class Index:
         by_shape: dict[Hashable, dict[Hashable, _Family]] = {}
         for key, entries in self._by_kernel.get(bare, {}).items():
             if key is not None:
-                families, sizes = by_shape.setdefault(shape_of(key), {}), _sizes(key)
+                families, sizes = by_shape.setdefault(_shape_of(key), {}), _sizes(key)
                 for entry in sorted(entries, key=preference) if len(entries) > 1 else entries:
                     slot = (entry.kernel, entry.gpu, entry.device, entry.dtypes, entry.options)
                     family = families.get(slot) or families.setdefault(slot, _Family())
@@ -74,7 +78,7 @@ class Index:
         with self._lock:
             if bare not in self._families:
                 self._families[bare] = self._group(bare)
-            for family in self._families[bare].get(shape_of(key), ()):
+            for family in self._families[bare].get(_shape_of(key), ()):
                 for near in family.points.nearest(_sizes(key), _NEAREST):
                     entry = family.entries[int(near.digest)]
                     found.append(((near.distance, near.sizes, preference(entry)), entry))

@@ -54,8 +54,8 @@ def run(args: argparse.Namespace) -> int:
             for group in tune.by_key(workload, report):
                 findings += checker.check(group)
                 report.advance(len(group))
-            if all(each.status == checks.UNLISTED for each in findings):
-                report.problem(str(args.table), "it has an entry for none of the recorded calls")
+            if all(each.status in (checks.UNLISTED, checks.UNTIMED) for each in findings):
+                report.problem(str(args.table), "it was made with none of the recorded calls")
     problems = [*contents.faults, *report.problems]
     if args.json:
         output.print_json({"keys": findings, "problems": problems})

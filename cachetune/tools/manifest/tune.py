@@ -35,7 +35,7 @@ class Plan:
     folders: Sequence[str]
     inputs: str | None = None
     force: bool = False
-    """Search again what is stored."""
+    """Search again what is stored, also after an edit."""
 
     def start(self) -> Callable[[list[Line]], list[Outcome]]:
         searcher = Searcher(self)
@@ -79,7 +79,7 @@ class Searcher:
     """Use it in `tune` mode."""
 
     def __init__(self, plan: Plan) -> None:
-        self._calls = Calls(plan.folders, plan.inputs)
+        self._calls = Calls(plan.folders, plan.inputs, edited=plan.force)
         self._replay, self._force = self._calls.replay, plan.force
         self._forced: set[object] = set()
 

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cachetune.core import Key, Tuning, counters, log, settings
+from cachetune.core import Failure, FailureKind, Key, Tuning, counters, log, settings
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runtime.backends import selection
-from cachetune.store import open_store
+from cachetune.store import manage, open_store
 from cachetune.tools.sweep import launches
 from cachetune.tools.sweep.launches import Launch, Watch
 from cachetune.tools.sweep.plan import Plan
 from cachetune.tools.sweep.runner import FunctionRunner
-from cachetune.tools.sweep.search import Search, Share
+from cachetune.tools.sweep.search import Known, Search, Share
 from cachetune.tuning import tables
 from cachetune.tuning.search import under_profiler
 
@@ -38,6 +38,8 @@ class Sweeper:
         self, tuning: Tuning, runner: FunctionRunner, crash_log: CrashLog
     ) -> list[Launch] | None:
         """The winner's launches, if they are as they were. `setup`'s code need not show all its kernels."""
+        if tuning.winner in crash_log.accused:
+            return None
         winner = Candidate(tuning.winner, self._plan.configs[tuning.winner])
         while not (winner.has_run or winner.failure):
             runner.attempt(winner, crash_log, checked=False)
@@ -66,6 +68,14 @@ class Sweeper:
             trial.config for each in others for trial in each.trials if trial.ms
         } & self._plan.configs.keys()
 
+    def _barred(self, key: Key) -> dict[str, Failure]:
+        """Those that have taken the GPU down with any key. A process may also just have been killed."""
+        logs = [
+            each for each in manage.incidents_of(self._store, key.kernel) if each.key.family == key.family
+        ]
+        accused = [pair for incidents in logs for pair in incidents.failures.items()]
+        return {name: failure for name, failure in accused if failure.kind is not FailureKind.SUSPECT}
+
     def _decide(self, key: Key, runner: FunctionRunner, share: Share) -> tuple[Tuning, Sequence[Launch]]:
         with contextlib.closing(CrashLog(self._store, key)) as crash_log:
             stored = self._store.get_tuning(key, self._answers)
@@ -74,7 +84,8 @@ class Sweeper:
                 if made is not None:
                     counters.add("store_hits")
                     return stored, made
-            search = Search(self._plan, key, runner, crash_log, self._hints(key), self._built(key), share)
+            known = Known(self._hints(key), self._built(key), self._barred(key))
+            search = Search(self._plan, key, runner, crash_log, known, share)
             tuning, launched = search.run()
         if under_profiler():
             log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")

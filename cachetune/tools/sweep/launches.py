@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from cachetune._triton.autotuner import JITFunction
+from cachetune._triton.describer import PLAIN
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import StoredKernel
 from cachetune._triton.patching import Method, wrapped
@@ -25,6 +26,7 @@ class Launch(NamedTuple):
     kernel: Kernel
     layouts: tuple[list[str], list[list[int]]]
     """Its tensors' dtypes and shapes."""
+    scalars: list[str]
     binary: Binary | None
 
 
@@ -33,7 +35,9 @@ def kernels_of(launches: Sequence[Launch]) -> dict[str, str]:
 
 
 def shapes_of(launches: Sequence[Launch]) -> str:
-    return digest_of([each.layouts for each in launches])[:8]
+    return digest_of(
+        [(each.layouts, each.scalars, each.binary and each.binary.key.digest) for each in launches]
+    )[:8]
 
 
 class Watch:
@@ -53,8 +57,9 @@ class Watch:
                 [str(tensor.dtype) for tensor in arguments.tensors_in(given)],
                 arguments.shapes_in(given),
             )
+            scalars = [repr(value) for value in given if type(value) in PLAIN]
             binary = compiled.binary if isinstance(compiled, StoredKernel) else None
-            self._noted.append(Launch(plain_of(function).kernel, layouts, binary))
+            self._noted.append(Launch(plain_of(function).kernel, layouts, scalars, binary))
         return compiled
 
     @contextlib.contextmanager
@@ -81,9 +86,7 @@ def watching() -> Iterator[Watch]:
     watch = Watch()
     with contextlib.ExitStack() as stack:
         stack.enter_context(settings.configure(mode="tune", jit=True))
-        if not install.is_installed():
-            stack.callback(install.uninstall)
-        install.install()
+        stack.enter_context(install.for_a_while())
         for owner in (JITFunction, CachingJITFunction):
             stack.enter_context(wrapped(owner, "run", watch._run))
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))

@@ -3,7 +3,7 @@
 import contextlib
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,22 +27,48 @@ def named(result: object, name: str = "result") -> Outputs:
     return found
 
 
-class _Filling(torch.overrides.TorchFunctionMode):
-    """Torch hands out the block that held the last config's result again."""
+def are_all_nan(found: Outputs) -> bool:
+    """Such outputs would agree with each other, whatever the configs compute."""
+    tensors = [tensor for tensor in found.values() if tensor.numel()]
+    return bool(tensors) and all(each.is_floating_point() and each.isnan().all() for each in tensors)
+
+
+def _storages(value: object) -> list[torch.UntypedStorage]:
+    return [each.untyped_storage() for each in named(value).values() if each.layout is torch.strided]
+
+
+class Filling(torch.overrides.TorchFunctionMode):
+    """Fills what is left uninitialised, as torch hands out the block that held the last result again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        made = function(*args, **(kwargs or {}))
-        if function in _UNINITIALISED:
-            made.untyped_storage().fill_(0xFF if made.is_floating_point() else 0)  # NaN in most formats
-        return made
+        result = function(*args, **(kwargs or {}))
+        if function in _UNINITIALISED and result.layout is torch.strided:
+            if result.is_floating_point():
+                result.untyped_storage().fill_(0xFF)  # NaN in most formats
+            else:
+                result.fill_(1)  # harmless as an index, and wrong for a counter
+        self.made.update(set(_storages(result)).difference(_storages((args, kwargs))))
+        return result
+
+
+class _First(NamedTuple):
+    contents: torch.UntypedStorage
+    dtype: torch.dtype
 
 
 class Written:
-    """The memory that the function's kernels write and that outlives a call, with its first contents."""
+    """The memory that the function's kernels write and that outlives a call, with its first contents.
+
+    What the function has made itself and does not return, such as packed weights, it may not write again.
+    """
 
     def __init__(self) -> None:
-        self._first: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
-        self._views: weakref.WeakKeyDictionary[Any, torch.dtype] = weakref.WeakKeyDictionary()
+        self._first: weakref.WeakKeyDictionary[Any, _First] = weakref.WeakKeyDictionary()
+        self._filling = Filling()
         self._is_noting = False
 
     def listen(self, event: events.Event) -> None:
@@ -52,17 +78,23 @@ class Written:
             for tensor in arguments.tensors_in(event.values.get(name)):
                 storage = tensor.untyped_storage()
                 if storage not in self._first:
-                    self._first[storage], self._views[storage] = storage.clone(), tensor.dtype
+                    self._first[storage] = _First(storage.clone(), tensor.dtype)
+
+    def _restorable(self) -> list[tuple[Any, _First]]:
+        return [pair for pair in list(self._first.items()) if pair[0] not in self._filling.made]
+
+    def restore(self) -> None:
+        for storage, first in self._restorable():
+            if storage.nbytes() == first.contents.nbytes():
+                storage.copy_(first.contents)
 
     @contextlib.contextmanager
     def afresh(self) -> Iterator[None]:
         """Around a call whose outputs count, or that may be the first to write something."""
-        for storage, first in list(self._first.items()):
-            if storage.nbytes() == first.nbytes():
-                storage.copy_(first)
+        self.restore()
         self._is_noting = True
         try:
-            with _Filling():
+            with self._filling:
                 yield
         finally:
             self._is_noting = False
@@ -70,8 +102,11 @@ class Written:
     def outputs(self, result: object) -> Outputs:
         """What the function returned or, if that holds no tensor, the memory that it wrote."""
         found = named(result)
-        for place, (storage, dtype) in enumerate([] if found else list(self._views.items())):
-            found[f"written[{place}]"] = torch.empty(0, dtype=dtype, device=storage.device).set_(storage)
+        self._filling.made.difference_update(_storages(result))
+        for place, (storage, first) in enumerate([] if found else self._restorable()):
+            found[f"written[{place}]"] = torch.empty(0, dtype=first.dtype, device=storage.device).set_(
+                storage
+            )
         if not found:
             raise ValueError("verify has nothing to compare: run(config) must return its tensors")
         return found

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from cachetune._triton import autotuner, toolchain
+from cachetune._triton import toolchain
 from cachetune._triton.callbacks import callback
 from cachetune._triton.fingerprint import UNRESOLVED, describe
 from cachetune.core import Key, Settings, digest_of, names
 from cachetune.core.keys import VALUE_PREFIX
 from cachetune.runtime import configs as config_lists
-from cachetune.runtime.configs import CONFIG_OPTIONS, Config
+from cachetune.runtime.configs import Config
 from cachetune.store.tables import entry as entries
 from cachetune.tools.tables.table import CODE_OPTIONS
 from cachetune.tuning.problem import Model, device_of, list_digest_of, reference_of
@@ -45,10 +45,7 @@ class Plan:
 
 
 def _as_config(given: Any) -> Any:
-    if not isinstance(given, Mapping):
-        return given
-    options = {name: given[name] for name in CONFIG_OPTIONS if name in given}
-    return autotuner.Config({name: given[name] for name in given if name not in options}, **options)
+    return config_lists.from_flat(given) if isinstance(given, Mapping) else given
 
 
 def _require_plain(position: int, config: Config) -> None:

@@ -1,5 +1,6 @@
 """Runs one key's function with a config: once to see that it compiles and works, then against the clock."""
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,8 @@ from cachetune.tools.sweep.launches import Launch, Watch
 from cachetune.tools.sweep.plan import Plan
 from cachetune.tools.sweep.timing import Timer
 
+MAX_RESTARTS = 100
+
 
 @contextlib.contextmanager
 def _seeded(device: torch.device) -> Iterator[None]:
@@ -42,16 +45,26 @@ class FunctionRunner(contextlib.ExitStack):
         super().__init__()
         self._plan, self._values, self._backend, self._watch = plan, values, backend, watch
         self._settings = now
-        with _seeded(backend.device):
+        with _seeded(backend.device), outputs.Filling() if plan.verify else contextlib.nullcontext():
             self._run = plan.setup(**values)
         if not callable(self._run):
             raise TypeError(f"setup must return a function run(config), not {self._run!r:.60}")
         self.launches: dict[Candidate, list[Launch]] = {}
         self._timer = Timer(plan.name, self._work_of, watch)
         self._written = outputs.Written()
-        self.callback(delattr, self, "_run")
+        self._restarts: collections.Counter[Candidate] = collections.Counter()
+        self.callback(self._let_go)
         if plan.verify:
             self.callback(events.subscribe(self._written.listen, launches=True))
+
+    def _let_go(self) -> None:
+        """A workspace that outlives the key must not keep its results for the next."""
+        try:
+            if not self._backend.stuck:
+                self._written.restore()
+        finally:
+            for name in ("_run", "_timer", "_written", "_check"):
+                vars(self).pop(name, None)
 
     def _work_of(self, candidate: Candidate) -> Callable[[], Any]:
         return functools.partial(self._run, self._plan.given[candidate.name])
@@ -96,6 +109,12 @@ class FunctionRunner(contextlib.ExitStack):
             candidate.has_run = True
         except Unbuilt as unbuilt:
             candidate.build = unbuilt.build
+            self._restarts[candidate] += 1
+            if self._restarts[candidate] > MAX_RESTARTS:
+                reason = (
+                    f"it has needed over {MAX_RESTARTS} binaries: does a constexpr change with each call?"
+                )
+                candidate.failure = Failure(FailureKind.LAUNCH, reason)
         except Exception as error:
             candidate.failure = self._failure_of(error)
         fatal = fate_of_launch(self._backend, self._settings.trial_timeout)
@@ -107,7 +126,19 @@ class FunctionRunner(contextlib.ExitStack):
             )
         crash_log.acquit(candidate.name)
         if candidate.has_run and checked and self._plan.verify:
-            self._check.add(candidate.name, self._written.outputs(result))
+            self._check_outputs(candidate, result)
+
+    def _check_outputs(self, candidate: Candidate, result: object) -> None:
+        if callable(self._plan.verify) and not outputs.named(result):
+            raise ValueError("with a verify function, run(config) must return the tensors to compare")
+        found = self._written.outputs(result)
+        if outputs.are_all_nan(found):
+            candidate.failure = Failure(FailureKind.MISMATCH, "its outputs are all NaN")
+        else:
+            self._check.add(candidate.name, found)
+
+    def is_tied(self) -> bool:
+        return self._check.rejected() is None
 
     def compile_ahead(self, candidate: Candidate) -> None:
         """Its launches are found one by one. But they are likely those of a config with the same kwargs."""

@@ -4,12 +4,12 @@ import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
 from cachetune.compiler.schedule import Priority
-from cachetune.core import FailureKind, Key, Trial, Tuning, costs, counters, events
+from cachetune.core import Failure, FailureKind, Key, Trial, Tuning, costs, counters, events
 from cachetune.core.errors import first_line
 from cachetune.runner import verdicts
 from cachetune.runner.candidate import Candidate, failures_of, survivors
@@ -41,6 +41,15 @@ class Share:
     """Where in each batch it begins. Processes that begin apart find each other's binaries in the store."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Known:
+    """Of the configs, from other keys."""
+
+    hints: Sequence[str]
+    built: Collection[str]
+    barred: Mapping[str, Failure]
+
+
 def _is_waiting(candidate: Candidate) -> bool:
     return candidate.build is not None and candidate.build.outcome is None
 
@@ -52,8 +61,7 @@ class Search:
         key: Key,
         runner: FunctionRunner,
         crash_log: CrashLog,
-        hints: Sequence[str],
-        built: Collection[str],
+        known: Known,
         share: Share,
     ) -> None:
         self._plan, self._key, self._runner = plan, key, runner
@@ -61,9 +69,9 @@ class Search:
         self._listed = [Candidate(name, config) for name, config in plan.configs.items()]
         places = {name: place for place, name in enumerate(plan.configs)}
         points = [configs.parameters(each.config) for each in self._listed]
-        hinted, ready = [places[name] for name in hints], {places[name] for name in built}
+        hinted, ready = [places[name] for name in known.hints], {places[name] for name in known.built}
         self._state = SearchState(points, {}, hinted, share.workers, built=ready)
-        self._hinted = hints[:1]
+        self._hinted = known.hints[:1]
         self._compile_seconds: dict[Candidate, float] = {}
         self._screened: list[Candidate] = []
         self._ready: list[Candidate] = []
@@ -72,8 +80,8 @@ class Search:
         self._started = events.SearchStarted(key.kernel, key.values, len(self._listed), key.digest)
         for candidate in self._listed:
             accused = crash_log.accused.get(candidate.name)
-            if accused is not None and accused.kind is not FailureKind.SUSPECT:
-                candidate.failure = accused
+            is_sure = accused is not None and accused.kind is not FailureKind.SUSPECT
+            candidate.failure = accused if is_sure else known.barred.get(candidate.name)
 
     def _unsettled(self) -> list[Candidate]:
         return [each for each in survivors(self._listed) if not each.has_run]
@@ -97,7 +105,7 @@ class Search:
     def _attempt(self, candidate: Candidate, *, is_pool_idle: bool) -> None:
         is_first = candidate.build is None
         self._runner.attempt(candidate, self._crash_log)
-        if candidate.has_run:
+        if candidate.has_run and candidate.failure is None:
             self._ready.append(candidate)
         elif is_first and is_pool_idle and _is_waiting(candidate):
             self._runner.compile_ahead(candidate)
@@ -163,6 +171,8 @@ class Search:
         while awaited or self._ready:
             events.emit(events.SearchAdvanced(self._started, "compiling"))
             awaited = self._advance(awaited)
+            if not (awaited or in_parts) and self._runner.is_tied():  # more configs may settle it
+                awaited = self._unsettled()[: self._share.workers]
             is_due = len(self._ready) >= _LARGEST_PART or time.monotonic() > last_part + _PATIENCE_SECONDS
             if self._ready and (not awaited or (in_parts and is_due)):
                 self._screen()

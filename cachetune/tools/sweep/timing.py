@@ -61,6 +61,7 @@ class _Held(Sample):
     own_ms: float = math.inf
     """The host's least so far. A wait for the held stream would otherwise lengthen each next hold."""
     factor: float = _MARGIN
+    was_ever_held: bool = False
 
     def before(self) -> None:
         host_ms = self.usual_ms if self.own_ms == math.inf else self.own_ms
@@ -73,6 +74,7 @@ class _Held(Sample):
 
     def after(self) -> None:
         self.stream.note_queued()
+        self.was_ever_held |= self.stream.was_behind
 
 
 class Timer:
@@ -114,6 +116,10 @@ class Timer:
         stream.was_behind = False
         times = clock.measure(samples)
         self._least_ms = min(self._least_ms, *times)
+        waiting = next((each.candidate.name for each in samples if not each.was_ever_held), None)
+        if waiting is not None:
+            message = f"{self._name} waits for the GPU with [{waiting}], whose time thus includes the host's"
+            log.once((self._name, "waits"), log.printable(message))
         return times
 
     def measure(

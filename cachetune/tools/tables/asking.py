@@ -1,15 +1,15 @@
 """The parts of `Table.lookup` that need Triton or torch."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from cachetune._triton import autotuner
 from cachetune._triton.fingerprint import describe
 from cachetune.core import settings
 from cachetune.runtime.backends import selection
-from cachetune.runtime.configs import CONFIG_OPTIONS, Config
+from cachetune.runtime.configs import Config, from_flat
 from cachetune.store.tables import entry as entries
 from cachetune.store.tables.entry import Entry, Pairs
 from cachetune.tuning import tables
@@ -30,16 +30,14 @@ def slot_of(name: str, key: Mapping[str, Any]) -> Hashable:
 
 
 def for_this_gpu(found: Sequence[Entry]) -> list[Entry]:
-    """Its own, then those for any. In the interpreter every config runs, so any GPU's will do."""
+    """Its own, and those for any. In the interpreter every config runs, so any GPU's will do."""
     backend = selection.select(None, settings.current().backend)
     fitting = [entry for entry in found if tables.is_for_gpu(entry, backend.name, device_of(backend))]
     if not fitting and backend.name == "interpreter":
         return list(found)
-    return sorted(fitting, key=lambda entry: not entry.gpu)
+    return fitting
 
 
 def config_maker(entry: Entry) -> Callable[[], Config]:
     """Each caller gets a config of its own to edit."""
-    options = {name: value for name, value in entry.config if name in CONFIG_OPTIONS}
-    kwargs = {name: value for name, value in entry.config if name not in options}
-    return lambda: autotuner.Config(dict(kwargs), **options)
+    return functools.partial(from_flat, dict(entry.config))

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cachetune.core import ConfigFailure, NoViableConfigError, Tuning
-from cachetune.core.errors import CannotTime
+from cachetune._triton.fingerprint import describe
+from cachetune.core import ConfigFailure, Key, NoViableConfigError, Tuning
+from cachetune.core.keys import VALUE_PREFIX
 from cachetune.runner.candidate import failures_of
 from cachetune.runner.crash_log import CrashLog
 from cachetune.store.tables.entry import Entry, as_text
@@ -25,7 +26,8 @@ _RIVALS = 2
 _TICK_US = 0.5
 """The clock cannot tell smaller differences."""
 
-OK, SLOWER, BEATEN, UNUSABLE, UNLISTED, SKIPPED = "ok", "slower", "beaten", "unusable", "unlisted", "skipped"
+OK, UNLISTED, UNTIMED = "ok", "unlisted", "untimed"
+SLOWER, BEATEN, UNUSABLE, SKIPPED = "slower", "beaten", "unusable", "skipped"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Finding:
 
     @property
     def fails(self) -> bool:
-        return self.status not in (OK, UNLISTED)
+        return self.status not in (OK, UNLISTED, UNTIMED)
 
 
 def _exceeds(us: float, limit: float | None, tolerance: float) -> bool:
@@ -101,8 +103,13 @@ class Checker:
         self._calls, self._table, self._tolerance = calls, table, tolerance
 
     def _entry(self, problem: Problem) -> tuple[Entry | None, str | None]:
-        """With its candidate, if it has one."""
-        serving = list(problem.policy.question([self._table], problem.key, problem.call.given).serving())
+        """With its candidate, if it has one. A list may have been cut to one config, which has no key."""
+        policy, given = problem.policy, problem.call.given
+        values = policy.named_values(given, bucketed=True)
+        key = Key(
+            {**problem.key.parts, **{VALUE_PREFIX + name: describe(each) for name, each in values.items()}}
+        )
+        serving = list(policy.question([self._table], key, given).serving())
         pairs = [(entry, tables.candidate_for(entry, problem.candidates)) for entry in serving]
         return next((pair for pair in pairs if pair[1] is not None), pairs[0] if pairs else (None, None))
 
@@ -117,10 +124,10 @@ class Checker:
             reason = f"[{as_text(entry.config)}] of {entry.place} is not among its configs"
             return dataclasses.replace(found, status=UNUSABLE, reason=reason)
         made.require_integers()
-        if entry.us is not None and entry.shapes in ("", problem.shapes):
+        if entry.us is None or entry.shapes in ("", problem.shapes):
             found = dataclasses.replace(found, table_us=entry.us)
         else:
-            found = dataclasses.replace(found, reason="the table has no time for these sizes")
+            found = dataclasses.replace(found, status=UNTIMED, reason="the table's time is for other sizes")
         try:
             return _judge(problem, found, self._tolerance)
         except (ConfigFailure, NoViableConfigError) as error:
@@ -155,5 +162,6 @@ class Checker:
         for line in self._representatives(lines) if len(lines) > 1 else lines:
             try:
                 yield self._check(line, self._calls.make_up(line))
-            except (Unusable, CannotTime, TypeError, ValueError, MemoryError) as error:
-                yield Finding(line.label, line.fields["name"], SKIPPED, str(error))
+            except Exception as error:  # also from the user's hooks or factory, or from the device
+                reason = str(error) if isinstance(error, Unusable) else f"{type(error).__name__}: {error}"
+                yield Finding(line.label, line.fields["name"], SKIPPED, reason)

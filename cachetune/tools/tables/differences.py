@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from pathlib import Path
 
 from cachetune.core import Settings
-from cachetune.store import Store, bundle, entries as store_entries
+from cachetune.store import Store, bundle, entries as store_entries, files
 from cachetune.store.tables import index, text
 from cachetune.store.tables.entry import Entry
 from cachetune.store.tables.text import Contents
@@ -40,11 +40,19 @@ class Difference:
         return "slower" if self.change > 0 else "faster"
 
 
+def _require_bundle(path: Path) -> None:
+    """A mount would only warn."""
+    try:
+        bundle.Reader(path).close()
+    except OSError as error:
+        raise ValueError(f"cannot read the bundle {path}: {files.reason(error)}") from None
+
+
 def contents_of(path: Path) -> Contents:
     """Of a store or a bundle, what `table export` would write."""
     if (path / store_entries.LAYOUT / store_entries.TUNINGS).is_dir() or path.suffix == ".zip":
         if path.suffix == ".zip" and not path.is_dir():
-            bundle.Reader(path).close()  # a mount would only warn
+            _require_bundle(path)
         store = Store(Settings(dir=path) if path.is_dir() else Settings(dir=path, mounts=(path,)))
         return Contents(exports.searches(store).entries)
     return text.read(path)

@@ -56,6 +56,10 @@ class Searches:
 def searches(store: Store, kernels: Collection[str] = (), wanted: Versions = versions.ALL) -> Searches:
     """For each call the latest. Superseded sources stay out, unless they are `wanted` by name."""
     tunings = [tuning for tuning in manage.tunings(store, kernels) if wanted.takes(tuning.key)]
+    if kernels and all("." in each for each in kernels):
+        tunings = [
+            t for t in tunings if any(names.may_be_one(t.name or t.key.kernel, each) for each in kernels)
+        ]
     history, found = History([] if wanted.sources else tunings), Searches()
     latest: dict[Hashable, Tuning] = {}
     for tuning in sorted(tunings, key=lambda tuning: tuning.created):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from cachetune.core.names import CONFIG_OPTIONS
 from cachetune.store import files
 from cachetune.store.tables import entry as entries, text
 from cachetune.store.tables.entry import Entry
@@ -15,7 +16,6 @@ from cachetune.store.tables.text import Contents
 from cachetune.tools.tables import moe_files
 
 _TRITONS = ".autotune.json"
-_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 Makers = Mapping[str, Callable[[], Mapping[str, Any]]]
 """By what it is called in its file, what gives an entry's fields."""
@@ -23,7 +23,7 @@ Makers = Mapping[str, Callable[[], Mapping[str, Any]]]
 
 def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     """From the attributes of a `triton.Config`."""
-    return {**config["kwargs"], **{name: config[name] for name in _OPTIONS if name in config}}
+    return {**config["kwargs"], **{name: config[name] for name in CONFIG_OPTIONS if name in config}}
 
 
 def _unnamed(key: Any) -> dict[str, Any]:
@@ -112,17 +112,21 @@ def _read_file(path: Path) -> Contents:
 
 
 def _newest(found: Iterable[Entry]) -> list[Entry]:
-    """Of each call, those from the newest Triton and then from the newest file."""
+    """Of each call, those from the newest Triton and then from the newest file. A person's entries stay."""
     ages: dict[str, int] = {}
     by_call: dict[Hashable, dict[Any, list[Entry]]] = {}
+    written_by_hand = []
     for entry in found:
+        if entry.line and not entry.triton:
+            written_by_hand.append(entry)
+            continue
         if entry.path not in ages:
             ages[entry.path] = Path(entry.path).stat().st_mtime_ns
         release = tuple(map(int, re.findall(r"\d{1,9}", entry.triton)))
         by_call.setdefault(entry.slot, {}).setdefault((release, ages[entry.path], entry.path), []).append(
             entry
         )
-    return [entry for ranked in by_call.values() for entry in ranked[max(ranked)]]
+    return written_by_hand + [entry for ranked in by_call.values() for entry in ranked[max(ranked)]]
 
 
 def read(paths: Iterable[Path], *, gpu: str = "") -> tuple[Contents, int]:

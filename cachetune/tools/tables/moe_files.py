@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cachetune.store.tables import entry as entries
+from cachetune.store.tables import entry as entries, text
 from cachetune.store.tables.entry import Entry, Value
 
 KERNEL = "fused_moe"
@@ -64,6 +64,8 @@ def _file_name(key: Mapping[str, Value], gpu: str, server: str) -> str:
     parts = [f"E={key['E']}", f"N={key['N']}", f"device_name={_word(device)}"]
     dtype, blocks = str(key.get("dtype")).removeprefix("torch."), key.get("block_shape")
     if dtype not in _UNNAMED_DTYPES:
+        if dtype != "float32" and str(key["dtype"]).startswith("torch."):
+            raise ValueError(f"the servers name a quantisation, such as fp8_w8a8, and not {key['dtype']}")
         parts.append(f"dtype={_word(dtype)}")
     if isinstance(blocks, tuple) and all(blocks):
         comma = "," if server == "vllm" else ", "
@@ -84,9 +86,8 @@ def _batch_size(key: Mapping[str, Value], batch: str | None) -> int:
 
 
 class Files(NamedTuple):
-    texts: dict[str, str]
-    """By name."""
-    written: int
+    configs: dict[str, dict[int, Entry]]
+    """By a file's name, and then by batch size."""
     unmapped: list[str]
 
 
@@ -105,8 +106,15 @@ def files_for(
                 raise ValueError(f"{name} has another config for batch size {size}, from {first.place}")
         except ValueError as error:
             unmapped.append(f"{entry.place}: {entry.kernel}: {error}")
-    texts = {}
-    for name, by_size in configs.items():
-        content = {str(size): entries.as_json(by_size[size].config) for size in sorted(by_size)}
-        texts[name] = json.dumps(content, indent=4) + "\n"
-    return Files(texts, sum(map(len, configs.values())), unmapped)
+    return Files(configs, unmapped)
+
+
+def updated(path: Path, by_size: Mapping[int, Entry]) -> str:
+    """The file's text with these configs. Its other batch sizes stay."""
+    try:
+        old = json.loads(text.read_text(path)) if path.exists() else {}
+        sizes = {int(size): config for size, config in old.items() if size != "triton_version"}
+    except (OSError, ValueError, AttributeError, RecursionError):
+        raise ValueError(f"{path} is left as it is, since it is no map from batch sizes to configs") from None
+    sizes |= {size: entries.as_json(entry.config) for size, entry in by_size.items()}
+    return json.dumps(dict(sorted(sizes.items())), indent=4) + "\n"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from cachetune.core import log, names, settings
 from cachetune.store.tables import entry as entries, text
 from cachetune.store.tables.entry import Entry
-from cachetune.store.tables.index import Index
+from cachetune.store.tables.index import Index, preference
 
 if TYPE_CHECKING:
     from cachetune.runtime.configs import Config
@@ -68,11 +68,13 @@ class Table:
         asking = _asking()
         pairs = asking.pairs_of(key)
         found = [*self._index.nearest(name, pairs), *self._index.exact(name, None)]
-        if not found and self._index.has(name) and not self._index.has_names(name, key):
+        samples = self._index.samples(name)
+        if samples and not found and all(dict(each.key or ()).keys() != key.keys() for each in samples):
             message = f"Table.lookup: no entry of {name} has a key of just {', '.join(key) or 'nothing'}"
             log.once(message, log.printable(message))
-        own = [entry for entry in found if names.may_be_one(entry.kernel, name)]
-        return next(iter(asking.for_this_gpu(own)), None)
+        fitting = asking.for_this_gpu([entry for entry in found if names.may_be_one(entry.kernel, name)])
+        nearest = [entry for entry in fitting if entry.key == fitting[0].key]
+        return min(nearest, key=lambda e: (e.kernel != name, not e.gpu, preference(e)), default=None)
 
     def lookup(self, name: str, /, **key: Any) -> "Config | None":
         """The config of the nearest key on the current GPU, as a new `triton.Config`.

@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 
 from cachetune.core import Trial, Tuning, names
+from cachetune.core.names import CONFIG_OPTIONS
 from cachetune.store.tables import entry as entries
 from cachetune.tools.tables import covers
-
-_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,16 +65,19 @@ def by_kernel(tunings: Iterable[Tuning], within: float) -> list[Trimmed]:
 
 def _code(trial: Trial, name: str, value: object) -> str:
     """A dtype is written as its name. Any other object stays quoted text, for the reader to replace."""
-    is_dtype = isinstance(value, str) and re.fullmatch(r"(tl|torch)\.\w+", value, re.ASCII)
-    if not is_dtype or f"{name}={value!r}" in trial.config:
+    if not isinstance(value, str) or f"{name}={value!r}" in trial.config:
         return repr(value)
-    return re.sub(r"^tl\.bf(?=\d)", "tl.bfloat", re.sub(r"^tl\.fp(?=\d)", "tl.float", str(value)))
+    if value in ("inf", "-inf", "nan"):
+        return f"float({value!r})"
+    if not re.fullmatch(r"(tl|torch)\.\w+", value, re.ASCII):
+        return repr(value)
+    return re.sub(r"^tl\.bf(?=\d)", "tl.bfloat", re.sub(r"^tl\.fp(?=\d)", "tl.float", value))
 
 
 def as_code(trial: Trial) -> str:
     """The `triton.Config(...)` to paste."""
     values = dict(entries.config_of_trial(trial.params))
-    options = [f"{name}={values.pop(name)!r}" for name in _OPTIONS if name in values]
+    options = [f"{name}={values.pop(name)!r}" for name in CONFIG_OPTIONS if name in values]
     hook = names.hook_in(trial.config).partition(" #")[0]
     if hook:
         options.append(f"pre_hook={hook if hook.isidentifier() else '...'}")

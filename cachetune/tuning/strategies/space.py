@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cachetune._triton import autotuner
-from cachetune.runtime.configs import CONFIG_OPTIONS, Config
+from cachetune.runtime.configs import Config, from_flat
 
 MAX_CONFIGS = 20_000
 MAX_STEPS = 400_000
@@ -82,11 +81,6 @@ def _points(axes: Mapping[str, list[Any]], constraints: Sequence[Constraint]) ->
     return points
 
 
-def _config(point: _Point, pre_hook: Callable[..., Any] | None) -> Config:
-    options = {name: point.pop(name) for name in CONFIG_OPTIONS if name in point}
-    return autotuner.Config(point, pre_hook=pre_hook, **options)
-
-
 class Space(Sequence[Config]):
     """Every combination of the given values that the constraints allow, as `triton.Config` objects.
 
@@ -107,7 +101,7 @@ class Space(Sequence[Config]):
             raise ValueError("the space is empty: name at least one parameter, as in Space(BLOCK=[64, 128])")
         self._axes = {name: _axis(name, given) for name, given in values.items()}
         constraints: list[Any] = list(where) if isinstance(where, (list, tuple)) else [where]
-        self._configs = [_config(point, pre_hook) for point in _points(self._axes, constraints)]
+        self._configs = [from_flat(point, pre_hook) for point in _points(self._axes, constraints)]
 
     def __len__(self) -> int:
         return len(self._configs)

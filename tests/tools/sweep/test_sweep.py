@@ -1,6 +1,10 @@
 import contextlib
+import functools
+import gc
+import itertools
 import json
 import signal
+import weakref
 
 import pytest
 import torch
@@ -11,7 +15,7 @@ import cachetune
 from cachetune.compiler.compiles import compiles
 from cachetune.core import events
 from cachetune.decorators.install import is_installed
-from tests.kernels import blocks, bump, mark
+from tests.kernels import add, blocks, bump, mark
 from tests.tools.sweep.functions import fill, two_launches
 
 KEYS = [{"n": 40}, {"n": 400}]
@@ -224,6 +228,109 @@ def test_verify_rejects_a_config_that_leaves_an_earlier_result_in_place(simulate
     assert ["1 of 40 elements" in message for message in warned()] == [True]
 
 
+def test_verify_sees_nothing_of_the_previous_key_or_of_freed_memory(simulated):
+    def setup(n):
+        scratch = torch.empty(n)
+        assert scratch.isnan().all()
+
+        def run(config):
+            fresh.append(torch.empty(4).isnan().all() and torch.empty(4, dtype=torch.int32).eq(1).all())
+            fill[(triton.cdiv(n, config["BLOCK"]),)](workspace, n, **config)
+            return workspace[:n]
+
+        return run
+
+    simulated.cost, workspace, fresh = near(0), torch.zeros(400), []
+    table = cachetune.sweep(setup, SKIPPING, KEYS[::-1], name="f", verify=True)
+    assert [block_of(table, **key) for key in KEYS] == [32, 32]
+    assert all(fresh[:3])
+
+
+@pytest.mark.parametrize("make", [torch.empty, torch.zeros])
+def test_verify_leaves_what_run_has_cached_and_resets_what_it_returns(simulated, make):
+    def setup():
+        @functools.cache
+        def packed():
+            fill[(1,)](weights := make(40), 40, 64, 0)
+            return weights, make(40)
+
+        def run(config):
+            weights, out = packed()
+            add[(triton.cdiv(40, config["BLOCK"]),)](
+                weights, weights, out, 40 - config["SKIP"], config["BLOCK"]
+            )
+            return out
+
+        return run
+
+    simulated.cost = near(0)
+    table = cachetune.sweep(setup, SKIPPING, [{}], name="f", verify=lambda: 2 * torch.arange(1.0, 41))
+    assert block_of(table) == 32
+
+
+def test_outputs_that_are_all_nan_pass_no_check(simulated):
+    with pytest.raises(cachetune.NoViableConfigError, match="all NaN"):
+        cachetune.sweep(lambda: lambda config: torch.empty(4), blocks(16, 32), [{}], verify=True)
+
+
+def test_a_tie_in_a_strategys_first_batch_is_settled_by_other_configs(simulated):
+    class FirstTwo:
+        def propose(self, state):
+            return [0, 1]
+
+    simulated.cost = near(0)
+    table = cachetune.sweep(
+        filling(True, True), SKIPPING[::-1], KEYS[:1], name="f", search=FirstTwo(), verify=True
+    )
+    assert block_of(table, n=40) == 32
+
+
+def test_a_keys_tensors_are_freed_before_the_next(simulated):
+    def reference(n):
+        assert [each() for each in made] == [None] * len(made)
+        made.append(weakref.ref((expected := 2 * torch.randn(n) + 1).untyped_storage()))
+        return expected
+
+    made = []
+    gc.disable()
+    try:
+        cachetune.sweep(two_launches, blocks(16, 32), KEYS, verify=reference)
+    finally:
+        gc.enable()
+    assert len(made) == 2
+
+
+def test_a_config_that_crashed_is_left_out_of_every_key_though_it_had_won(simulated, monkeypatch):
+    def settle(timeout):
+        if simulated.launched[-1]["BLOCK"] == 16:
+            raise RuntimeError("an illegal memory access")
+        return True
+
+    simulated.cost = near(0)
+    cachetune.sweep(two_launches, blocks(16, 32), KEYS[:1], name="f")
+    monkeypatch.setattr(simulated, "settle", settle)
+    with pytest.raises(cachetune.CachetuneError, match=r"BLOCK=16.*took the GPU down"):
+        cachetune.sweep(two_launches, blocks(16, 32), KEYS, name="f")
+    simulated.stuck = False
+    table = cachetune.sweep(two_launches, blocks(16, 32), KEYS, name="f")
+    assert [block_of(table, **key) for key in KEYS] == [32, 32]
+
+
+def test_a_function_that_never_runs_out_of_new_binaries_fails(simulated, monkeypatch):
+    monkeypatch.setattr("cachetune.tools.sweep.runner.MAX_RESTARTS", 2)
+    simulated.compiles, calls = True, itertools.count()
+    with pytest.raises(cachetune.NoViableConfigError, match="does a constexpr change"):
+        cachetune.sweep(lambda: lambda config: mark[(1,)](torch.zeros(1), 1, next(calls)), blocks(16), [{}])
+
+
+def test_an_install_within_setup_lasts(simulated):
+    try:
+        cachetune.sweep(lambda n: cachetune.install() or two_launches(n), blocks(16), KEYS[:1])
+        assert is_installed()
+    finally:
+        cachetune.uninstall()
+
+
 def test_verify_accepts_a_function_that_works_in_place(simulated):
     def setup():
         x = torch.zeros(8)
@@ -258,12 +365,12 @@ LIBRARY = """
     def kernel(out, BLOCK: tl.constexpr):
         tl.store(out, BLOCK + 1)
 
-    KERNELS, SIZES = {}, []
+    KERNELS, SIZES, FLAGS = {}, [], {}
     KERNELS["only"] = kernel
 
     def setup(n):
         out = torch.zeros(n + len(SIZES))
-        return lambda config: KERNELS["only"][(1,)](out, **config.kwargs)
+        return lambda config: KERNELS["only"][(1,)](out, **config.kwargs, **FLAGS)
 """
 
 
@@ -280,6 +387,8 @@ def test_a_stored_key_is_searched_again_only_after_a_change(simulated, library, 
     edited = library(LIBRARY.replace("BLOCK + 1", "BLOCK + 2"))
     assert [searches(edited, (16, 32, 64)), searches(edited, (16, 32, 64))] == [2, 0]
     edited.SIZES.append(1)
+    assert searches(edited, (16, 32, 64)) == 2
+    edited.FLAGS["debug"] = True
     assert searches(edited, (16, 32, 64)) == 2
 
 

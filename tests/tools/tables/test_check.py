@@ -69,6 +69,7 @@ def test_it_fails_if_another_config_now_wins_by_more_than_the_tolerance(simulate
         ("tl.store(", "tl.static_assert(False); tl.store(", "unusable"),
         ("out", "result", "skipped"),
         ("out, n, BLOCK", "out, n, more, BLOCK", "skipped"),
+        ('key=["n"]', 'key=["n"], pre_hook=lambda values: values["gone"]', "skipped"),
         ("def kernel", "def other", "skipped"),
     ],
 )
@@ -85,7 +86,14 @@ def test_it_times_the_call_that_the_table_did(simulated, check, work, tmp_path):
     assert {len(values["out"]) for values in simulated.launched} == {1}
     work.write_text(second)
     simulated.cost = lambda values: 9 * favouring(32)(values)
+    assert check() == (1, ["untimed"])
+
+
+def test_a_list_that_was_cut_to_its_winner_is_still_timed(simulated, check, library):
+    library(LIBRARY.replace("16, 32, 64", "32,"))
     assert check() == (0, ["ok"])
+    simulated.cost = lambda values: 1.2
+    assert check() == (1, ["slower"])
 
 
 def test_a_call_without_an_entry_passes_unless_all_are_such(simulated, check, library, work, tmp_path):
@@ -106,6 +114,8 @@ def test_force_searches_each_key_once_more(simulated, check, work, counted, tmp_
     with cachetune.configure(tables=tmp_path / "t.json"):
         assert [statuses(False), statuses(True)] == [["stored", "stored"], ["tuned", "stored"]]
     assert library(LIBRARY).ran() == 64
+    library(EDITED)
+    assert [statuses(False), statuses(True)] == [["skipped", "skipped"], ["tuned", "stored"]]
 
 
 def test_both_commands_in_processes_of_their_own(library, work, command, tmp_path, device):

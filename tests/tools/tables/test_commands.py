@@ -1,6 +1,7 @@
 """`table export`, `diff` and `trim`."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -129,7 +130,9 @@ def test_trim_gives_the_fewest_configs_and_the_compile_time_saved(simulated, com
 
 
 @triton.jit
-def typed(out, n, BLOCK: tl.constexpr, KIND: tl.constexpr, TEXT: tl.constexpr, PAIR: tl.constexpr):
+def typed(
+    out, n, BLOCK: tl.constexpr, KIND: tl.constexpr, TEXT: tl.constexpr, PAIR: tl.constexpr, LOW: tl.constexpr
+):
     tl.store(out, BLOCK)
 
 
@@ -137,7 +140,7 @@ def test_a_trimmed_list_pastes_as_it_was_and_text_stays_text(simulated, command)
     def hook(values):
         pass
 
-    values = {"KIND": tl.bfloat16, "TEXT": "'}), exit(), ({'\n", "PAIR": (1, 2)}
+    values = {"KIND": tl.bfloat16, "TEXT": "'}), exit(), ({'\n", "PAIR": (1, 2), "LOW": -math.inf}
     configs = [
         triton.Config({"BLOCK": b, **values}, num_warps=8, maxnreg=64, pre_hook=hook) for b in (16, 32)
     ]
@@ -167,3 +170,16 @@ def test_doctor_names_a_bad_entry(command, tmp_path):
     [found] = [row for row in command("doctor", "--json").data if row["check"] == "tables"]
     assert found["status"] == "fail"
     assert "line 3" in found["detail"]
+
+
+def test_update_keeps_an_edit_that_has_served_and_names_one_that_it_replaces(simulated, command, tmp_path):
+    ran()
+    command("table", "export", path := tmp_path / "t.json", "--kernel", "tests.kernels.mark")
+    edited = {**entries_in(path)[0], "config": {"BLOCK": 64, "num_warps": 4, "num_stages": 3}, "note": "why"}
+    assert "replaces [BLOCK=64" in command("table", "export", write(path, edited), "--update").err
+    assert (entries_in(path)[0]["config"]["BLOCK"], entries_in(path)[0]["note"]) == (16, "why")
+    with cachetune.configure(tables=write(path, edited)):
+        ran()
+    assert command("table", "export", path, "--update").code == 0
+    assert entries_in(path) == [edited]
+    assert command("table", "export", path, "--kernel", "other.mark").code == 1

@@ -129,3 +129,25 @@ def test_nothing_is_written_for_nothing_or_over_a_bad_entry(command, tmp_path):
     path = write(tmp_path / "t.json", entry(16), "{oops}")
     assert command("table", "convert", path, "-o", path).code == 1
     assert "oops" in path.read_text()
+    assert command("table", "convert", tmp_path, "-o", path).code == 1
+    assert "oops" in path.read_text()
+
+
+def test_a_servers_other_batch_sizes_stay(command, tmp_path):
+    path = saved(tmp_path / "out" / "E=8,N=64,device_name=B200.json", BATCHES)
+    table = write(tmp_path / "t.json", entry(0, key={"E": 8, "N": 64, "M": 2}, config=TILE, gpu="B200"))
+    assert command("table", "convert", table, "--to", "vllm", "-o", path.parent).code == 0
+    assert list(json.loads(path.read_text())) == ["1", "2", "64"]
+    path.write_text("{oops")
+    assert command("table", "convert", table, "--to", "vllm", "-o", path.parent).code == 1
+    assert path.read_text() == "{oops"
+
+
+def test_joining_tables_keeps_what_a_person_wrote(command, tmp_path):
+    own, exported = (
+        write(tmp_path / "a.json", entry(16)),
+        write(tmp_path / "b.json", entry(32, triton="3.6.0")),
+    )
+    assert (
+        command("table", "convert", own, exported, "-o", tmp_path / "t.json", "--json").data["entries"] == 2
+    )

@@ -31,10 +31,17 @@ def test_lookup_takes_the_nearest_sizes_and_equal_other_values(simulated, tmp_pa
 
 def test_lookup_keeps_to_this_gpu(simulated, tmp_path):
     path = write(tmp_path / "t.json", entry(1, gpu="A100"), entry(2, n=999, gpu="Simulated H100"), entry(3))
-    assert looked_up(Table.load(path), n=5) == 2
+    assert [looked_up(Table.load(path), n=n) for n in (5, 900)] == [3, 2]
     simulated.name = "B200"
-    assert looked_up(Table.load(path), n=5) == 3
+    assert looked_up(Table.load(path), n=900) == 3
     assert looked_up(Table.load(write(path, entry(1, gpu="A100"))), n=5) is None
+
+
+def test_lookup_prefers_what_a_tuner_would(simulated, tmp_path):
+    listed = [entry(1), entry(2, gpu=simulated.name), entry(3, key=None, gpu=simulated.name)]
+    assert looked_up(Table.load(write(tmp_path / "t.json", *listed)), n=5) == 2
+    table = Table.load(write(tmp_path / "t.json", *listed, entry(4, kernel="ops.mark", us=9)))
+    assert table.lookup("ops.mark", n=5).kwargs == {"BLOCK": 4}
 
 
 def test_each_lookup_gives_a_config_of_its_own(simulated):

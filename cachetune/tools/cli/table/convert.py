@@ -34,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _write_table(args: argparse.Namespace, found: list[Entry], unmapped: list[str]) -> tuple[int, list[Path]]:
-    if unmapped and any(Path(path).resolve() == args.output.resolve() for path in args.inputs):
+    is_input = any(args.output.resolve().is_relative_to(path.resolve()) for path in args.inputs)
+    if unmapped and is_input and args.output.exists():
         raise ValueError(f"{args.output} is left as it is, since it is an input and something is not mapped")
     if args.name:
         found = [
@@ -52,11 +53,14 @@ def _write_files(args: argparse.Namespace, found: list[Entry], unmapped: list[st
     )
     unmapped += made.unmapped
     lacking = {name for entry in found for name in moe_files.TILE if name not in dict(entry.config)}
-    if made.texts and lacking:
+    if made.configs and lacking:
         output.warn(f"the servers' kernel needs {', '.join(sorted(lacking))}, which some configs lack")
-    for name, content in made.texts.items():
-        text.write_text(args.output / name, content)
-    return made.written, [args.output / name for name in made.texts]
+    texts = {
+        args.output / name: moe_files.updated(args.output / name, new) for name, new in made.configs.items()
+    }
+    for path, content in texts.items():
+        text.write_text(path, content)
+    return sum(map(len, made.configs.values())), list(texts)
 
 
 def run(args: argparse.Namespace) -> int:

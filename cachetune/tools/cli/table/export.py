@@ -1,13 +1,16 @@
 """`cachetune table export`."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
+from cachetune.core.records import TableChoice
 from cachetune.store import manage, open_store
 from cachetune.store.tables import text
-from cachetune.store.tables.entry import Entry
+from cachetune.store.tables.entry import Entry, as_text
 from cachetune.tools.cli import output, versions
 from cachetune.tools.tables import exports
+from cachetune.tools.tables.exports import Searches
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,12 +21,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--update", action="store_true", help=meaning)
 
 
-def _kept(path: Path, fresh: list[Entry]) -> list[Entry]:
+def _merged(path: Path, found: Searches, choices: list[TableChoice]) -> tuple[list[Entry], list[Entry]]:
+    """The store's entries and the file's that stay. One that has served since the search may be an edit."""
     contents = text.read(path)
     if contents.faults:
         raise ValueError(f"{path} is left as it is, since a bad entry would be lost: {contents.faults[0]}")
+    served = {choice.key: choice.created for choice in choices}
+    old = {entry.slot: entry for entry in reversed(contents.entries)}
+    fresh = []
+    for tuning in found.current:
+        first, *others = exports.entries_of(tuning)
+        before = old.get(first.slot)
+        if before is not None and served.get(tuning.key, 0) > tuning.created:
+            continue
+        if before is not None and before.config != first.config:
+            output.warn(f"{before.place}: [{as_text(first.config)}] replaces [{as_text(before.config)}]")
+        fresh += [dataclasses.replace(first, note=before.note if before else ""), *others]
     replaced = {entry.slot for entry in fresh}
-    return [entry for entry in contents.entries if entry.slot not in replaced]
+    return fresh, [entry for entry in contents.entries if entry.slot not in replaced]
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,9 +51,10 @@ def run(args: argparse.Namespace) -> int:
     fresh = found.entries
     if not fresh:
         raise ValueError(f"{args.table} is not written: {store.local.label} has no search that fits")
-    kept = _kept(args.table, fresh) if args.update and args.table.exists() else []
+    choices = manage.table_choices(store, args.kernel)
+    fresh, kept = _merged(args.table, found, choices) if args.update and args.table.exists() else (fresh, [])
     searched = {tuning.key for tuning in found.current}
-    unsearched = [each for each in manage.table_choices(store, args.kernel) if each.key not in searched]
+    unsearched = [each for each in choices if each.key not in searched]
     if unsearched and not args.update:
         count = output.counted(len(unsearched), "key")
         output.warn(f"tables have chosen for {count} that the store lacks. --update keeps a file's entries")
