@@ -9,7 +9,7 @@ from cachetune.core import Failure, Tuning
 from cachetune.runner.candidate import Candidate, failures_of, survivors
 from cachetune.runtime import configs
 from cachetune.runtime.call import Resolved
-from cachetune.tuning import lookup, strategies
+from cachetune.tuning import carry_over, lookup, strategies
 from cachetune.tuning.problem import Problem
 from cachetune.tuning.strategies.strategy import SearchState
 
@@ -47,7 +47,7 @@ class Lineup:
         return {self._index[name]: ms for name, ms in times.items()}
 
     def _hints(self) -> Iterable[str]:
-        return self._ranks.local(lookup.hints(self._problem)) or ()
+        return self._ranks.local(carry_over.hints(self._problem)) or ()
 
     def _state(self) -> SearchState:
         if self._unchanging is None:

@@ -1,9 +1,8 @@
 """Finds a winner without searching, and says what earlier searches know about the candidates."""
 
 import dataclasses
-import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cachetune.core import Failure, Trial, Tuning, counters, log
@@ -68,16 +67,16 @@ def fastest_first(trials: Iterable[Trial], problem: Problem) -> list[str]:
     return [name for _, name in sorted(timed)]
 
 
-def _usable(tuning: Tuning, name: str | None, problem: Problem) -> bool:
+def is_usable(tuning: Tuning, name: str | None, problem: Problem) -> bool:
     trial = next((trial for trial in _trials(tuning, problem) if trial.config == name), None)
     if name not in problem.candidates or trial is None or trial.failure is not None:
         return False
     return trial.verified or not problem.verify
 
 
-def _fastest_usable(tuning: Tuning, problem: Problem) -> str | None:
+def fastest_usable(tuning: Tuning, problem: Problem) -> str | None:
     return next(
-        (name for name in fastest_first(tuning.trials, problem) if _usable(tuning, name, problem)), None
+        (name for name in fastest_first(tuning.trials, problem) if is_usable(tuning, name, problem)), None
     )
 
 
@@ -101,53 +100,19 @@ def winner(tuning: Tuning | None, problem: Problem) -> str | None:
     whole = with_failed_configs(problem)
     if whole is None or _chosen(tuning, whole) is None:
         return None
-    return _fastest_usable(tuning, problem)
+    return fastest_usable(tuning, problem)
 
 
 def _chosen(tuning: Tuning, problem: Problem) -> str | None:
     decided = problem.decision(tuning)
-    if _usable(tuning, decided, problem):
+    if is_usable(tuning, decided, problem):
         return decided
     # A list with no newcomers keeps the winner, unless that was the one removed.
     if problem.candidates.keys() <= settled_trials(tuning, problem).keys():
         fastest = next(iter(fastest_first(tuning.trials, problem)), None)
-        if fastest in tuning.decisions.values() and _usable(tuning, fastest, problem):
+        if fastest in tuning.decisions.values() and is_usable(tuning, fastest, problem):
             return fastest
     return None
-
-
-def _winners(tunings: Iterable[Tuning], problem: Problem) -> Iterator[str]:
-    for tuning in tunings:
-        winners = (problem.decision(tuning), tuning.winner)
-        usable = [name for name in winners if name is not None and _usable(tuning, name, problem)]
-        yield from usable or filter(None, [_fastest_usable(tuning, problem)])
-
-
-def _listed(entries: Iterable[Entry], problem: Problem) -> Iterator[str]:
-    return filter(None, (tables.candidate_for(entry, problem.candidates) for entry in entries))
-
-
-def carried_over(problem: Problem) -> Iterator[str]:
-    """The candidates that have won elsewhere, the most promising first. Tunings are read as needed.
-
-    A table's nearest sizes go before the store's, so that ranks whose stores differ still choose alike.
-    """
-    store, key, name = problem.store, problem.key, problem.launcher.kernel.qualified_name
-    nearby = store.nearby_tunings(key)
-    nearest = list(itertools.islice(nearby, 1))
-    yield from _winners([tuning for tuning in nearest if tuning.key == key], problem)
-    yield from _listed(problem.question.serving(), problem)
-    yield from _listed(problem.question.nearby(fitting=True), problem)
-    yield from _winners(store.related_tunings(key, name, only_versions=True), problem)
-    yield from _winners(itertools.chain(nearest, nearby), problem)
-    yield from _winners(store.related_tunings(key, name), problem)
-    yield from _listed(problem.question.nearby(fitting=False), problem)
-
-
-def hints(problem: Problem) -> Iterator[str]:
-    """Where a search begins. A guess costs little here, so the kernel's namesakes count too."""
-    yield from carried_over(problem)
-    yield from _winners(problem.store.related_tunings(problem.key), problem)
 
 
 def distrusted(problem: Problem) -> set[str]:

@@ -8,7 +8,7 @@ from cachetune._triton import frontend
 from cachetune.compiler import builds
 from cachetune.core import ConfigFailure, costs, counters, log, process
 from cachetune.core.errors import CannotTime, first_line
-from cachetune.tuning import lookup
+from cachetune.tuning import carry_over, lookup
 from cachetune.tuning.problem import Choice, Problem, Retry, Source
 
 _MOST_PROBED = 64
@@ -48,7 +48,7 @@ def name_for(problem: Problem, *, quickest: bool) -> str:
     """A winner from elsewhere, else the first config. `quickest` prefers one that starts soon to that."""
     distrusted = lookup.distrusted(problem)
     names = [name for name in problem.candidates if name not in distrusted] or list(problem.candidates)
-    for name in lookup.carried_over(problem):
+    for name in carry_over.winners(problem):
         if name in names:
             return name
     if problem.settings.mode == "frozen" and len(names) > 1:

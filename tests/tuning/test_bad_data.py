@@ -11,7 +11,7 @@ import cachetune
 from cachetune.runner import extents
 from cachetune.runner.isolated import sandbox
 from cachetune.runtime.call import Call
-from cachetune.tuning import lookup
+from cachetune.tuning import carry_over, lookup
 from tests.runner.kernels import blocks, grid, prefers, tuned
 from tests.watching import failures, stored
 
@@ -129,9 +129,7 @@ def test_a_crash_with_another_keys_data_does_not_bar_a_config_that_ran_with_this
     call()
     found = []
     monkeypatch.setattr(lookup, "look_up", lambda problem: lookup.Answer())
-    monkeypatch.setattr(
-        lookup, "carried_over", lambda problem: found.append(lookup.distrusted(problem)) or []
-    )
+    monkeypatch.setattr(carry_over, "winners", lambda problem: found.append(lookup.distrusted(problem)) or [])
     cachetune.configure(mode="frozen")
     for n in (64, 96, N):
         call(n=n)

@@ -108,7 +108,8 @@ class Searcher:
         known = None if is_forced else lookup.look_up(problem).choice
         if known is None and has_choice:
             made.require_integers()
-        self._forced.update([problem.key] * is_forced)
+        if is_forced:
+            self._forced.add(problem.key)
         choice = modes.search_afresh(problem) if is_forced else known or modes.decide(problem)
         if choice is None or choice.source is Source.STAND_IN:
             raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")

@@ -20,6 +20,7 @@ from cachetune.tools.sweep import launches
 from cachetune.tools.sweep.plan import Plan
 from cachetune.tools.sweep.runner import FunctionRunner
 from cachetune.tuning import strategies
+from cachetune.tuning.lineup import builds_of
 from cachetune.tuning.strategies.strategy import SearchState
 
 _TICK_SECONDS = 0.05
@@ -120,7 +121,8 @@ class Search:
             has_room = len(queued) < _BUILDS_PER_WORKER * self._share.workers
             if has_room and not (_is_waiting(candidate) or candidate.has_run or candidate.failure):
                 self._attempt(candidate, is_pool_idle=len(awaited) < self._share.workers)
-                queued |= {candidate.build} if _is_waiting(candidate) else set()
+                if _is_waiting(candidate):
+                    queued.add(candidate.build)
         self._crash_log.end_first_launches()
         return [each for each in survivors(awaited) if not each.has_run]
 
@@ -157,10 +159,10 @@ class Search:
     def _revised(self, awaited: Sequence[Candidate]) -> list[Candidate]:
         """What the strategy no longer wants compiles on while workers are idle, as the next key may."""
         wanted = self._in_order(self._proposed())
-        for batch, priority in ((awaited, Priority.SPECULATIVE), (wanted, Priority.NORMAL)):
-            for candidate in batch:
-                if candidate.build is not None and (batch is wanted or candidate not in wanted):
-                    candidate.build.reschedule(priority)
+        for build in builds_of(each for each in awaited if each not in wanted):
+            build.reschedule(Priority.SPECULATIVE)
+        for build in builds_of(wanted):
+            build.reschedule(Priority.NORMAL)
         return wanted
 
     def _work_through(self, batch: Sequence[Candidate]) -> None:
@@ -178,7 +180,7 @@ class Search:
                 self._screen()
                 last_part = time.monotonic()
                 awaited = self._revised(awaited) if revises else awaited
-            elif waiting := [each.build for each in awaited if each.build and _is_waiting(each)]:
+            elif waiting := builds_of(filter(_is_waiting, awaited)):
                 builds.wait_for_any(waiting, _TICK_SECONDS)
 
     def _decide(self) -> Verdict:
