@@ -17,7 +17,7 @@ def _stored(tunings: Iterable[Tuning], problem: Problem) -> Iterator[str]:
 
 
 def _listed(entries: Iterable[Entry], problem: Problem) -> Iterator[str]:
-    return filter(None, (tables.candidate_for(entry, problem.candidates) for entry in entries))
+    return (name for _, name in tables.matched(entries, problem.candidates))
 
 
 def winners(problem: Problem) -> Iterator[str]:

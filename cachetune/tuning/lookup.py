@@ -178,9 +178,8 @@ def passed_over(problem: Problem) -> str:
 
 
 def _in_tables(problem: Problem) -> Answer:
-    for entry in problem.question.serving():
-        name = tables.candidate_for(entry, problem.candidates)
-        if name is not None and not _is_barred(entry, name, problem):
+    for entry, name in tables.matched(problem.question.serving(), problem.candidates):
+        if not _is_barred(entry, name, problem):
             counters.add("table_hits")
             return Answer(Choice(name, problem.candidates, Source.TABLE, entry=entry))
     for entry, stray in problem.question.misnamed(problem.policy.key_names):

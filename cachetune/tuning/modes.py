@@ -8,14 +8,14 @@ import torch
 
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler.schedule import Priority
-from cachetune.core import Trial, Tuning, log
+from cachetune.core import Trial, Tuning
 from cachetune.core.errors import CacheMissError, CachetuneError, CannotTime
 from cachetune.runtime import configs
 from cachetune.store import Store
 from cachetune.tuning import in_step, lookup, stand_ins
 from cachetune.tuning.lineup import Lineup
 from cachetune.tuning.problem import Choice, Problem, Source
-from cachetune.tuning.search import Search, Unfinished, under_profiler
+from cachetune.tuning.search import Search, Unfinished, under_profiler, warn_profiled
 
 _LONGEST_PAUSE = 300.0
 _BACKGROUND_STAGES = 3
@@ -70,7 +70,7 @@ def _search(problem: Problem, previous: Tuning | None, attempts: int) -> Choice:
         stand_ins.warn_no_memory(problem, error)
         return _put_off(problem, attempts)
     if under_profiler():  # times taken under a profiler serve only for as long as it runs
-        log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
+        warn_profiled()
         return stand_ins.choice(problem, tuning.winner, lambda: not under_profiler())
     problem.remember(tuning)
     problem.store.put_tuning(tuning)

@@ -104,6 +104,11 @@ def _text(given: Reference | Strategy) -> str:
     return text
 
 
+def check_verify(verify: object) -> None:
+    if not (verify is None or isinstance(verify, bool) or callable(verify)):
+        raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
+
+
 def reference_of(verify: Reference) -> str:
     return digest_of(_text(verify))[:16]
 
@@ -132,8 +137,7 @@ class Policy(abc.ABC):
             raise TypeError(f"scope must be text, not {scope!r}")
         self.scope = scope
         self.strategy, self.names_search = strategy_for(search), search is not None
-        if not (verify is None or isinstance(verify, bool) or callable(verify)):
-            raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
+        check_verify(verify)
         self.verify = verify
 
     def check_configs(self) -> None:

@@ -10,7 +10,7 @@ from cachetune._triton import hooks
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler import builds
 from cachetune.compiler.schedule import Priority
-from cachetune.core import Trial, Tuning, counters, events
+from cachetune.core import Trial, Tuning, counters, events, log
 from cachetune.core.errors import first_line
 from cachetune.core.records import STRIKES
 from cachetune.runner import extents, verdicts
@@ -37,6 +37,10 @@ class Unfinished(Exception):
 
 def under_profiler() -> bool:
     return hooks.profiling() or _torch.profiling()
+
+
+def warn_profiled() -> None:
+    log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
 
 
 class Search:

@@ -130,3 +130,11 @@ def candidate_for(entry: Entry, candidates: Mapping[str, Config]) -> str | None:
             if values == wanted and hook in (None, names.hook_in(name)):
                 found[name] = repr(values) != repr(wanted)  # some tools write 1.0 as 1
     return min(found, key=found.__getitem__, default=None)
+
+
+def matched(listed: Iterable[Entry], candidates: Mapping[str, Config]) -> Iterator[tuple[Entry, str]]:
+    """The entries whose configs are among the candidates, each with its candidate."""
+    for entry in listed:
+        name = candidate_for(entry, candidates)
+        if name is not None:
+            yield entry, name

@@ -82,7 +82,7 @@ class _Sender:
         verify = policy.verify_under(self._settings)
         reference = reference_of(verify) if callable(verify) else None
         serving = [each for each in question.serving() if not verify or question.vouches(each, reference)]
-        return next(filter(None, (tables.candidate_for(each, candidates) for each in serving)), None)
+        return next((name for _, name in tables.matched(serving, candidates)), None)
 
     def _plan(self, line: Line) -> tuple[str, Plan]:
         """With the digest of the key, if the compiles are for a search."""

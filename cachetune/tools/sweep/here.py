@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cachetune.core import Failure, FailureKind, Key, Tuning, counters, log, settings
+from cachetune.core import Failure, FailureKind, Key, Tuning, counters, settings
 from cachetune.runner.candidate import Candidate
 from cachetune.runner.crash_log import CrashLog
 from cachetune.runtime.backends import selection
@@ -15,7 +15,7 @@ from cachetune.tools.sweep.plan import Plan
 from cachetune.tools.sweep.runner import FunctionRunner
 from cachetune.tools.sweep.search import Known, Search, Share
 from cachetune.tuning import tables
-from cachetune.tuning.search import under_profiler
+from cachetune.tuning.search import under_profiler, warn_profiled
 
 
 class Sweeper:
@@ -51,22 +51,21 @@ class Sweeper:
             return None
         return made if launches.shapes_of(made) == tuning.shapes else None
 
-    def _hints(self, key: Key) -> list[str]:
+    def _hints(self, key: Key, others: Sequence[Tuning]) -> list[str]:
         plan, store = self._plan, self._store
         question = tables.Question(self._settings.tables, plan.name, key)
-        nearest = sorted([*self._done, *store.nearby_tunings(key)], key=lambda each: key.distance(each.key))
-        found = [tables.candidate_for(entry, plan.configs) for entry in question.serving()]
+        nearest = sorted(others, key=lambda each: key.distance(each.key))
+        found = [name for _, name in tables.matched(question.serving(), plan.configs)]
         found += [each.winner for each in store.related_tunings(key, plan.name, only_versions=True)]
         found += [each.winner for each in [*nearest, *store.related_tunings(key, plan.name)]]
-        found += [tables.candidate_for(entry, plan.configs) for entry in question.nearby(fitting=True)]
-        return [name for name in dict.fromkeys(found) if name is not None and name in plan.configs]
+        found += [name for _, name in tables.matched(question.nearby(fitting=True), plan.configs)]
+        return [name for name in dict.fromkeys(found) if name in plan.configs]
 
-    def _built(self, key: Key) -> set[str]:
-        """The configs that have run for other keys, whose binaries this one mostly shares."""
+    def _known(self, key: Key) -> Known:
+        """A config that has run for another key mostly has its binaries for this one."""
         others = [*self._done, *self._store.nearby_tunings(key)]
-        return {
-            trial.config for each in others for trial in each.trials if trial.ms
-        } & self._plan.configs.keys()
+        has_run = {trial.config for each in others for trial in each.trials if trial.ms}
+        return Known(self._hints(key, others), has_run & self._plan.configs.keys(), self._barred(key))
 
     def _barred(self, key: Key) -> dict[str, Failure]:
         """Those that have taken the GPU down with any key. A process may also just have been killed."""
@@ -84,11 +83,10 @@ class Sweeper:
                 if made is not None:
                     counters.add("store_hits")
                     return stored, made
-            known = Known(self._hints(key), self._built(key), self._barred(key))
-            search = Search(self._plan, key, runner, crash_log, known, share)
+            search = Search(self._plan, key, runner, crash_log, self._known(key), share)
             tuning, launched = search.run()
         if under_profiler():
-            log.once("profiler", "a profiler is active, so winners are not stored until it has stopped")
+            warn_profiled()
         else:
             self._store.put_tuning(tuning)
         return tuning, launched

@@ -14,7 +14,7 @@ from cachetune.runtime import configs as config_lists
 from cachetune.runtime.configs import Config
 from cachetune.store.tables import entry as entries
 from cachetune.tools.tables.table import CODE_OPTIONS
-from cachetune.tuning.problem import Model, device_of, list_digest_of, reference_of
+from cachetune.tuning.problem import Model, check_verify, device_of, list_digest_of, reference_of
 from cachetune.tuning.strategies import strategy_for
 from cachetune.tuning.strategies.strategy import Strategy
 
@@ -99,9 +99,8 @@ def make(
         raise TypeError(f"setup must be a function that gives run(config), not {setup!r}")
     if name is not None and not (isinstance(name, str) and names.bare(name)):
         raise TypeError(f"name must be text that does not end in a dot, not {name!r}")
+    check_verify(verify)
     verify = now.verify if verify is None else verify
-    if not (isinstance(verify, bool) or callable(verify)):
-        raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
     if not isinstance(configs, Iterable) or isinstance(configs, (str, Mapping)):
         raise TypeError(f"configs must be a list of triton.Config or of dicts, not {type(configs).__name__}")
     written = list(configs)

@@ -10,7 +10,7 @@ from pathlib import Path
 from cachetune._triton.fingerprint import describe
 from cachetune.core import ConfigFailure, Key, NoViableConfigError, Tuning
 from cachetune.core.keys import VALUE_PREFIX
-from cachetune.runner.candidate import failures_of
+from cachetune.runner.candidate import survivors
 from cachetune.runner.crash_log import CrashLog
 from cachetune.store.tables.entry import Entry, as_text
 from cachetune.tools.manifest.calls import Calls, MadeUp
@@ -60,10 +60,7 @@ def _race(problem: Problem, names: Sequence[str]) -> dict[str, float]:
         runner.judge(runner.run(candidates, CrashLog(None, problem.key)))
     if candidates[0].failure is not None:
         raise ConfigFailure.of(candidates[0].failure)
-    failed = failures_of(candidates)
-    return {
-        each.name: each.timing.ms * 1000 for each in candidates if each.timing and each.name not in failed
-    }
+    return {each.name: each.timing.ms * 1000 for each in survivors(candidates) if each.timing}
 
 
 def _search(problem: Problem) -> Tuning:
@@ -110,8 +107,8 @@ class Checker:
             {**problem.key.parts, **{VALUE_PREFIX + name: describe(each) for name, each in values.items()}}
         )
         serving = list(policy.question([self._table], key, given).serving())
-        pairs = [(entry, tables.candidate_for(entry, problem.candidates)) for entry in serving]
-        return next((pair for pair in pairs if pair[1] is not None), pairs[0] if pairs else (None, None))
+        unmatched = (serving[0] if serving else None, None)
+        return next(tables.matched(serving, problem.candidates), unmatched)
 
     def _check(self, line: Line, made: MadeUp) -> Finding:
         problem = made.problem

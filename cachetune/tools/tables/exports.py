@@ -60,7 +60,7 @@ def searches(store: Store, kernels: Collection[str] = (), wanted: Versions = ver
         tunings = [
             t for t in tunings if any(names.may_be_one(t.name or t.key.kernel, each) for each in kernels)
         ]
-    history, found = History([] if wanted.sources else tunings), Searches()
+    history, found = History(tunings), Searches()
     latest: dict[Hashable, Tuning] = {}
     for tuning in sorted(tunings, key=lambda tuning: tuning.created):
         made = entries_of(tuning)

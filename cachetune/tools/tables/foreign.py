@@ -1,6 +1,7 @@
 """Reads the winners that other tools have kept: a Triton cache's, fla's, vLLM's and SGLang's."""
 
 import dataclasses
+import functools
 import json
 import math
 import re
@@ -59,16 +60,15 @@ def _of_fla(path: Path, data: Mapping[str, Any]) -> Makers:
     return makers
 
 
+def _with_batch_size(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    if fields["key"][moe_files.BATCH] is None:
+        raise ValueError("it is no whole number")
+    return fields
+
+
 def _of_moe(path: Path, data: Mapping[str, Any]) -> Makers:
-    def maker(fields: Mapping[str, Any]) -> Callable[[], Mapping[str, Any]]:
-        def make() -> Mapping[str, Any]:
-            if fields["key"][moe_files.BATCH] is None:
-                raise ValueError("it is no whole number")
-            return fields
-
-        return make
-
-    return {f"batch size {size}": maker(each) for size, each in moe_files.fields_in(path, data).items()}
+    by_size = moe_files.fields_in(path, data)
+    return {f"batch size {size}": functools.partial(_with_batch_size, each) for size, each in by_size.items()}
 
 
 def _makers(path: Path, data: Mapping[str, Any]) -> Makers:
