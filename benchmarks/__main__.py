@@ -20,6 +20,7 @@ NAMES = [
     "table_check",
     "table_scale",
     "inductor_kernels",
+    "torch_compile",
     "conv",
     "search_space",
     "precompile_scale",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     )
     from cachetune.decorators.install import install as install, uninstall as uninstall
     from cachetune.decorators.jit import jit as jit
+    from cachetune.decorators.loading import load_source as load_source
     from cachetune.heuristics import *  # noqa: F403
     from cachetune.runner.ranks import declare as declare
     from cachetune.runtime.configs import hash_configs as hash_configs, unique_configs as unique_configs
@@ -57,6 +58,7 @@ _HOMES = {
     "decorators.cached_autotune": "CachingAutotuner cached_autotune",
     "decorators.install": "install uninstall",
     "decorators.jit": "jit",
+    "decorators.loading": "load_source",
     "heuristics": "ReductionHint TileHint conv_heuristics grid matmul_heuristics persistent_reduction "
     "pointwise reduction template triton_config triton_config_reduction "
     "triton_config_tiled_reduction",

@@ -10,6 +10,7 @@ in the caller, while the rest of a compile runs in parallel.
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -144,6 +145,20 @@ class Sizer:
             for rows, thread_counts in zip(_halvings(top, 2), ([_THREADS], [_THREADS, 128]), strict=False):
                 per_thread = [min(rows * r // threads, most) for threads in (*thread_counts, warp)]
                 yield from self._rows_by(rows, r, per_thread)
+
+    def everything(self, *, whole_rows: bool) -> Iterator[Tile]:
+        """Every tile that a descent may come to."""
+        largest, warp = self.axes.largest_blocks, self.device.target.warp_size
+        choices = {axis: _halvings(block, block.bit_length()) for axis, block in largest.items()}
+        if whole_rows:
+            choices["r"] = [self.axes.sizes["r"]]
+        least = min(self.axes.numel, 2 * warp)
+        for blocks in itertools.product(*choices.values()):
+            tile = dict(zip(choices, blocks, strict=True))
+            area = math.prod(blocks)
+            if least <= area <= 2 * self._largest_tile and tile == fit_grid(self.axes, tile):
+                most_warps = min(max(area // warp, 1), 1024 // warp)
+                yield from (Tile(tile, n) for n in _halvings(most_warps, 6) if area <= 128 * warp * n)
 
     def _rows_by(self, rows: int, step: int, per_thread: list[int]) -> Iterator[Tile]:
         """Tiles of `rows` by `step`. With two kept axes, their layouts take the place of warp counts."""

@@ -11,8 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cachetune.core import devices, settings
+from cachetune.decorators.conventions import OWN_CONFIGS
 from cachetune.heuristics import classic
 from cachetune.heuristics.device_aware import Sizer, extended
+from cachetune.heuristics.dialect import Dialect, Meta, lists_y_first, within_masks
 from cachetune.heuristics.hints import (
     Axes,
     ReductionHint,
@@ -33,11 +35,6 @@ if TYPE_CHECKING:
     Decorator = Callable[[Any], CachingAutotuner]
     Filename = str | os.PathLike[str] | None
 
-Meta = Mapping[str, Any]
-
-# Each marks a kernel that is only right with blocks that Inductor works out itself.
-_UNSUPPORTED = ("combo_grid_meta", "native_matmul", "tma_min_block_sizes", "min_xblock", "min_rblock")
-
 
 def pointwise(
     size_hints: SizeHints,
@@ -52,14 +49,25 @@ def pointwise(
     """Tune an elementwise kernel with one to three axes, over `XBLOCK`, `YBLOCK` and `ZBLOCK`."""
     axes = read_axes(size_hints, reduction=False)
     hint = read_hint(TileHint, tile_hint, "tile_hint")
-    meta = _one_meta(meta, triton_meta, inductor_meta)
-    now = settings.current()
-    tiles = classic.pointwise_tiles(axes, hint, tune=now.autotune_pointwise, max_autotune=now.max_autotune)
-    if now.max_autotune:
-        tiles = extended(tiles, _sizer(axes, meta).pointwise())
-    if whole_number(min_elem_per_thread, "min_elem_per_thread", 0):
-        tiles = [tile.with_at_least(min_elem_per_thread) for tile in tiles]
-    return lambda fn: _tuned(fn, _configs(axes, tiles), meta, filename, _scope("pointwise", axes))
+    dialect = Dialect.read(meta, triton_meta, inductor_meta)
+    dialect.check_grid_type()
+    per_thread = whole_number(min_elem_per_thread, "min_elem_per_thread", 0)
+    tune, widely = _effort(dialect)
+
+    def decorate(fn: Any) -> CachingAutotuner:
+        ordered = axes.backwards() if axes.listed and lists_y_first(fn) else axes
+        safe = within_masks(ordered, fn)
+
+        def configs(tiles: Iterable[Tile]) -> list[Config]:
+            return _configs(safe, (tile.with_at_least(per_thread) if per_thread else tile for tile in tiles))
+
+        tiles = classic.pointwise_tiles(safe, hint, tune=tune, max_autotune=widely)
+        if widely:
+            tiles = extended(tiles, _sizer(safe, dialect).pointwise())
+        further = configs(_for_descent(safe, dialect, whole_rows=False))
+        return _tuned(fn, configs(tiles), further, dialect, filename, _scope("pointwise", ordered))
+
+    return decorate
 
 
 def reduction(
@@ -74,13 +82,20 @@ def reduction(
     """Tune a kernel that loops over its reduced axis in steps of `RBLOCK` (or `R0_BLOCK`)."""
     axes = read_axes(size_hints, reduction=True)
     hint = read_hint(ReductionHint, reduction_hint, "reduction_hint")
-    meta = _one_meta(meta, triton_meta, inductor_meta)
-    now = settings.current()
-    tiles = classic.reduction_tiles(axes, hint, tune=now.autotune_pointwise, max_autotune=now.max_autotune)
-    if now.max_autotune:
-        tiles = extended(tiles, _sizer(axes, meta).reduction(hint))
-    scope = _scope("reduction", axes)
-    return lambda fn: _tuned(fn, _configs(_spelled_for(fn, axes), tiles), meta, filename, scope)
+    dialect = Dialect.read(meta, triton_meta, inductor_meta)
+    dialect.check_grid_type()
+    most = 1 if dialect.fixes_the_order_of_sums() else None
+    tune, widely = _effort(dialect)
+
+    def decorate(fn: Any) -> CachingAutotuner:
+        safe = within_masks(_spelled_for(fn, axes), fn)
+        tiles = classic.reduction_tiles(safe, hint, tune=tune, max_autotune=widely)
+        if widely:
+            tiles = extended(tiles, _sizer(safe, dialect).reduction(hint))
+        further = _configs(safe, _for_descent(safe, dialect, whole_rows=False))
+        return _tuned(fn, _configs(safe, tiles[:most]), further, dialect, filename, _scope("reduction", axes))
+
+    return decorate
 
 
 def persistent_reduction(
@@ -95,39 +110,38 @@ def persistent_reduction(
     """Tune a kernel that holds whole rows in one block. It may fix `RBLOCK` in its body."""
     axes = read_axes(size_hints, reduction=True)
     hint = read_hint(ReductionHint, reduction_hint, "reduction_hint")
-    meta = _one_meta(meta, triton_meta, inductor_meta)
+    dialect = Dialect.read(meta, triton_meta, inductor_meta)
+    dialect.check_grid_type()
+    most = 1 if dialect.fixes_the_order_of_sums() else None
     if axes.sizes["r"] > classic.MAX_BLOCK_ELEMENTS:
         raise ValueError(
             f"size_hints gives rows of up to {axes.sizes['r']:,} elements, too long for one block of a "
             f"persistent reduction (at most {classic.MAX_BLOCK_ELEMENTS:,}): use reduction()"
         )
     # Inductor's mixed-order reductions give each program a fixed run of rows, which XBLOCK must divide.
-    rows = (inductor_meta or {}).get("RSPLIT_SIZE")
+    rows = dialect.get("RSPLIT_SIZE")
     fixed = {"RSPLIT_SIZE": rows, "NUM_STAGES": 1} if rows else {}
-    max_autotune = settings.current().max_autotune
+    _, widely = _effort(dialect)
 
     def decorate(fn: Any) -> CachingAutotuner:
-        from cachetune.decorators.cached_autotune import RowsAutotuner
-        from cachetune.runtime.configs import unique_configs
-
-        spelled = _spelled_for(fn, axes)
+        spelled = within_masks(_spelled_for(fn, axes), fn)
         in_body = [name for name in ("XBLOCK", *spelled.reduced) if name not in getattr(fn, "arg_names", ())]
-        x = 1 if "XBLOCK" in in_body else min(axes.largest_blocks["x"], rows or axes.sizes["x"])
+        x = 1 if "XBLOCK" in in_body else min(spelled.largest_blocks["x"], rows or axes.sizes["x"])
         whole = dataclasses.replace(
-            spelled, largest_blocks={**axes.largest_blocks, "x": x, "r": axes.sizes["r"]}
+            spelled, largest_blocks={**spelled.largest_blocks, "x": x, "r": axes.sizes["r"]}
         )
         tiles = classic.persistent_tiles(whole, hint)
-        if max_autotune:
-            tiles = extended(tiles, _sizer(whole, meta).persistent(hint))
-        configs = _configs(whole, tiles, without=in_body, fixed=fixed)
+        if widely:
+            tiles = extended(tiles, _sizer(whole, dialect).persistent(hint))
+        configs = _configs(whole, tiles[:most], without=in_body, fixed=fixed)
+        further = _configs(whole, _for_descent(whole, dialect, whole_rows=True), without=in_body, fixed=fixed)
         lengths = {f"{name.removesuffix('BLOCK').lower()}numel": name for name in spelled.reduced}
         limits = {
             length: min(config.kwargs[block] for config in configs)
             for length, block in lengths.items()
             if block not in in_body and length in fn.arg_names
         }
-        scope = _scope("persistent_reduction", axes)
-        return RowsAutotuner(limits, fn, meta, unique_configs(configs), filename=filename, scope=scope)
+        return _tuned(fn, configs, further, dialect, filename, _scope("persistent_reduction", axes), limits)
 
     return decorate
 
@@ -145,20 +159,14 @@ def template(
     stages, warps = whole_number(num_stages, "num_stages", 0), whole_number(num_warps, "num_warps")
     if warps & (warps - 1):
         raise ValueError(f"num_warps must be a power of two, not {warps}")
-    meta = _one_meta(meta, triton_meta, inductor_meta)
-    return lambda fn: _tuned(fn, [make_config({}, warps, stages)], meta, filename, "template")
+    dialect = Dialect.read(meta, triton_meta, inductor_meta)
+    return lambda fn: _tuned(fn, [make_config({}, warps, stages)], [], dialect, filename, "template")
 
 
-def _one_meta(meta: Meta | None, triton_meta: Meta | None, inductor_meta: Meta | None) -> Meta | None:
-    if meta is not None and triton_meta is not None:
-        raise TypeError("meta and triton_meta are the same argument: give only one")
-    meta = triton_meta if meta is None else meta
-    for name, given in (("meta", meta), ("inductor_meta", inductor_meta)):
-        if given is not None and not isinstance(given, Mapping):
-            raise TypeError(f"{name} must be a dict or None, not {given!r}")
-        if found := [key for key in _UNSUPPORTED if (given or {}).get(key)]:
-            raise ValueError(f"{name} has {found[0]}: the generators have no configs for this kind of kernel")
-    return meta
+def _effort(dialect: Dialect) -> tuple[bool, bool]:
+    """`autotune_pointwise` and `max_autotune`. Under `torch.compile` both are on."""
+    now = settings.current()
+    return (True, True) if dialect.get(OWN_CONFIGS) else (now.autotune_pointwise, now.max_autotune)
 
 
 def _spelled_for(fn: Any, axes: Axes) -> Axes:
@@ -169,10 +177,17 @@ def _spelled_for(fn: Any, axes: Axes) -> Axes:
     return axes
 
 
-def _sizer(axes: Axes, meta: Meta | None) -> Sizer:
-    types = map(str, (meta or {}).get("signature", {}).values())
+def _for_descent(axes: Axes, dialect: Dialect, *, whole_rows: bool) -> Iterable[Tile]:
+    """Under `torch.compile`, a descent of ours takes the place of Inductor's."""
+    descends = dialect.get(OWN_CONFIGS) and dialect.get("coordinate_descent_tuning")
+    return _sizer(axes, dialect).everything(whole_rows=whole_rows) if descends else ()
+
+
+def _sizer(axes: Axes, dialect: Dialect) -> Sizer:
+    meta = dialect.meta or {}
+    types = map(str, meta.get("signature", {}).values())
     bits = [int(found[1]) for name in types if (found := re.match(r"\*k?[a-z]+?([0-9]+)", name))]
-    return Sizer(axes, _device((meta or {}).get("device")), max(min(bits, default=32) // 8, 1))
+    return Sizer(axes, _device(meta.get("device")), max(min(bits, default=32) // 8, 1))
 
 
 def _device(device: Any) -> devices.DeviceFacts:
@@ -197,7 +212,30 @@ def _configs(
     return configs
 
 
-def _tuned(fn: Any, configs: list[Config], meta: Any, filename: Filename, scope: str) -> CachingAutotuner:
-    from cachetune.decorators.cached_autotune import cached_autotune
+def _tuned(
+    fn: Any,
+    configs: list[Config],
+    further: list[Config],
+    dialect: Dialect,
+    filename: Filename,
+    scope: str,
+    row_limits: Mapping[str, int] | None = None,
+) -> CachingAutotuner:
+    """All of `configs` are timed, and those of `further` that a descent comes to."""
+    from cachetune.decorators.cached_autotune import GeneratedAutotuner
+    from cachetune.runtime.configs import from_flat, unique_configs
+    from cachetune.tuning.strategies.listed_first import ListedFirst
 
-    return cached_autotune(configs, meta, filename, scope=scope)(fn)
+    inductors = list(map(from_flat, dialect.get(OWN_CONFIGS, ())))
+    for config in configs if inductors else ():
+        config.num_stages = 1  # as Inductor's, so that none is timed twice: only loops over `dot` have stages
+    listed = unique_configs([*inductors, *configs])
+    return GeneratedAutotuner(
+        dialect.conventions(fn, row_limits),
+        fn,
+        dialect.meta,
+        unique_configs([*listed, *further]),
+        filename=filename,
+        scope=scope,
+        search=ListedFirst(len(listed)) if further else None,
+    )

@@ -67,6 +67,10 @@ class Axes:
     largest_blocks: Mapping[str, int]
     reduced: Mapping[str, int]
     """The axes that make up `r`, outermost first, by the name of their block."""
+    listed: bool = False
+    """The hints came as a list."""
+    unmasked: frozenset[str] = frozenset()
+    """The kernel has no mask on these, so not even the grid's limits may raise their largest block."""
 
     @property
     def numel(self) -> int:
@@ -80,6 +84,11 @@ class Axes:
             parts[name] = min(left, size)
             left //= parts[name]
         return named | dict(sorted(parts.items()))
+
+    def backwards(self) -> "Axes":
+        """As if the hints had been listed from the last axis to the first."""
+        sizes = dict(zip(self.sizes, reversed(list(self.sizes.values())), strict=True))
+        return dataclasses.replace(self, sizes=sizes, largest_blocks=sizes)
 
 
 def read_axes(size_hints: SizeHints, *, reduction: bool) -> Axes:
@@ -105,6 +114,7 @@ def read_axes(size_hints: SizeHints, *, reduction: bool) -> Axes:
         sizes=sizes,
         largest_blocks={axis: min(size, limits[axis]) for axis, size in sizes.items()},
         reduced={f"{axis.upper()}BLOCK": rounded[axis] for axis in sorted(reduced)},
+        listed=not isinstance(size_hints, Mapping),
     )
 
 

@@ -48,6 +48,8 @@ def fit_grid(axes: Axes, blocks: Mapping[str, int]) -> dict[str, int]:
     """Raise each block whose axis would need more programs than a grid allows."""
     limits = zip("xyz", GRID_LIMITS, strict=True)
     least = {axis: power_of_two(-(-axes.sizes.get(axis, 1) // most)) for axis, most in limits}
+    for axis in axes.unmasked & least.keys():
+        least[axis] = min(least[axis], axes.largest_blocks[axis])
     return {axis: max(block, least.get(axis, 1)) for axis, block in blocks.items()}
 
 

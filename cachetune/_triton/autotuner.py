@@ -11,8 +11,8 @@ from typing import Any
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.jit import JITFunction, KernelInterface, MockTensor
 
-from cachetune._triton.patching import is_patch
 from cachetune.core.guards import Guard, watch, watch_contents
+from cachetune.core.patching import is_patch
 
 __all__ = ["Autotuner", "Config", "Heuristics", "JITFunction", "KernelInterface"]
 

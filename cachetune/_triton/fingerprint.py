@@ -7,10 +7,11 @@ machines. Where the text may not pin the code down it is incomplete, and binarie
 import dataclasses
 import functools
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from cachetune._triton import former
+from cachetune._triton import former, hooks
 from cachetune._triton.describer import PLAIN, UNRESOLVED as UNRESOLVED
 from cachetune._triton.functions import FunctionDescriber
 from cachetune._triton.origins import is_interpreted as is_interpreted, is_jitted as is_jitted
@@ -36,9 +37,20 @@ class Fingerprint:
     """The first release missed edits in place, after which it stored binaries under the unedited key."""
     formerly_doubtful: bool
     """It could have missed an edit, though such edits are rare."""
+    parts: Mapping[str, str]
+    """What the digest is of."""
 
     def holds(self) -> bool:
         return hold(self.guards) and hold(self.checks)
+
+    @functools.cached_property
+    def nameless_digest(self) -> str:
+        """Equal for kernels that differ in their own name alone."""
+        unnamed = re.sub(r"\bdef\s+\w+", "def _", self.sources[0], count=1)
+        with hooks.language_lock():
+            outline = outlines.outline_of(unnamed)
+        outlines.save()
+        return digest_of({**self.parts, "<source>": outline.digest})
 
     @functools.cached_property
     def former(self) -> former.Fingerprint:
@@ -48,12 +60,12 @@ class Fingerprint:
 
 def fingerprint(function: Any) -> Fingerprint:
     describer = FunctionDescriber()
-    digest = digest_of(describer.jitted_parts(function))
+    parts = describer.jitted_parts(function)
     outlines.save()
     guards, checks = tuple(describer.guards.values()), tuple(describer.checks.values())
     return Fingerprint(
         function,
-        digest,
+        digest_of(parts),
         describer.complete,
         guards,
         checks,
@@ -61,6 +73,7 @@ def fingerprint(function: Any) -> Fingerprint:
         formerly_blind=describer.unseen,
         formerly_unwatched=describer.mutable,
         formerly_doubtful=describer.doubtful,
+        parts=parts,
     )
 
 

@@ -17,10 +17,10 @@ from triton.compiler.code_generator import CodeGenerator
 from cachetune._triton import access, former, hooks, stages
 from cachetune._triton.fingerprint import UNRESOLVED
 from cachetune._triton.kernel import KeyedState, Variant, compiler_backend
-from cachetune._triton.patching import Method, wrapped
 from cachetune.core import Key, costs, digest_of
 from cachetune.core.errors import CachetuneError, root_cause
-from cachetune.core.keys import Former
+from cachetune.core.keys import NAMELESS, Former
+from cachetune.core.patching import Method, wrapped
 from cachetune.core.records import Access, ConfigFailure, FailureKind
 
 _REMEMBERED = 128
@@ -31,6 +31,7 @@ _LOCATION = re.compile(
 )
 _SYMBOL = re.compile(rf"@(?:{_QUOTED}|[\w.$]+)")
 _CALLEE = re.compile(rf"tt\.func private ({_SYMBOL.pattern})")
+_FUNCTION = re.compile(rf"tt\.func \w+ ({_SYMBOL.pattern})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -161,10 +162,11 @@ def lower(variant: Variant) -> FrontEnd:
         return _lower_once(variant, keyed.parts)
 
 
-def ir_digest(text: str) -> str:
+def ir_digest(text: str, *, nameless: bool = False) -> str:
     """Locations stay out, and so do the names of callees, which hold module names and addresses."""
     text = _LOCATION.sub(lambda found: found["text"] or "", text)
-    numbers = {name: f"@{number}" for number, name in enumerate(_CALLEE.findall(text))}
+    functions = (_FUNCTION if nameless else _CALLEE).findall(text)
+    numbers = {name: f"@{number}" for number, name in enumerate(functions)}
     return digest_of(_SYMBOL.sub(lambda found: numbers.get(found[0], found[0]), text).strip())
 
 
@@ -174,6 +176,7 @@ def _former_key(variant: Variant, state: KeyedState, text: str | None) -> Former
     taken = state.fingerprint.former
     constants = ", ".join(f"{name}={former.describe(each)}" for name, each in variant.named_constants.items())
     parts = {**state.parts, "source": taken.digest, "constants": constants}
+    parts.pop(NAMELESS, None)
     renamed = parts.pop("repr", None) is not None
     if not taken.complete or UNRESOLVED in constants:
         try:
@@ -204,5 +207,5 @@ def binary_key(variant: Variant) -> tuple[Key, FrontEnd | None]:
     if state.resolved:
         return Key(state.parts, functools.partial(_former_key, variant, state, None)), None
     result = lower(variant)
-    parts = {**state.parts, "ir": ir_digest(result.text)}
+    parts = {**state.parts, "ir": ir_digest(result.text, nameless=NAMELESS in state.parts)}
     return Key(parts, functools.partial(_former_key, variant, state, result.text)), result

@@ -14,9 +14,9 @@ from cachetune._triton import toolchain
 from cachetune._triton.assumptions import ATTRIBUTES
 from cachetune._triton.kernel import Kernel, Kind, Request, Variant, compiler_backend
 from cachetune._triton.origins import Origin, origin
-from cachetune._triton.patching import copy_function
 from cachetune.core import Guard, Target, devices
 from cachetune.core.guards import watch
+from cachetune.core.patching import copy_function
 
 __all__ = ["triton_jit"]
 

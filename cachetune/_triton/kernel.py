@@ -23,6 +23,7 @@ from cachetune._triton.fingerprint import (
     listing,
 )
 from cachetune.core import ConfigFailure, FailureKind, Target, guards, names
+from cachetune.core.keys import NAMELESS
 
 Specialization = list[tuple[Any, Any]]
 """Per parameter, as Triton's binder gives it: a type with its attributes, or `constexpr` with a value."""
@@ -53,10 +54,15 @@ def compiler_backend(target: Target) -> Any:
 
 
 @functools.cache
+def options_of(target: Target) -> frozenset[str]:
+    """The names of its backend's compile options."""
+    return frozenset(vars(compiler_backend(target).parse_options({})))
+
+
+@functools.cache
 def option_names() -> frozenset[str]:
     """The compile options of both vendors' backends."""
-    targets = (Target("cuda", 90), Target("hip", "gfx942", 64))
-    return frozenset(name for target in targets for name in vars(compiler_backend(target).parse_options({})))
+    return options_of(Target("cuda", 90)) | options_of(Target("hip", "gfx942", 64))
 
 
 def pointer_type(dtype: Any) -> str:
@@ -92,12 +98,15 @@ def is_supported(function: Any) -> bool:
 
 
 class Kernel:
-    """What a tuner wraps or, if it is `plain`, what is called without one."""
+    """What a tuner wraps or, if it is `plain`, what is called without one.
 
-    def __init__(self, function: Any, *, plain: bool = False) -> None:
+    Kernels that are `nameless` share their binaries if nothing but their names tells them apart.
+    """
+
+    def __init__(self, function: Any, *, plain: bool = False, nameless: bool = False) -> None:
         if not is_supported(function):
             raise TypeError(f"fn must be a @triton.jit function, not {function!r}")
-        self.plain = plain
+        self.plain, self.nameless = plain, nameless
         self.heuristics: list[Layer] = []
         while type(function) is Heuristics:
             self.heuristics.append(function.values)
@@ -323,6 +332,8 @@ class Variant:
         name = self._own_name()
         if name is not None:
             parts["repr"] = name
+        elif self.kernel.nameless:
+            parts[NAMELESS] = taken.nameless_digest
         return KeyedState(parts, taken, constants)
 
     @property

@@ -44,4 +44,4 @@ def with_jit_flags(kernel: Kernel, flags: Mapping[str, Any]) -> Kernel:
     for parameter in duplicate.params:
         for flag in _PARAMETER_FLAGS:
             setattr(parameter, flag, parameter.name in flags.get(flag, ()))
-    return Kernel(duplicate, plain=kernel.plain)
+    return Kernel(duplicate, plain=kernel.plain, nameless=kernel.nameless)

@@ -17,8 +17,8 @@ from triton.runtime.driver import driver
 from triton.runtime.jit import JITFunction
 
 from cachetune._triton import hooks
-from cachetune._triton.patching import wrapped
 from cachetune.core import CachetuneError
+from cachetune.core.patching import wrapped
 
 _flag_module = importlib.import_module("triton.profiler.flags")
 _flags: Any = getattr(_flag_module, "flags", _flag_module)

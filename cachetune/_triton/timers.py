@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import triton.testing
 
-from cachetune._triton.patching import InnerPatch, Method, Shared
+from cachetune.core.patching import InnerPatch, Method, Shared
 
 
 @dataclasses.dataclass

@@ -18,9 +18,9 @@ from triton.runtime.autotuner import Autotuner, Config
 
 from cachetune._triton import hooks, listeners, loaded
 from cachetune._triton.kernel import by_name
-from cachetune._triton.patching import Method, Shared, wrapped
 from cachetune.core import Failure, FailureKind, events
 from cachetune.core.errors import root_cause
+from cachetune.core.patching import Method, Shared, wrapped
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,6 +12,9 @@ from typing import Any
 VALUE_PREFIX = "key."
 """Starts the names of those parts of a winner's key that hold the call's key values."""
 
+NAMELESS = "nameless"
+"""A part of a generated kernel's binary's key: a digest of the source without the kernel's name."""
+
 _VERSION_PARTS = frozenset({"source", "toolchain", "environment"})
 
 Shape = tuple[tuple[str, str | None], ...]
@@ -33,7 +36,8 @@ class Key:
 
     Both have the parts `kernel` (the function's name), `source`, `toolchain` and `environment`.
     A winner adds `gpu`, `device`, `dtypes`, `options` and one `key.<name>` per key value. A binary adds
-    `target`, `signature`, `constants`, `attributes` and `options`.
+    `target`, `signature`, `constants`, `attributes` and `options`. With `NAMELESS`, the parts `kernel` and
+    `source` only say whose compile made the binary.
     """
 
     parts: Mapping[str, str]
@@ -46,7 +50,8 @@ class Key:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest_of(dict(self.parts))
+        left_out = ("kernel", "source") if NAMELESS in self.parts else ()
+        return digest_of({name: text for name, text in self.parts.items() if name not in left_out})
 
     @functools.cached_property
     def family(self) -> str:
@@ -81,7 +86,7 @@ class Key:
 
     def differences(self, other: "Key") -> list[str]:
         """Names of the parts in which two keys differ."""
-        names = self.parts.keys() | other.parts.keys()
+        names = (self.parts.keys() | other.parts.keys()) - {NAMELESS}
         return sorted(name for name in names if self.parts.get(name) != other.parts.get(name))
 
     def distance(self, other: "Key") -> float:
@@ -148,7 +153,7 @@ def _terms(key: Key) -> list[str]:
             terms.append(f"{part} {text[:8]}")
         elif part == "attributes":
             terms += _attribute_terms(text)
-        else:
+        elif part != NAMELESS:
             terms += filter(None, text.split(", "))
     return terms
 

@@ -6,6 +6,8 @@ CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override
 SCRIPT = "__main__"
 SCRIPT_COPY = "cachetune_script_"
 """Starts the name of the module in which a recorded script is run again."""
+LOADED = "cachetune_source_"
+"""Starts the name of a module that `load_source` has made."""
 
 
 def qualified(function: Any) -> str:

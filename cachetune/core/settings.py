@@ -85,6 +85,7 @@ class Settings:
     prepare: Path | None = dataclasses.field(default=None, metadata={"parse": _path})
     backend: str = _setting("auto", _choice("auto", "gpu", "interpreter"))
     jit: bool = _setting(True, _flag)
+    inductor: bool = _setting(False, _flag)
     jobs: int | None = _setting(None, _count)
     log: str = _setting("info", _choice("error", "warning", "info", "debug"))
     max_autotune: bool = _setting(False, _flag)

@@ -12,9 +12,10 @@ import torch
 
 from cachetune._triton import autotuner
 from cachetune._triton.kernel import Kernel
-from cachetune.core import CachetuneError, ConfigFailure, Guard, Key, devices, guards, settings
+from cachetune.core import CachetuneError, ConfigFailure, Guard, Key, devices, guards, names, settings
 from cachetune.core.errors import CompileVetoed
 from cachetune.decorators import best_config
+from cachetune.decorators.conventions import Conventions
 from cachetune.decorators.copies import deep_copy
 from cachetune.decorators.meta import GeneratedBinder, names_in
 from cachetune.runner.rules import Rules
@@ -24,7 +25,7 @@ from cachetune.runtime.batches import Batch
 from cachetune.runtime.call import Call
 from cachetune.runtime.configs import Config
 from cachetune.store import best_config_file
-from cachetune.tuning import lookup, modes
+from cachetune.tuning import ahead, lookup, modes
 from cachetune.tuning.problem import Choice, Policy, Problem, Source
 from cachetune.tuning.strategies.strategy import Strategy
 from cachetune.tuning.tuner import Tuner
@@ -53,22 +54,24 @@ class ConfigLauncher:
             return launcher.launch(call, pick, launcher.backend_for(call)).program.compiled
 
 
-def _best_config_path(filename: object) -> Path:
+def _best_config_path(filename: object) -> Path | None:
+    """A text of `load_source` has none: its file is in the store, where its winners are too."""
     if not isinstance(filename, (str, os.PathLike)):
         raise TypeError(f"filename must be a path, not {filename!r}")
     if os.path.isdir(filename or "."):
         raise ValueError(f"filename must name a file, not the folder {filename!r}")
-    return best_config_file.path_for(os.path.abspath(filename))
+    is_loaded = Path(filename).name.startswith(names.LOADED)
+    return None if is_loaded else best_config_file.path_for(os.path.abspath(filename))
 
 
 class _CachedPolicy(Policy):
     owner: "CachingAutotuner"
 
     def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], path: Path | None) -> None:
-        super().__init__(Kernel(owner.fn), owner)
+        super().__init__(Kernel(owner.fn, nameless=owner.meta is not None), owner)
         self.check_configs()
-        self.checked_names = owner._row_limits
-        self.binder = GeneratedBinder(self.kernel, owner.configs, owner.meta, owner._row_limits)
+        self.checked_names = owner._conventions.row_limits
+        self.binder = GeneratedBinder(self.kernel, owner.configs, owner.meta, owner._conventions)
         self._mutated = names_in(self.kernel, "mutated_arg_names", mutated)
         if self.binder.meta is not None:
             self._mutated += self.binder.meta.mutated
@@ -114,7 +117,7 @@ class CachingAutotuner:
     `scope` is text that becomes part of the winner's key.
     """
 
-    _row_limits: Mapping[str, int] = {}
+    _conventions = Conventions()
 
     def __init__(
         self,
@@ -146,13 +149,15 @@ class CachingAutotuner:
         policy = _CachedPolicy(self, self._mutated, self._path)
         policy.steer(*self._steering)
         state = vars(self)
-        wrapped = "run" in state and state["run"] is not state.get("_dispatcher")
+        wrapped = "run" in state and state["run"] is not state.get("_entrance")
         self._binder = policy.binder
         self._attached = Tuner(policy, self._binder, previous)
         self._dispatcher = self._attached.launcher.dispatcher
+        own_grid = self._conventions.grid
+        self._entrance = functools.partial(self._dispatcher, grid=own_grid) if own_grid else self._dispatcher
         self.arg_names = list(self._binder.positional())  # triton.heuristics needs this of what it wraps
         if type(self).run is CachingAutotuner.run and not wrapped:
-            state["run"] = self._dispatcher  # no Python frame on a warm launch
+            state["run"] = self._entrance  # no Python frame on a warm launch
 
     def _refresh(self) -> None:
         if not self._attached.fits():
@@ -165,8 +170,9 @@ class CachingAutotuner:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy gets a tuner of its own."""
-        state = {name: value for name, value in vars(self).items() if value is not self._dispatcher}
-        del state["_attached"], state["_binder"]
+        state = {name: value for name, value in vars(self).items() if value is not self._entrance}
+        for name in ("_attached", "_binder", "_dispatcher"):
+            state.pop(name, None)
         state["launchers"] = [launcher.config for launcher in self.launchers]
         return state
 
@@ -180,13 +186,13 @@ class CachingAutotuner:
     def __repr__(self) -> str:
         return f"<CachingAutotuner of {self._attached.kernel.name} with {len(self.configs)} configs>"
 
-    def run(self, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
+    def run(self, /, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Launch, after tuning if need be. `stream=` takes a raw handle or a `torch.cuda.Stream`."""
-        return self._dispatcher(*args, grid=grid, **kwargs)
+        return self._dispatcher(*args, grid=self._conventions.grid if grid is None else grid, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         run: Any = self.run
-        return run.bind(grid) if run is self._dispatcher else functools.partial(run, grid=grid)
+        return self._dispatcher.bind(grid) if run is self._entrance else functools.partial(run, grid=grid)
 
     def _compile_for(self, call: Call) -> None:
         problem = self._tuner.problem(call)
@@ -198,27 +204,37 @@ class CachingAutotuner:
         elif len(self.launchers) != 1:  # another thread may have tuned meanwhile
             self.launchers = [ConfigLauncher(candidates[name], self) for name in built]
 
+    def _example_call(self) -> Call:
+        """One that keeps all of `meta`'s promises."""
+        self._refresh()
+        if self._binder.meta is None:
+            raise ValueError("precompile needs the signature: give meta, or let the first call compile")
+        return Call(self._binder.meta.example_arguments(), 0, None, warmup=True)
+
+    def _compile_ahead(self) -> None:
+        """Start the compiles that the first call will wait for."""
+        call = self._example_call()
+        with contextlib.suppress(CompileVetoed):
+            ahead.compile_for_key(self._tuner.problem(dataclasses.replace(call, warmup=False)))
+
     def precompile(self, warm_cache_only_with_cc: int | str | None = None) -> None:
         """Compile every config now, or only the winner if one is stored for this GPU.
 
         With a capability such as `90` this only fills the cache: it needs no GPU and loads nothing.
         """
         target = None if warm_cache_only_with_cc is None else devices.parse_target(warm_cache_only_with_cc)
-        self._refresh()
-        meta = self._binder.meta
-        if meta is None:
-            raise ValueError("precompile needs the signature: give meta, or let the first call compile")
-        call = Call(meta.example_arguments(), 0, None, warmup=True)
+        call = self._example_call()
         with contextlib.suppress(CompileVetoed):
             if target is not None:
                 now = dataclasses.replace(settings.current(), mode="tune")
                 Batch(self._binder, call, target, now).build(config_lists.by_identity(self.configs))
                 return
-            present = torch.cuda.is_available() and meta.device in range(torch.cuda.device_count())
-            with torch.cuda.device(meta.device) if present else contextlib.nullcontext():
+            index = None if self._binder.meta is None else self._binder.meta.device
+            present = torch.cuda.is_available() and index in range(torch.cuda.device_count())
+            with torch.cuda.device(index) if present else contextlib.nullcontext():
                 self._compile_for(call)
 
-    def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any, **kwargs: Any) -> float:
+    def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any = None, **kwargs: Any) -> float:
         """Milliseconds for one launcher. The caller's tensors are left as they were."""
         if not hasattr(launcher, "config"):
             raise TypeError(f"launcher must be one of this tuner's launchers, not {launcher!r}")
@@ -227,7 +243,7 @@ class CachingAutotuner:
         with _naming_failures(self._tuner.kernel, name):
             return runner.bench(runner.load(name, launcher.config))
 
-    def autotune_to_one_config(self, /, *args: Any, grid: Any, **kwargs: Any) -> None:
+    def autotune_to_one_config(self, /, *args: Any, grid: Any = None, **kwargs: Any) -> None:
         """Search now, in any mode, and save the winner. The caller's tensors are left as they were."""
         problem = self._tuner.problem(self._binder.bind(args, kwargs, grid))
         choice = modes.search_afresh(problem)
@@ -236,11 +252,11 @@ class CachingAutotuner:
             self._tuner.launcher.forget_routes()
 
 
-class RowsAutotuner(CachingAutotuner):
-    """For kernels that hold a row in one block, and would leave out the end of a longer one."""
+class GeneratedAutotuner(CachingAutotuner):
+    """What a config generator makes."""
 
-    def __init__(self, row_limits: Mapping[str, int], *args: Any, **kwargs: Any) -> None:
-        self._row_limits = row_limits
+    def __init__(self, conventions: Conventions, *args: Any, **kwargs: Any) -> None:
+        self._conventions = conventions
         super().__init__(*args, **kwargs)
 
 

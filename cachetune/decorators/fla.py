@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton.patching import Method, Patch
+from cachetune.core.patching import Method, Patch
 
 _NAMES_IN_RUN = {"AutotuneKey", "build", "arg_names", "keys", "dict", "zip", "super", "run"}
 _NAMES_IN_RUN |= {"should_check_fla_cache", "maybe_load_cached_config"}

@@ -15,10 +15,11 @@ from cachetune._triton.autotuner import (
     is_tritons_own,
     run_heuristics,
 )
-from cachetune._triton.patching import InnerPatch, Method, Patch
 from cachetune.core import log, settings
+from cachetune.core.patching import InnerPatch, Method, Patch
 from cachetune.decorators import fla
 from cachetune.decorators.autotune import tuner_of
+from cachetune.decorators.inductor import backend
 from cachetune.decorators.jit import take_over_caches, taken_over
 from cachetune.decorators.warmups import warm_up
 from cachetune.runtime import head_start
@@ -108,6 +109,7 @@ def _take_tuners() -> None:
     _take_over(Autotuner, "run", _run, Entry.DISPATCHER)
     _take_over(Autotuner, "warmup", _warmup, Entry.NONE)
     _pass_by_fla()
+    backend.follow_setting(_undo)
     if is_tritons_own(Heuristics.run):
         _keep(Patch(Heuristics, "run", _heuristics), Entry.HEURISTICS)
     if is_tritons_own(KernelInterface.__getitem__):

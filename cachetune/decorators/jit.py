@@ -10,7 +10,7 @@ from cachetune._torch import hide_from_dynamo
 from cachetune._triton import hooks
 from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.jitted import triton_jit
-from cachetune._triton.patching import Method, wrapped
+from cachetune.core.patching import Method, wrapped
 from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 from cachetune.runtime.plain import Plain
 

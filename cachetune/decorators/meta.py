@@ -7,8 +7,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from cachetune._triton.fingerprint import describe
-from cachetune._triton.kernel import Kernel, Specialization, is_type, mock_tensor
+from cachetune._triton.kernel import (
+    Kernel,
+    Specialization,
+    Variant,
+    is_type,
+    mock_tensor,
+    options_of,
+    pointer_type,
+)
 from cachetune.core import Target
+from cachetune.decorators.conventions import Conventions, options_in
 from cachetune.runtime.binder import Binder
 from cachetune.runtime.call import Call, Resolved
 from cachetune.runtime.configs import Config
@@ -30,6 +39,12 @@ def _same_pointer(declared: str, actual: str) -> bool:
     return plain[0] == plain[1] or set(plain) == {"*i1", "*u1"}
 
 
+def _is_of_type(value: Any, declared: str) -> bool:
+    if declared.startswith("*"):
+        return hasattr(value, "data_ptr") and _same_pointer(declared, pointer_type(value.dtype))
+    return type(value) in (bool, int) or (type(value) is float and declared.startswith(("fp", "bf")))
+
+
 @dataclasses.dataclass(frozen=True)
 class Meta:
     types: Mapping[str, Any]
@@ -39,6 +54,7 @@ class Meta:
     aligned: Collection[str]
     device: int | None
     mutated: tuple[str, ...]
+    options: Mapping[str, Any]
 
     def _fit(self, name: str, value: Any, actual: tuple[Any, Any]) -> tuple[Any, Any]:
         promised = {**dict.fromkeys(self.ones, 1), **self.constants}
@@ -64,6 +80,9 @@ class Meta:
             found if kernel.parameters[name].constexpr else self._fit(name, value, found)
             for (name, value), found in zip(values.items(), actual, strict=True)
         ]
+
+    def has_the_types_of(self, values: Mapping[str, Any]) -> bool:
+        return all(_is_of_type(values.get(name), kind) for name, kind in self.types.items())
 
     def example_arguments(self) -> dict[str, Any]:
         """Made-up run-time arguments that keep every promise."""
@@ -160,7 +179,7 @@ def parse(kernel: Kernel, meta: Mapping[str, Any], tuned: Collection[str]) -> Me
             types[name] = kind
     aligned = {name for what, name in promises if what == "divisible_by_16"}
     mutated = names_in(kernel, "meta['mutated_arg_names']", meta.get("mutated_arg_names"))
-    return Meta(types, constants, ones, aligned, _device(meta), mutated)
+    return Meta(types, constants, ones, aligned, _device(meta), mutated, options_in(meta))
 
 
 def _is_specialized_anyway(value: object) -> bool:
@@ -168,14 +187,12 @@ def _is_specialized_anyway(value: object) -> bool:
 
 
 class GeneratedBinder(Binder):
-    """`row_limits` has the most that some arguments may be, as one block has to hold that many elements."""
-
     def __init__(
         self,
         kernel: Kernel,
         configs: Iterable[Config],
         meta: Mapping[str, Any] | None,
-        row_limits: Mapping[str, int],
+        conventions: Conventions,
     ) -> None:
         super().__init__(kernel)
         tuned = {name for config in configs for name in config.all_kwargs()} | kernel.derived
@@ -186,7 +203,7 @@ class GeneratedBinder(Binder):
             self.promised = [name for name, value in constants.items() if not _is_specialized_anyway(value)]
         self._order = [name for name in kernel.parameters if name not in tuned]
         self._order_without_constants = [name for name in self._order if name not in constants]
-        self._row_limits = row_limits
+        self.conventions = conventions
 
     def positional(self, count: int | None = None) -> Sequence[str]:
         """Callers may pass all of `meta`'s constants, or none."""
@@ -196,8 +213,10 @@ class GeneratedBinder(Binder):
         return self._order if rest_have_defaults else self._order_without_constants
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: object) -> Call:
+        if grid is None and "grid" not in kwargs:
+            grid = self.conventions.grid
         call = super().bind(args, kwargs, grid)
-        for name, limit in self._row_limits.items():
+        for name, limit in self.conventions.row_limits.items():
             length = call.given.get(name)
             if isinstance(length, numbers.Integral) and int(length) > limit:
                 raise ValueError(
@@ -211,4 +230,14 @@ class GeneratedBinder(Binder):
         return actual if self.meta is None else self.meta.fit(self.kernel, values, actual)
 
     def grid_values(self, resolved: Resolved) -> dict[str, Any]:
-        return {**resolved.options, **resolved.values}
+        return {**self.conventions.for_grids, **resolved.options, **resolved.values}
+
+    def variant(
+        self, target: Target, resolved: Resolved, specialization: Specialization | None = None
+    ) -> Variant:
+        of_meta = {} if self.meta is None else self.meta.options
+        wanted = self.conventions.compile_options(self.kernel, target, of_meta)
+        # Like Inductor, it leaves out those of another vendor's compiler.
+        options = {name: value for name, value in wanted.items() if name in options_of(target)}
+        options |= resolved.options
+        return super().variant(target, dataclasses.replace(resolved, options=options), specialization)

@@ -7,6 +7,7 @@ it was written for, and under `others` the earlier winners of other identities a
 import contextlib
 import itertools
 import json
+import logging
 import os
 import re
 import stat
@@ -112,14 +113,21 @@ def _update(path: Path, newest: Entry) -> None:
         found = []
     if found[:1] == [newest]:
         return
-    data = _render(newest, [entry for entry in found if _MARKER in entry and _slot(entry) != _slot(newest)])
+    if found and _MARKER not in found[0]:
+        message = f"{path} is another tool's, so it is left as it is, and the winner is in the store alone"
+        log.once(("best_config", "foreign"), log.printable(message), logging.INFO)
+        return
+    data = _render(newest, [entry for entry in found if _slot(entry) != _slot(newest)])
     mode = stat.S_IMODE(os.stat(path).st_mode) if found else None
     with files.replacing(os.fspath(path), mode=mode) as file:
         file.write(data)
 
 
 def write(path: Path, identity: str, entry: Entry) -> None:
-    """Make `entry` the file's newest winner, in one step. A failure is a warning."""
+    """Make `entry` the file's newest winner, in one step, unless the file is another tool's.
+
+    A failure is a warning.
+    """
     newest = {**entry, _MARKER: {**entry.get(_MARKER, {}), "identity": identity, "format": FORMAT}}
     try:
         absolute = os.path.abspath(path)

@@ -113,6 +113,13 @@ class Folder:
                 return False
         return files.remove(self.path(name))
 
+    def clear(self, folder: str, older_than: float) -> None:
+        """Remove the files, which are no entries, that were last touched before this time."""
+        for name in files.walk(self.root, folder):
+            with contextlib.suppress(OSError):
+                if os.lstat(self.path(name)).st_mtime <= older_than:
+                    files.remove(self.path(name))
+
     def _make_folder(self, path: str) -> None:
         if os.path.isdir(path):
             return

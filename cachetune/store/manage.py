@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cachetune.core import CachetuneError, log
 from cachetune.core.records import Binary, Incidents, Miss, TableChoice, Tuning
-from cachetune.store import bundle, entries, eviction, files, misses, moves, outline_files
+from cachetune.store import bundle, entries, eviction, files, misses, moves, outline_files, source_files
 from cachetune.store.entries import BINARIES, CHOICES, INCIDENTS, MISSES, STAGES, TUNINGS
 from cachetune.store.folder import BLOCK, Folder, blocks
 from cachetune.store.layered import Store
@@ -222,7 +222,8 @@ def prune(
                 if _doomed(folder, name, kernels, versions, older_than) and folder.remove(name):
                     removed.append(taken)
         if not (kernels or versions) and (older_than is not None or max_size == 0):
-            outline_files.clear(folder, time.time() - (older_than or 0))
+            for kind in (outline_files.OUTLINES, source_files.SOURCES):
+                folder.clear(kind, time.time() - (older_than or 0))
         removed += eviction.trim(folder, store.max_size if max_size is None else max_size)
     except OSError as error:
         raise CachetuneError(log.printable(f"cannot prune {folder.label}: {files.reason(error)}")) from None

@@ -9,7 +9,6 @@ They are no entries: they are never listed, verified or exported, and trouble wi
 
 import contextlib
 import json
-import os
 import zlib
 
 from cachetune.core import outlines
@@ -66,11 +65,3 @@ class OutlineFiles:
         line = b"\n%s %s %s\n" % (digest.encode(), _checksum(digest.encode(), body), body)
         with contextlib.suppress(OSError):
             self._folder.append(self._name(digest), line, MAX_FILE_BYTES)
-
-
-def clear(folder: Folder, older_than: float) -> None:
-    """Remove the files that were last added to before this time."""
-    for name in files.walk(folder.root, OUTLINES):
-        with contextlib.suppress(OSError):
-            if os.lstat(folder.path(name)).st_mtime <= older_than:
-                files.remove(folder.path(name))

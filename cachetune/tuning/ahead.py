@@ -23,7 +23,7 @@ def _compile_for_sure(problem: Problem, wanted: Mapping[str, Config]) -> None:
             build.detach()
 
 
-def _compile_for_search(problem: Problem, known: Tuning | None, run: DryRun) -> None:
+def _compile_for_search(problem: Problem, known: Tuning | None, run: DryRun | None) -> None:
     """Only a key's first call searches. A later one with other binaries needs the winner's alone."""
     lineup, digest = Lineup(problem, known), problem.key.digest
 
@@ -34,7 +34,7 @@ def _compile_for_search(problem: Problem, known: Tuning | None, run: DryRun) -> 
                 candidate.build.detach(ForSearch(digest, candidate.name), priority, rank)
 
     opening, later = lineup.opening(), lineup.likely_later()
-    if run.is_new(digest):
+    if run is None or run.is_new(digest):
         events.emit(events.SearchExpected(digest))
         start(opening, Priority.AHEAD)
         start(later, Priority.SPECULATIVE)
@@ -52,9 +52,13 @@ def _is_new(problem: Problem, run: DryRun) -> bool:
 
 def compile_for(problem: Problem, run: DryRun) -> None:
     """What `modes.decide` and the launch after it would compile."""
+    if (problem.call.warmup or stand_ins.has_work(problem)) and _is_new(problem, run):
+        compile_for_key(problem, run)
+
+
+def compile_for_key(problem: Problem, run: DryRun | None = None) -> None:
+    """Without a dry run, the problem is that of a call which is yet to come, and need have no grid."""
     if problem.settings.strict or hooks.needs_own_compiler():
-        return
-    if not (problem.call.warmup or stand_ins.has_work(problem)) or not _is_new(problem, run):
         return
     if problem.call.warmup or len(problem.candidates) == 1:
         _compile_for_sure(problem, problem.candidates)

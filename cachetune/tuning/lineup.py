@@ -94,7 +94,8 @@ class Lineup:
 
     def _admit(self, name: str, resolved: Resolved) -> None:
         call = self._problem.call
-        self._ranks.check_grid(self._problem.launcher.binder.grid(call, resolved))
+        if call.grid is not None:
+            self._ranks.check_grid(self._problem.launcher.binder.grid(call, resolved))
         self.candidates[name].note_supplied(call, resolved)
 
     def compile(self, batch: Sequence[Candidate], priority: Priority, urgent: str | None = None) -> None:

@@ -8,8 +8,8 @@ import torch
 from cachetune._torch import fakes
 from cachetune._triton.autotuner import Autotuner, JITFunction
 from cachetune._triton.launchers import launching_methods
-from cachetune._triton.patching import Method, wrapped
 from cachetune.core import events, log
+from cachetune.core.patching import Method, wrapped
 from cachetune.decorators.autotune import tuner_of
 from cachetune.decorators.install import is_installed
 from cachetune.decorators.jit import plain_of

@@ -11,9 +11,9 @@ from cachetune._triton.autotuner import JITFunction
 from cachetune._triton.describer import PLAIN
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import StoredKernel
-from cachetune._triton.patching import Method, wrapped
 from cachetune.compiler import builds
 from cachetune.core import Binary, digest_of, settings
+from cachetune.core.patching import Method, wrapped
 from cachetune.decorators import install
 from cachetune.decorators.jit import CachingJITFunction, plain_of
 from cachetune.runtime import arguments

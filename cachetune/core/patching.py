@@ -1,4 +1,4 @@
-"""Wraps attributes of Triton for a while, beside other libraries that wrap the same ones."""
+"""Wraps attributes of Triton or torch for a while, beside other libraries that wrap the same ones."""
 
 import contextlib
 import functools

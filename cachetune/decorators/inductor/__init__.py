@@ -1,0 +1,1 @@
+"""`torch.compile(backend="cachetune")`: Inductor, with cachetune choosing for its Triton kernels."""
