@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from cachetune.runner.ranks import declare as declare
     from cachetune.runtime.configs import hash_configs as hash_configs, unique_configs as unique_configs
     from cachetune.runtime.preload import preload as preload
+    from cachetune.tools.generated.precompile import precompile as precompile
     from cachetune.tools.manifest.recording import Manifest as Manifest, record as record
     from cachetune.tools.observe.compile_log import (
         compilation_tuning as compilation_tuning,
@@ -65,6 +66,7 @@ _HOMES = {
     "runner.ranks": "declare",
     "runtime.configs": "hash_configs unique_configs",
     "runtime.preload": "preload",
+    "tools.generated.precompile": "precompile",
     "tools.manifest.recording": "Manifest record",
     "tools.observe.compile_log": "compilation_tuning install_triton_compilation_logger log_compilation_tuning"
     " uninstall_triton_compilation_logger",

@@ -7,7 +7,6 @@ It may use the operations in `ELEMENTWISE`, and `sum` and `amax` over the last a
 from __future__ import annotations
 
 import dataclasses
-import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import torch
 import torch.fx
 import triton
 
+import cachetune
 from cachetune.heuristics import grid
 
 ELEMENTWISE = {
@@ -53,7 +53,6 @@ from cachetune.heuristics import {generator}
 @{generator}(
     size_hints={size_hints},
     meta={{"signature": {signature}}},
-    filename=__file__,
 )
 @triton.jit
 def {name}({parameters}):
@@ -80,7 +79,7 @@ class Fused:
 
 
 def fuse(function: Callable[..., torch.Tensor], examples: Sequence[torch.Tensor], folder: Path) -> Fused:
-    """Write `<folder>/<name>.py` with the kernel for inputs shaped like `examples`, and import it."""
+    """Import a kernel for inputs shaped like `examples`, and leave its text in `<folder>/<name>.py`."""
     shapes = _shapes(examples)
     rows, columns = shapes[0]
     *nodes, output = torch.fx.symbolic_trace(function).graph.nodes
@@ -109,7 +108,8 @@ def fuse(function: Callable[..., torch.Tensor], examples: Sequence[torch.Tensor]
         parameters=", ".join([*pointers, *counts, *(f"{block}: tl.constexpr" for block in blocks)]),
         body="\n    ".join(body),
     )
-    kernel = _import(folder / f"{function.__name__}.py", source)
+    (folder / f"{function.__name__}.py").write_text(source)
+    kernel = getattr(cachetune.load_source(source), function.__name__)
     return Fused(kernel, generator, shapes, (rows, 1 if _is_per_row(result) else columns), sizes)
 
 
@@ -120,14 +120,6 @@ def _shapes(inputs: Sequence[torch.Tensor]) -> list[torch.Size]:
     if not all(tensor.dtype == torch.float32 and tensor.is_contiguous() for tensor in inputs):
         raise ValueError("every input must be contiguous and of dtype float32")
     return shapes
-
-
-def _import(path: Path, source: str) -> Any:
-    path.write_text(source)
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return getattr(module, path.stem)
 
 
 def _operation(node: torch.fx.Node) -> str:

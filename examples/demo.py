@@ -1,4 +1,4 @@
-"""Generate three fused kernels, tune and check them, then run them again in a new process.
+"""Generate three fused kernels, compile them together, tune and check them. Then ship them to a new process.
 
 python -m examples.demo [--folder DIR]
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 
 import cachetune
-from examples.codegen import fuse
+from examples.codegen import Fused, fuse
 
 
 def gated_silu(x, gate, bias):
@@ -35,16 +35,20 @@ def scaled_softmax(x, y, bias):
     return weights / weights.sum(-1, keepdim=True)
 
 
-def run_kernels(folder: Path) -> None:
-    on_gpu = torch.cuda.is_available()
-    device, rows, columns = ("cuda", 8192, 500) if on_gpu else ("cpu", 24, 100)
-    x, y, bias = (torch.randn(shape, device=device) for shape in ((rows, columns), (rows, columns), columns))
-    for function in (gated_silu, weighted_distance, scaled_softmax):
-        fused = fuse(function, (x, y, bias), folder)
+FUNCTIONS = (gated_silu, weighted_distance, scaled_softmax)
+
+
+def make_inputs() -> list[torch.Tensor]:
+    device, rows, columns = ("cuda", 8192, 500) if torch.cuda.is_available() else ("cpu", 24, 100)
+    return [torch.randn(shape, device=device) for shape in ((rows, columns), (rows, columns), columns)]
+
+
+def run_kernels(generated: list[Fused], inputs: list[torch.Tensor]) -> None:
+    for function, fused in zip(FUNCTIONS, generated, strict=True):
         started = time.perf_counter()
-        result = fused(x, y, bias).cpu()
+        result = fused(*inputs).cpu()
         seconds = time.perf_counter() - started
-        torch.testing.assert_close(result, function(x, y, bias).cpu(), rtol=1e-4, atol=1e-3)
+        torch.testing.assert_close(result, function(*inputs).cpu(), rtol=1e-4, atol=1e-3)
         best = fused.kernel.best_config
         blocks = " ".join(f"{name}={value}" for name, value in best.kwargs.items())
         print(
@@ -60,6 +64,23 @@ def run_kernels(folder: Path) -> None:
     )
 
 
+def command(*arguments: str | Path, folder: Path) -> None:
+    words = [*map(str, arguments), "--dir", "store"]
+    print(f"$ cachetune {' '.join(words)}", flush=True)
+    subprocess.run([sys.executable, "-m", "cachetune", *words], cwd=folder, check=True)
+
+
+def tune_and_ship(generated: list[Fused], inputs: list[torch.Tensor], folder: Path) -> None:
+    done = cachetune.precompile([fused.kernel for fused in generated], None if inputs[0].is_cuda else "sm_90")
+    print(f"  precompiled {done.kernels} kernels together: {done.compiled} new binaries", flush=True)
+    with cachetune.record(folder / "calls.jsonl"):
+        run_kernels(generated, inputs)
+    print("For another GPU, from the generated files or from the recorded calls:")
+    command("precompile", "generated", "--target", "sm_80", folder=folder)
+    command("precompile", "calls.jsonl", "--target", "sm_80", folder=folder)
+    command("export", "kernels.zip", folder=folder)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--folder", type=Path, help="keep the generated files and the store here")
@@ -67,18 +88,19 @@ def main() -> int:
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = (options.folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))).resolve()
-        folder.mkdir(parents=True, exist_ok=True)
-        cachetune.configure(dir=folder / "store")
+        (folder / "generated").mkdir(parents=True, exist_ok=True)
+        cachetune.configure(dir=folder / ("second-store" if options.warm else "store"))
         where = torch.cuda.get_device_name() if torch.cuda.is_available() else "Triton's interpreter (no GPU)"
         print(f"{'Second' if options.warm else 'First'} process, on {where}:", flush=True)
-        run_kernels(folder)
+        inputs = make_inputs()
+        generated = [fuse(function, inputs, folder / "generated") for function in FUNCTIONS]
         if not options.warm:
+            tune_and_ship(generated, inputs, folder)
             again = [sys.executable, "-m", "examples.demo", "--warm", "--folder", str(folder)]
             return subprocess.run(again, cwd=Path(__file__).parents[1], check=False).returncode
-    if cachetune.stats().configs_timed or cachetune.stats().compiles:
-        print("The second process did not find everything in the store.", file=sys.stderr)
-        return 1
-    print("Warm start: nothing was compiled or timed.")
+        cachetune.configure(mounts=[folder / "kernels.zip"], mode="sealed")
+        run_kernels(generated, inputs)
+    print("Warm start from the bundle alone: nothing was compiled or timed.")
     return 0
 
 

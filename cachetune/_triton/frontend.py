@@ -13,10 +13,11 @@ from typing import Any
 
 import triton.language.target_info as target_info
 from triton.compiler.code_generator import CodeGenerator
+from triton.compiler.errors import CompilationError
 
 from cachetune._triton import access, former, hooks, stages
 from cachetune._triton.fingerprint import UNRESOLVED
-from cachetune._triton.kernel import KeyedState, Variant, compiler_backend
+from cachetune._triton.kernel import Kernel, KeyedState, Variant, compiler_backend
 from cachetune.core import Key, costs, digest_of
 from cachetune.core.errors import CachetuneError, root_cause
 from cachetune.core.keys import NAMELESS, Former
@@ -95,6 +96,15 @@ def reason_for(error: BaseException) -> str:
     shown = "\n".join(lines if len(lines) <= 8 else [lines[0], *lines[-5:]])
     cause = "" if root_text in text else f"\n{type(root).__name__}: {root_text[-500:]}"
     return f"{type(error).__name__}: {shown}{cause}"[:2000]
+
+
+def line_of(kernel: Kernel, error: BaseException | None) -> int:
+    """In the kernel's file: the line of the front end's error, or else that of its `def`."""
+    jit = kernel.jit
+    decorators = next(number for number, line in enumerate(jit.raw_src) if line.lstrip().startswith("def "))
+    is_within = isinstance(error, CompilationError) and error.src == jit.src
+    within = getattr(getattr(error, "node", None), "lineno", 1) if is_within else 1
+    return kernel.function.__code__.co_firstlineno + decorators + within - 1
 
 
 @contextlib.contextmanager

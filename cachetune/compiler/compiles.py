@@ -191,6 +191,24 @@ class Compiles:
         compile_.claims[holder] = priority
         self.pending[compile_.slot] = compile_
 
+    def want(
+        self,
+        recipe: Recipe,
+        started: events.CompileStarted,
+        settings: Settings,
+        holder: Hashable,
+        priority: Priority,
+        rank: int = 0,
+    ) -> Compile:
+        """Join or add the compile of another process's recipe. Raises `ConfigFailure`."""
+        with self.lock:
+            compile_ = self.join(recipe.key, settings, holder, priority)
+            if compile_ is None:
+                events.emit(started)
+                compile_ = Compile(recipe, settings, started, None)
+                self.add(compile_, holder, priority, rank)
+            return compile_
+
     def claim(self, compile_: Compile, holder: Hashable, priority: Priority, rank: int | None = None) -> None:
         """Make or change `holder`'s claim. The highest counts. A second call of a key lowers none."""
         with self.lock:

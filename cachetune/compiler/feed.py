@@ -10,7 +10,10 @@ import threading
 import time
 from collections.abc import Hashable
 
-from cachetune.compiler.compiles import Compile, ForSearch, Recipe, compiles
+from cachetune._triton.describer import PLAIN
+from cachetune._triton.fingerprint import describe
+from cachetune._triton.kernel import Variant
+from cachetune.compiler.compiles import ForSearch, Recipe, compiles
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Settings, children, digest_of, events, log, process
 from cachetune.store import open_store
@@ -33,6 +36,16 @@ class Wanted:
     rank: int
 
 
+def portable_start(variant: Variant) -> events.CompileStarted:
+    """With text in place of each constant that only this process could make sense of."""
+    constants = {
+        name: each if type(each) in PLAIN else describe(each)
+        for name, each in variant.named_constants.items()
+    }
+    signature = {name: str(kind) for name, kind in variant.signature.items()}
+    return events.CompileStarted(variant.kernel.name, signature, constants, dict(vars(variant.options)))
+
+
 class _Feeds:
     def __init__(self) -> None:
         self.threads: dict[Hashable, threading.Thread] = {}
@@ -52,13 +65,8 @@ def _compile(wanted: Wanted, settings: Settings) -> None:
     if open_store(settings).has_binary(key):
         return
     with compiles().lock, contextlib.suppress(ConfigFailure):
-        if _feeds().winners.get(claim.digest, claim.config) != claim.config:
-            return
-        if compiles().join(key, settings, claim, wanted.priority) is None:
-            events.emit(wanted.started)
-            compiles().add(
-                Compile(wanted.recipe, settings, wanted.started, None), claim, wanted.priority, wanted.rank
-            )
+        if _feeds().winners.get(claim.digest, claim.config) == claim.config:
+            compiles().want(wanted.recipe, wanted.started, settings, claim, wanted.priority, wanted.rank)
 
 
 def _listen(child: children.Child, settings: Settings) -> None:

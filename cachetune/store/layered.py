@@ -171,10 +171,14 @@ class Store:
 
     def keep(self, binary: Binary) -> None:
         """Note that it runs without a search, as a pinned or only config's does. A failure is silent."""
-        if binary.needs_no_winner or binary.key.digest in self._kept:
+        if not binary.needs_no_winner:
+            self.keep_digest(binary.key.digest)
+
+    def keep_digest(self, digest: str) -> None:
+        if digest in self._kept:
             return
-        self._kept.add(binary.key.digest)
-        name = entries.name_for(BINARIES, binary.key)
+        self._kept.add(digest)
+        name = entries.digest_name(BINARIES, digest)
         stored = next(filter(None, (load(Binary, layer, name) for layer in self.layers)), None)
         if stored is not None and not stored.needs_no_winner:
             self._put(dataclasses.replace(stored, kept=True), quiet=True)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from cachetune.core import Binary, Key, Tuning, log
+from cachetune.core.keys import NAMELESS
 from cachetune.store import bundle, entries, eviction, files, merging, moves
 from cachetune.store.bundle import BundleError
 from cachetune.store.entries import BINARIES, STAGES, TUNINGS
@@ -71,6 +72,7 @@ def _select(
 ) -> list[str]:
     """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
+    shared: dict[str, tuple[str, str, bool]] = {}  # Those of other kernels that wanted ones may have used.
     winning_configs: set[tuple[str, str]] = set()
     renamed = _renamed_sources(store, copies) if winners_only else {}
 
@@ -80,18 +82,23 @@ def _select(
 
     for name in _names(store, BINARIES):
         binary = _record(store, name, copies)
-        if isinstance(binary, Binary) and wanted(binary.key):
-            parts = binary.key.parts
-            fits = not targets or parts.get("target") in targets
-            binaries[binary.key.digest] = (source_of(binary.key), binary.config, fits)
+        if not isinstance(binary, Binary):
+            continue
+        fits = not targets or binary.key.parts.get("target") in targets
+        facts = (source_of(binary.key), binary.config, fits)
+        if wanted(binary.key):
+            binaries[binary.key.digest] = facts
             if binary.needs_no_winner:
                 winning_configs.add((source_of(binary.key), binary.config))
+        elif NAMELESS in binary.key.parts:
+            shared[binary.key.digest] = facts
     names: list[str] = []
     winning_digests: set[str | None] = set()
     for name in _names(store, TUNINGS):
         tuning = _record(store, name, copies)
         if not isinstance(tuning, Tuning) or not wanted(tuning.key):
             continue
+        binaries |= {trial.binary: shared[trial.binary] for trial in tuning.trials if trial.binary in shared}
         # A winner's key names a GPU model and no target, so its trials' binaries speak for it.
         fitting = [binaries[trial.binary][2] for trial in tuning.trials if trial.binary in binaries]
         if any(fitting) or not fitting:

@@ -9,12 +9,10 @@ from typing import Any
 import torch
 
 from cachetune._triton import frontend, hooks
-from cachetune._triton.describer import PLAIN
-from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import capacity
 from cachetune.compiler.compiles import ForSearch, Recipe
-from cachetune.compiler.feed import Wanted
+from cachetune.compiler.feed import Wanted, portable_start
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Key, Settings, devices, events, settings
 from cachetune.runtime.configs import by_identity
@@ -36,16 +34,6 @@ def _first_gpu() -> Model | None:
 
 def _ranked(names: list[str], priority: Priority) -> Plan:
     return {name: (priority, rank) for rank, name in enumerate(names)}
-
-
-def _started(variant: Variant) -> events.CompileStarted:
-    """With text in place of each constant that only this process could make sense of."""
-    constants = {
-        name: each if type(each) in PLAIN else describe(each)
-        for name, each in variant.named_constants.items()
-    }
-    signature = {name: str(kind) for name, kind in variant.signature.items()}
-    return events.CompileStarted(variant.kernel.name, signature, constants, dict(vars(variant.options)))
 
 
 class _Sender:
@@ -116,7 +104,9 @@ class _Sender:
                         key, lowered = frontend.binary_key(variant)
                         if not self._store.has_binary(key):
                             recipe = Recipe.of(variant, key, name, lowered or frontend.lower(variant))
-                            yield Wanted(recipe, _started(variant), ForSearch(digest, name), *plan[name])
+                            yield Wanted(
+                                recipe, portable_start(variant), ForSearch(digest, name), *plan[name]
+                            )
 
     def send_all(self) -> None:
         assert self._settings.prepare is not None

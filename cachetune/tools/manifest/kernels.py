@@ -66,7 +66,7 @@ def _locate(caller: Tuner | Plain) -> references.Reference:
         if caller.launcher.binder.promised is None:
             tests.append(lambda value: wraps(value, function) and is_supported(value))
     for matches in tests:
-        if found := references.locate(function.__module__, matches, function.__qualname__):
+        if found := references.locate(function.__globals__, matches, function.__qualname__):
             return found
     raise Unusable("no module or script file has it as a top-level name")
 

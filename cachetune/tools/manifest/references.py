@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from cachetune.core import names
+from cachetune.decorators import loading
 from cachetune.tools.manifest.manifest import Unusable
-from cachetune.tools.manifest.scripts import Script
+from cachetune.tools.manifest.scripts import Script, assigned_in_loops
 
 Reference = dict[str, str]
-"""`module` and `attribute`, and the module's `file` unless it is installed."""
+"""`module` and `attribute`, the module's `file` unless it is installed, and a loaded source's `text`."""
 
 SCRIPT = names.SCRIPT
 _script = functools.cache(Script)
@@ -35,21 +36,49 @@ def _members(namespace: Mapping[str, Any], *, nested: bool) -> Iterator[tuple[st
                 yield f"{name}.{inner}", member.__func__ if type(member) is staticmethod else member
 
 
-def locate(home: str | None, matches: Callable[[Any], bool], name: str = "") -> Reference | None:
-    """Look in the module `home`, by `name` first, and then in every other module."""
-    first = sys.modules.get(home or "")
-    for module in (first, *sys.modules.copy().values()):
-        if not issubclass(type(module), types.ModuleType):
+def _is_imported(namespace: Mapping[str, Any], file: str) -> bool:
+    """Whether an import of its name gives this module. Generators load files under any name."""
+    is_registered = globals_of(str(namespace.get("__name__"))) is namespace
+    stem = Path(file).name.partition(".")[0]
+    return is_registered and stem in ("__init__", names.bare(module_name(namespace)))
+
+
+def _reference_to(namespace: Mapping[str, Any]) -> Reference | None:
+    module, file, text = module_name(namespace), namespace.get("__file__"), loading.text_of(namespace)
+    if text is not None:
+        return {"module": module, "file": str(file), "text": text}
+    installed = not isinstance(file, str) or {"site-packages", "dist-packages"} & {*Path(file).parts}
+    if module != SCRIPT and installed:
+        return {"module": module}
+    if not isinstance(file, str):
+        return None
+    if module != SCRIPT and _is_imported(namespace, file):
+        return {"module": module, "file": os.path.abspath(file)}
+    return {"module": SCRIPT, "file": os.path.abspath(file)} if os.path.isfile(file) else None
+
+
+def globals_of(module: str | None) -> Mapping[str, Any]:
+    """Empty if there is no such module. No code of a lazy module runs."""
+    found = sys.modules.get(module or "")
+    return object.__getattribute__(found, "__dict__") if issubclass(type(found), types.ModuleType) else {}
+
+
+def locate(home: Mapping[str, Any], matches: Callable[[Any], bool], name: str = "") -> Reference | None:
+    """Look among the globals `home`, by `name` first, and then in every other module.
+
+    A name that a loop assigns does not count, as it will have another value when its module has run.
+    """
+    for namespace in (home, *map(globals_of, list(sys.modules))):
+        found = [path for path, value in _members(namespace, nested=namespace is home) if matches(value)]
+        reference = _reference_to(namespace) if found else None
+        if reference is None:
             continue
-        namespace = object.__getattribute__(module, "__dict__")
-        file, importable = namespace.get("__file__"), module_name(namespace)
-        if importable == SCRIPT and not (isinstance(file, str) and os.path.isfile(file)):
-            continue
-        found = [path for path, value in _members(namespace, nested=module is first) if matches(value)]
-        if found:
-            reference = {"module": importable, "attribute": name if name in found else found[0]}
-            installed = not isinstance(file, str) or {"site-packages", "dist-packages"} & {*Path(file).parts}
-            return reference if installed else {**reference, "file": os.path.abspath(file)}
+        if name in found:
+            return {**reference, "attribute": name}
+        passing = assigned_in_loops(reference["file"]) if "file" in reference else ()
+        lasting = [path for path in found if path not in passing]
+        if lasting:
+            return {**reference, "attribute": lasting[0]}
     return None
 
 
@@ -87,7 +116,8 @@ class Resolver:
         module = None
         try:
             with contextlib.redirect_stdout(sys.stderr):
-                module = self._import(name, file, path[0])
+                text = reference.get("text")
+                module = self._import(name, file, path[0]) if text is None else loading.load_source(text)
             return functools.reduce(getattr, path, module)
         except (Exception, SystemExit) as error:  # a module's own code can raise anything
             reason = f"{type(error).__name__}: {error}"

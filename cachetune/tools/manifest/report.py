@@ -1,10 +1,17 @@
 """What `precompile` and `tune` did, as it happens."""
 
 import collections
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from cachetune.core import log
 
 _FAILURES_KEPT = 1000
+_LINE_SECONDS = 10.0
 
 
 @dataclasses.dataclass
@@ -23,6 +30,34 @@ class Report:
         self.problems.append(message := f"{label}: {reason}")
         self.warn(message)
 
+    def add(self, other: "Report") -> None:
+        self.counts.update(other.counts)
+        self.problems += other.problems
+        self.failures += other.failures
+
     def failure(self, label: str, reason: str) -> None:
         if len(self.failures) < _FAILURES_KEPT:
             self.failures.append(f"{label}: {reason}")
+
+
+@contextlib.contextmanager
+def reporting(noun: str, steps: int, warn: Callable[[str], None]) -> Iterator[Report]:
+    """A bar on a terminal, and elsewhere a line every few seconds."""
+    if sys.stderr.isatty() and log.enabled(logging.INFO):
+        from rich import console, progress
+
+        columns = (progress.BarColumn(), progress.MofNCompleteColumn(), noun, progress.TimeElapsedColumn())
+        with progress.Progress(*columns, console=console.Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(noun, total=steps)
+            yield Report(lambda count: bar.advance(task, count), warn)
+        return
+    done, said = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, said
+        done += count
+        if time.monotonic() - said >= _LINE_SECONDS:
+            said = time.monotonic()
+            log.say(logging.INFO, f"{done} {noun} done, of {steps}")
+
+    yield Report(advance, warn)

@@ -36,6 +36,26 @@ def _names(statement: ast.stmt) -> tuple[set[str], set[str]]:
     return bound, {symbol.get_name() for symbol in symbols if symbol.is_referenced()} | {*_read_later(scope)}
 
 
+def assigned_in_loops(path: str) -> set[str]:
+    """The globals that the file's top-level loops assign."""
+    try:
+        pending: list[ast.AST] = list(ast.parse(Path(path).read_bytes()).body)
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    found: set[str] = set()
+    while pending:
+        node = pending.pop()
+        if isinstance(node, (ast.For, ast.While)):
+            found |= {each.id for each in ast.walk(node) if isinstance(each, ast.Name) and _is_assigned(each)}
+        elif not isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.expr)):
+            pending += ast.iter_child_nodes(node)
+    return found
+
+
+def _is_assigned(name: ast.Name) -> bool:
+    return isinstance(name.ctx, ast.Store)
+
+
 class Script:
     """Runs top-level statements up to the last one that is needed, so a main guard is optional.
 

@@ -28,7 +28,8 @@ _located: dict[int, tuple[Any, references.Reference | None]] = {}
 def _reference(value: Any) -> references.Reference:
     named = value.fn if is_jitted(value) else value
     if id(value) not in _located:
-        found = references.locate(named.__module__, lambda other: other is value, named.__qualname__)
+        home = references.globals_of(named.__module__)
+        found = references.locate(home, lambda other: other is value, named.__qualname__)
         _located[id(value)] = value, found
     if (found := _located[id(value)][1]) is None:
         raise Unusable(f"{named.__qualname__} is not at the top level of a module")

@@ -38,7 +38,8 @@ class _Pickler(pickle.Pickler):
         is_scripts = isinstance(value, type) and value.__module__ == names.SCRIPT
         if not (is_scripts or isinstance(value, types.FunctionType)):
             return None
-        found = references.locate(value.__module__, lambda other: other is value, value.__qualname__)
+        home = references.globals_of(value.__module__)
+        found = references.locate(home, lambda other: other is value, value.__qualname__)
         if found is None:
             raise Unusable(f"{value.__qualname__} is no top-level name of a module or script file")
         return found

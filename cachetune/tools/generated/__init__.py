@@ -1,0 +1,1 @@
+"""Compiles many generated kernels at once, from objects or from their files."""
