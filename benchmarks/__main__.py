@@ -24,6 +24,7 @@ NAMES = [
     "conv",
     "search_space",
     "precompile_scale",
+    "generated_kernels",
     "leaks",
     "new_keys",
     "stress",

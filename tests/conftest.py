@@ -150,3 +150,19 @@ def usual_interrupts():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def left_to_inductor(tmp_path, monkeypatch):
+    """`torch.compile` on empty caches, with or without a GPU. Lists the kernels that Inductor launches."""
+    import torch
+
+    from tests.doubles import inductor_on_cpu
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    left = inductor_on_cpu.plug_in(monkeypatch.setattr)
+    torch._inductor.utils.clear_caches()
+    with inductor_on_cpu.configured():
+        yield left
+    torch.compiler.reset()

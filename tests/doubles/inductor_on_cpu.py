@@ -1,38 +1,44 @@
-"""Has the real Inductor write Triton kernels for CPU tensors, which cachetune's interpreter then runs."""
+"""Has the real Inductor write Triton kernels for CPU tensors, which a `SimulatedGpu` then runs."""
+
+import types
 
 import torch
-from torch._dynamo import device_interface
+import triton
 from torch._inductor import config
 from torch._inductor.runtime import triton_helpers, triton_heuristics
+from triton.backends.compiler import GPUTarget
 
 from cachetune._torch import inductor
+from tests.doubles.simulated import SimulatedGpu
 
 
-def plug_in(patch=setattr):
-    """Gives a list of the kernels that stay with Inductor. Without a GPU those compute nothing."""
-    left = []
-    if torch.cuda.is_available():
-        run = triton_heuristics.CachingAutotuner.run
+def smallest_wins(values):
+    return sum(value for name, value in values.items() if "BLOCK" in name) + values["num_warps"]
 
-        def noting(tuner, *args, **kwargs):
-            left.append(tuner.fn.__name__)
-            return run(tuner, *args, **kwargs)
 
-        patch(triton_heuristics.CachingAutotuner, "run", noting)
+def configured():
+    return config.patch(compile_threads=1, cpu_backend="triton")
+
+
+def plug_in(patch=setattr, **simulation):
+    """Gives a list of the launches that stay with Inductor. Without a GPU those compute nothing."""
+    left, tuner, has_gpu = [], triton_heuristics.CachingAutotuner, torch.cuda.is_available()
+    run = tuner.run
+
+    def noting(kernel, *args, **kwargs):
+        left.append(kernel.fn.__name__)
+        return run(kernel, *args, **kwargs) if has_gpu else None
+
+    patch(tuner, "run", noting)
+    if has_gpu:
         return left
-    patch(config, "cpu_backend", "triton")
+    SimulatedGpu(smallest_wins, **simulation).plug_in(patch)
     patch(inductor, "DEVICE_TYPES", ("cpu",))
     patch(torch.utils._triton, "triton_hash_with_backend", lambda: "none")
     patch(torch.utils._triton, "has_triton", lambda: True)
-    patch(
-        device_interface.CpuInterface, "raise_if_triton_unavailable", staticmethod(lambda device=None: None)
-    )
+    driver = types.SimpleNamespace(get_current_target=lambda: GPUTarget("cuda", 90, 32))
+    patch(triton.runtime.driver, "_active", driver)
     patch(triton_helpers, "set_driver_to_cpu", lambda: None)
     patch(triton_helpers, "set_driver_to_gpu", lambda: None)
-    patch(triton_heuristics.CachingAutotuner, "precompile", lambda *args, **kwargs: None)
-    patch(
-        triton_heuristics.CachingAutotuner,
-        "run",
-        lambda tuner, *args, **kwargs: left.append(tuner.fn.__name__),
-    )
+    patch(tuner, "precompile", lambda *args, **kwargs: None)
     return left

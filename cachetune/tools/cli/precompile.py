@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from cachetune.core import Target, devices, settings
-from cachetune.tools.cli import batch
+from cachetune.tools.cli import batch, output
 from cachetune.tools.manifest.report import Report
 from cachetune.tools.manifest.workload import Workload
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--ray and --vary are for manifests, and {generated[0]} is generated code")
     workload = Workload(manifests, args.vary, exact=args.exact)
     targets = list(dict.fromkeys(list(map(devices.parse_target, args.target)) or _local_targets()))
-    report = Report()
+    report = Report(warn=output.warn)
     with settings.configure(jobs=args.jobs):
         if generated:
             report.add(_compile_files(generated, args.path, targets))

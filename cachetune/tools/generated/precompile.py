@@ -78,17 +78,19 @@ class _Run:
 
     def add(self, kernel: Lowered) -> None:
         self._report.counts["kernels"] += 1
+        faults = []
         for target, steps in kernel.steps.items():
             for step in steps:
                 self._request(step, target)
-            keys = [step.key for step in steps if step.key is not None]
-            failed = next((step for step in steps if step.failure is not None), None)
-            if failed is not None and failed.failure is not None and not keys:
-                self._report.problem(failed.place, failed.failure.summary)
+            keys, first = [step.key for step in steps if step.key is not None], steps[0]
+            if first.failure is not None and not keys:
+                faults.append(Fault(first.place, first.failure.summary))
                 continue
             self.tally.expect_one_of(f"{kernel.place} for {target.name}", [key.digest for key in keys])
             if kernel.has_one_config:
                 self.tally.needs_no_search(keys[0])
+        for fault in dict.fromkeys(faults):  # most are the same for every target
+            self._report.problem(*fault)
         self.collect(self._room)
 
     def collect(self, room: int) -> None:

@@ -1,0 +1,1 @@
+from tests.tools.manifest.conftest import command, installed, work  # noqa: F401

@@ -1,0 +1,160 @@
+"""Users' own kernels in a graph that the backend compiles."""
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+import cachetune
+from cachetune.core import CacheMissError
+from tests import kernels
+from tests.kernels import blocks, covering
+
+
+@triton.jit
+def scale(x, bias, out, n, factor, stride, HAS_BIAS: tl.constexpr, BLOCK: tl.constexpr, EVEN: tl.constexpr):
+    index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    inside = (index < n) | EVEN
+    values = tl.load(x + index * stride, inside) * factor
+    if HAS_BIAS:
+        values += tl.load(bias + index, inside)
+    tl.store(out + index, values + BLOCK, inside)
+
+
+def which_block(kernel):
+    """A function that gives the block of the config that ran."""
+
+    def function(x):
+        out = torch.empty(1, dtype=torch.int32, device=x.device)
+        kernel[covering(x.numel())](out, x.numel())
+        return out + 0
+
+    return function
+
+
+def compiled(function, **keywords):
+    return torch.compile(function, backend="cachetune", fullgraph=True, **keywords)
+
+
+def searches_of(name):
+    from cachetune.store import manage, open_store
+
+    records = [each.record for each in manage.list_entries(open_store())]
+    return [each for each in records if hasattr(each, "trials") and each.key.kernel == name]
+
+
+@pytest.mark.parametrize("decorator", [cachetune.autotune, triton.autotune])
+def test_the_eager_winner_serves(left_to_inductor, device, decorator, installed):
+    kernel = decorator(blocks(64, 16, 32), ["n"])(kernels.mark)
+    x = torch.empty(100, device=device)
+    eager = which_block(kernel)(x)
+    [searched] = searches_of("mark")
+    again = decorator(blocks(64, 16, 32), ["n"])(kernels.mark)
+    assert torch.equal(compiled(which_block(again))(x), eager)
+    assert searches_of("mark") == [searched]
+    assert not left_to_inductor
+
+
+def test_each_bucket_of_a_dynamic_size_has_its_winner(left_to_inductor, device):
+    kernel = cachetune.autotune(blocks(16, 64), ["n"], buckets={"n": "pow2"})(kernels.add)
+
+    def summed(x, y):
+        out = torch.empty_like(x)
+        kernel[covering(x.numel())](x, y, out, x.numel())
+        return out
+
+    function = compiled(summed, dynamic=True)
+    for size in (100, 120, 300):
+        x, y = torch.randn(size, device=device), torch.randn(size, device=device)
+        torch.testing.assert_close(function(x, y), x + y)
+    assert sorted(each.key.values["n"] for each in searches_of("add")) == ["128", "512"]
+
+
+def test_a_table_and_the_mode_apply(left_to_inductor, device, tmp_path, command):
+    def kernel():
+        return cachetune.autotune(blocks(64, 16, 32), ["n"])(kernels.mark)
+
+    x = torch.empty(100, device=device)
+    eager = int(which_block(kernel())(x))
+    other = 64 if eager != 64 else 32
+    assert command("table", "export", tmp_path / "table.json").code == 0
+    text = (tmp_path / "table.json").read_text()
+    (tmp_path / "table.json").write_text(text.replace(f'"BLOCK": {eager}', f'"BLOCK": {other}'))
+    with cachetune.configure(tables=[tmp_path / "table.json"]):
+        assert int(compiled(which_block(kernel()))(x)) == other
+    with cachetune.configure(mode="strict"), pytest.raises(CacheMissError, match="mark"):
+        compiled(which_block(kernel()))(torch.empty(77, device=device))
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_pruning_heuristics_constants_and_none(left_to_inductor, device, with_bias):
+    def prune(configs, named, **keywords):
+        return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]]
+
+    even = triton.heuristics({"EVEN": lambda values: values["n"] % values["BLOCK"] == 0})
+    pruning = {"early_config_prune": prune}
+    kernel = cachetune.autotune(blocks(32, 16, 256), ["n"], prune_configs_by=pruning)(even(scale))
+
+    def function(x, bias):
+        out = torch.empty_like(x)
+        kernel[covering(x.numel())](x, bias, out, x.numel(), 0.5, 1, HAS_BIAS=bias is not None)
+        return out
+
+    x = torch.randn(48, device=device)
+    bias = torch.randn(48, device=device) if with_bias else None
+    eager = function(x, bias)
+    [searched] = searches_of("scale")
+    assert torch.equal(compiled(function)(x, bias), eager)
+    assert searches_of("scale") == [searched]
+    assert not left_to_inductor
+
+
+def test_a_search_in_a_graph_adds_once(left_to_inductor, device):
+    kernel = cachetune.autotune(blocks(16, 32), ["n"])(kernels.bump)
+
+    def function(x):
+        kernel[covering(x.numel())](x, x.numel(), 2)
+
+    x = torch.zeros(50, device=device)
+    compiled(function)(x)
+    assert len(searches_of("bump")) == 1
+    assert torch.equal(x, torch.full_like(x, 2))
+
+
+def test_a_kernel_with_the_same_text_and_another_callee_is_not_taken_for_it(left_to_inductor, device):
+    text = """
+import triton, triton.language as tl
+@triton.jit
+def value():
+    return {}
+@triton.autotune([triton.Config({{"BLOCK": size}}) for size in (16, 32)], [])
+@triton.jit
+def fill(out, n, BLOCK: tl.constexpr):
+    tl.store(out, value())
+"""
+    x = torch.empty(4, device=device)
+    for number in (7, 8):
+        assert int(compiled(which_block(cachetune.load_source(text.format(number)).fill))(x)) == number
+    assert not left_to_inductor
+
+
+def test_a_triton_op_is_tuned_too(left_to_inductor, device):
+    kernel = cachetune.autotune(blocks(16, 64), ["n"])(kernels.add)
+
+    @torch.library.triton_op("cachetune_tests::under_backend", mutates_args=())
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(x)
+        torch.library.wrap_triton(kernel)[covering(x.numel())](x, x, out, x.numel())
+        return out
+
+    x = torch.randn(70, device=device)
+    torch.testing.assert_close(compiled(lambda x: operator(x))(x), x + x)
+    assert len(searches_of("add")) == 1
+
+
+def test_a_kernel_with_nothing_to_choose_stays_with_inductor(left_to_inductor, device):
+    def function(x):
+        kernels.bump[(4,)](x, x.numel(), 1, BLOCK=16)
+
+    compiled(function)(torch.zeros(50, device=device))
+    assert "bump" in left_to_inductor
