@@ -68,7 +68,7 @@ class _CachedPolicy(Policy):
     owner: "CachingAutotuner"
 
     def __init__(self, owner: "CachingAutotuner", mutated: Collection[str], path: Path | None) -> None:
-        super().__init__(Kernel(owner.fn, nameless=owner.meta is not None), owner)
+        super().__init__(Kernel(owner.fn, nameless=True), owner)
         self.check_configs()
         self.checked_names = owner._conventions.row_limits
         self.binder = GeneratedBinder(self.kernel, owner.configs, owner.meta, owner._conventions)
@@ -186,9 +186,9 @@ class CachingAutotuner:
     def __repr__(self) -> str:
         return f"<CachingAutotuner of {self._attached.kernel.name} with {len(self.configs)} configs>"
 
-    def run(self, /, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
+    def run(self, /, *args: Any, grid: Any, **kwargs: Any) -> Any:
         """Launch, after tuning if need be. `stream=` takes a raw handle or a `torch.cuda.Stream`."""
-        return self._dispatcher(*args, grid=self._conventions.grid if grid is None else grid, **kwargs)
+        return self._dispatcher(*args, grid=grid, **kwargs)
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         run: Any = self.run
@@ -234,7 +234,7 @@ class CachingAutotuner:
             with torch.cuda.device(index) if present else contextlib.nullcontext():
                 self._compile_for(call)
 
-    def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any = None, **kwargs: Any) -> float:
+    def bench(self, launcher: ConfigLauncher, /, *args: Any, grid: Any, **kwargs: Any) -> float:
         """Milliseconds for one launcher. The caller's tensors are left as they were."""
         if not hasattr(launcher, "config"):
             raise TypeError(f"launcher must be one of this tuner's launchers, not {launcher!r}")
@@ -243,7 +243,7 @@ class CachingAutotuner:
         with _naming_failures(self._tuner.kernel, name):
             return runner.bench(runner.load(name, launcher.config))
 
-    def autotune_to_one_config(self, /, *args: Any, grid: Any = None, **kwargs: Any) -> None:
+    def autotune_to_one_config(self, /, *args: Any, grid: Any, **kwargs: Any) -> None:
         """Search now, in any mode, and save the winner. The caller's tensors are left as they were."""
         problem = self._tuner.problem(self._binder.bind(args, kwargs, grid))
         choice = modes.search_afresh(problem)

@@ -213,8 +213,8 @@ class GeneratedBinder(Binder):
         return self._order if rest_have_defaults else self._order_without_constants
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: object) -> Call:
-        if grid is None and "grid" not in kwargs:
-            grid = self.conventions.grid
+        if grid is None and self.conventions.grid is not None and kwargs.get("grid") is None:
+            kwargs = {**kwargs, "grid": self.conventions.grid}
         call = super().bind(args, kwargs, grid)
         for name, limit in self.conventions.row_limits.items():
             length = call.given.get(name)

@@ -6,12 +6,13 @@ import time
 
 import torch
 
-from cachetune._triton import frontend
 from cachetune._triton.failures import no_viable_config
 from cachetune.compiler.schedule import Priority
-from cachetune.core import Trial, Tuning
+from cachetune.core import Binary, Trial, Tuning
 from cachetune.core.errors import CacheMissError, CachetuneError, CannotTime
+from cachetune.core.keys import NAMELESS
 from cachetune.runtime import configs
+from cachetune.store import Store
 from cachetune.tuning import in_step, lookup, stand_ins
 from cachetune.tuning.lineup import Lineup
 from cachetune.tuning.problem import Choice, Problem, Source
@@ -30,22 +31,15 @@ def _only_candidate(problem: Problem) -> Choice:
     tuning = Tuning(problem.key, name, trials, decisions, time.time(), name=kernel)
     choice = Choice(name, problem.candidates, Source.ONLY_CANDIDATE)
     if problem.may_search:
-        choice.on_launch.append(functools.partial(_store_if_new, problem, tuning))
+        choice.on_launch.append(functools.partial(_store_if_new, problem.store, tuning))
     return choice
 
 
-def _naming_its_binary(problem: Problem, tuning: Tuning) -> Tuning:
-    """A shared binary cannot be found by this kernel's name or source."""
-    variant = problem.batch().variant(problem.candidates[tuning.winner])
-    trial = dataclasses.replace(tuning.trials[0], binary=frontend.binary_key(variant)[0].digest)
-    return dataclasses.replace(tuning, trials=(trial,))
-
-
-def _store_if_new(problem: Problem, tuning: Tuning) -> None:
-    store = problem.store
+def _store_if_new(store: Store, tuning: Tuning, launched: Binary) -> None:
+    if NAMELESS in launched.key.parts:  # it may be stored under another kernel's name and source
+        trial = dataclasses.replace(tuning.trials[0], binary=launched.key.digest)
+        tuning = dataclasses.replace(tuning, trials=(trial,))
     if store.get_tuning(tuning.key) is None:
-        if problem.launcher.kernel.nameless and problem.launcher.kernel.compilable:
-            tuning = _naming_its_binary(problem, tuning)
         with store.lock(tuning.key, wait=0, brief=True) as held:
             if held and store.get_tuning(tuning.key) is None:
                 store.put_tuning(tuning)

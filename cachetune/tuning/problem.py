@@ -13,7 +13,7 @@ from cachetune._triton.describer import PLAIN
 from cachetune._triton.fingerprint import describe
 from cachetune._triton.kernel import Kernel
 from cachetune._triton.loaded import CompiledKernel
-from cachetune.core import Guard, Settings, Target, Trial, Tuning, outlines
+from cachetune.core import Binary, Guard, Settings, Target, Trial, Tuning, outlines
 from cachetune.core.keys import VALUE_PREFIX, Key, digest_of
 from cachetune.runner.isolated.runner import IsolatedRunner
 from cachetune.runner.ranks import Ranks, declared
@@ -65,8 +65,8 @@ class Choice:
     retry: Retry = None
     attempts: int = 0
     """How often a search for this key has been put off."""
-    on_launch: list[Callable[[], None]] = dataclasses.field(default_factory=list)
-    """Each is called once, after the first launch."""
+    on_launch: list[Callable[[Binary], None]] = dataclasses.field(default_factory=list)
+    """Each is called once, with the binary of the first launch."""
     entry: Entry | None = None
     """The table's, if one chose."""
 

@@ -133,7 +133,7 @@ class Tuner:
             open_store(memory.loaded.settings).keep(launch.program.binary)
         with contextlib.suppress(IndexError):  # another thread may be first
             record = choice.on_launch.pop()
-            record()
+            record(launch.program.binary)
         passing = _by_accident(failed) or any(failure.kind.transient for failure in failed.values())
         if choice.retry is not None or passing:
             return launch.program.compiled, None

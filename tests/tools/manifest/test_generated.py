@@ -7,6 +7,7 @@ import torch
 
 import cachetune
 from cachetune.heuristics import grid
+from tests import kernels
 from tests.tools.generated import texts
 from tests.tools.manifest.conftest import calls_in, search
 
@@ -65,3 +66,12 @@ def test_a_kernel_that_only_a_loop_names_is_refused(script):
         check=False,
     )
     assert "mark cannot be added to a manifest: no module or script file has it" in done.stderr
+
+
+def test_a_tuner_that_has_no_name_is_precompiled_through_its_function(driver, work, command, counted):
+    with cachetune.record(work), cachetune.configure(dir=work.parent / "elsewhere"):
+        cachetune.cached_autotune(kernels.blocks(16, 32))(kernels.mark).run(torch.zeros(4), 4, grid=(1,))
+    assert command("precompile", work, "--target", "sm_90", "--json").data["compiled"] == 2
+    counted.reset()
+    cachetune.cached_autotune(kernels.blocks(16, 32))(kernels.mark).run(torch.zeros(4), 4, grid=(1,))
+    assert counted.compiles == 0
