@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from cachetune.core import Key, log, names, outlines, process
-from cachetune.core.keys import Former
+from cachetune.core.keys import NAMELESS, Former
 from cachetune.core.records import Binary, Incidents, Miss, TableChoice, Tuning, unpack_stages
 from cachetune.core.settings import Settings, current
 from cachetune.store import bursts, entries, eviction, index, merging, misses, moves
@@ -121,10 +121,17 @@ class Store:
 
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
-        binary = self._get(Binary, name) or self._former_binary(key)
+        binary = self._get(Binary, name) or self._named_binary(key) or self._former_binary(key)
         if binary is None and self._expected & {key.digest, key.former and key.former.key.digest}:
             warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
         return binary
+
+    def _named_binary(self, key: Key) -> Binary | None:
+        """A generated kernel's function may have been compiled without its tuner, as from a manifest."""
+        if NAMELESS not in key.parts:
+            return None
+        named = Key({name: text for name, text in key.parts.items() if name != NAMELESS})
+        return self._get(Binary, entries.name_for(BINARIES, named))
 
     def _former_binary(self, key: Key) -> Binary | None:
         if key.former is None:

@@ -85,7 +85,6 @@ def describe_kernel(caller: Tuner | Plain, digests: Digests) -> dict[str, Any]:
     return {
         **_locate(caller),
         **digests.marks,
-        **({"nameless": True} if kernel.nameless and digests.marks else {}),
         "source": digests.fingerprint().digest,
         "functions": digests.functions(),
         "files": digests.files(),
@@ -116,9 +115,7 @@ class Recorded:
         self.tuner = tuner_in(found)
         if self.tuner is None and not is_supported(found):
             raise Unusable(f"{fields['attribute']} is not a Triton kernel here")
-        self.kernel = (
-            self.tuner.kernel if self.tuner else Kernel(found, plain=plain, nameless="nameless" in fields)
-        )
+        self.kernel = Kernel(found, plain=plain) if self.tuner is None else self.tuner.kernel
         self._digests = digests_for(fields)(self.kernel)
         files = self._digests.files()
         self._edited = any(fields["files"].get(name, ours) != ours for name, ours in files.items())

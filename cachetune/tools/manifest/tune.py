@@ -114,10 +114,10 @@ class Searcher:
         if choice is None or choice.source is Source.STAND_IN:
             raise Unusable("its grid is empty" if choice is None else "it cannot be timed; see the warning")
         tuner.adopt(problem, choice)
-        for record in choice.on_launch:
-            record()
         with contextlib.suppress(ConfigFailure):  # this call may need another binary than the key's first
             loaded = problem.runner().load(choice.name, choice.config).loaded
+            for record in choice.on_launch:
+                record(loaded.binary)
             if choice.source is Source.TABLE:
                 problem.store.keep(loaded.binary)
             self._build_general(line, problem, choice)
