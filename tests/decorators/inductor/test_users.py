@@ -86,22 +86,22 @@ def test_a_table_and_the_mode_apply(left_to_inductor, device, tmp_path, command)
         compiled(which_block(kernel()))(torch.empty(77, device=device))
 
 
-@pytest.mark.parametrize("with_bias", [False, True])
-def test_pruning_heuristics_constants_and_none(left_to_inductor, device, with_bias):
+@pytest.mark.parametrize("prunes", [False, True], ids=["heuristics and None", "pruning"])
+def test_what_dynamo_has_folded_into_the_configs_and_constants(left_to_inductor, device, prunes):
     def prune(configs, named, **keywords):
         return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]]
 
     even = triton.heuristics({"EVEN": lambda values: values["n"] % values["BLOCK"] == 0})
-    pruning = {"early_config_prune": prune}
-    kernel = cachetune.autotune(blocks(32, 16, 256), ["n"], prune_configs_by=pruning)(even(scale))
+    pruning, more = ({"early_config_prune": prune}, {"EVEN": False}) if prunes else (None, {})
+    kernel = cachetune.autotune(blocks(32, 16, 256), ["n"], pruning)(scale if prunes else even(scale))
 
     def function(x, bias):
         out = torch.empty_like(x)
-        kernel[covering(x.numel())](x, bias, out, x.numel(), 0.5, 1, HAS_BIAS=bias is not None)
+        kernel[covering(x.numel())](x, bias, out, x.numel(), 0.5, 1, HAS_BIAS=bias is not None, **more)
         return out
 
     x = torch.randn(48, device=device)
-    bias = torch.randn(48, device=device) if with_bias else None
+    bias = torch.randn(48, device=device) if prunes else None
     eager = function(x, bias)
     [searched] = searches_of("scale")
     assert torch.equal(compiled(function)(x, bias), eager)
