@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetune.decorators.conventions import DETERMINISM, OPTION_KEYS, OWN_CONFIGS, Conventions
 from cachetune.heuristics import grids
-from cachetune.heuristics.hints import Axes
+from cachetune.heuristics.hints import Axes, power_of_two
 
 Meta = Mapping[str, Any]
 
@@ -98,6 +98,20 @@ class Dialect:
             raise ValueError("inductor_meta has batch_invariant, but these configs depend on the batch")
         return any(map(self.get, DETERMINISM))
 
+    @property
+    def is_inductors(self) -> bool:
+        """Of PyTorch 2.1 or later."""
+        return self.inductor_meta is not None or "device_type" in (self.meta or {})
+
+    def in_order(self, axes: Axes, fn: Any) -> Axes:
+        """PyTorch 2.1 to 2.5 list hints in the order of the parameters, and those end with `xnumel`."""
+        sizes = [name for name in _parameters(fn) if name in ("xnumel", "ynumel", "znumel")]
+        if not axes.listed or len(sizes) < 2 or sizes[-1] != "xnumel":
+            return axes
+        fixed = re.search(r"^\s+xnumel = ([0-9]+)$", _source_of(fn), re.MULTILINE)
+        is_backwards = self.is_inductors if fixed is None else power_of_two(int(fixed[1])) != axes.sizes["x"]
+        return axes.backwards() if is_backwards else axes
+
     def conventions(self, fn: Any, row_limits: Mapping[str, int] | None = None) -> Conventions:
         source = _source_of(fn)
         for_grids = {}
@@ -105,21 +119,14 @@ class Dialect:
             for_grids[grids.Y_OVERFLOWS] = 1
         if "XBLOCK" not in _parameters(fn) and (self.get("no_x_dim") or _ONE_ROW.search(source)):
             for_grids["XBLOCK"] = 1
-        is_inductors = self.inductor_meta is not None or "device_type" in (self.meta or {})
         return Conventions(
             row_limits=row_limits or {},
-            keeps_assertions=is_inductors and bool(self.get("assert_indirect_indexing", True)),
+            keeps_assertions=self.is_inductors and bool(self.get("assert_indirect_indexing", True)),
             # These checks are dropped in any case, but only after the front end has spent time on them.
             options={"sanitize_overflow": False} if self.get(OWN_CONFIGS) else {},
             grid=grids.BY_TYPE.get(self.get("grid_type")),
             for_grids=for_grids,
         )
-
-
-def lists_y_first(fn: Any) -> bool:
-    """PyTorch 2.1 to 2.5 list hints in the order of the parameters, and those end with `xnumel`."""
-    sizes = [name for name in _parameters(fn) if name in ("xnumel", "ynumel", "znumel")]
-    return len(sizes) > 1 and sizes[-1] == "xnumel"
 
 
 def within_masks(axes: Axes, fn: Any) -> Axes:

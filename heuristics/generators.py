@@ -14,7 +14,7 @@ from cachetune.core import devices, settings
 from cachetune.decorators.conventions import OWN_CONFIGS
 from cachetune.heuristics import classic
 from cachetune.heuristics.device_aware import Sizer, extended
-from cachetune.heuristics.dialect import Dialect, Meta, lists_y_first, within_masks
+from cachetune.heuristics.dialect import Dialect, Meta, within_masks
 from cachetune.heuristics.hints import (
     Axes,
     ReductionHint,
@@ -55,8 +55,7 @@ def pointwise(
     tune, widely = _effort(dialect)
 
     def decorate(fn: Any) -> CachingAutotuner:
-        ordered = axes.backwards() if axes.listed and lists_y_first(fn) else axes
-        safe = within_masks(ordered, fn)
+        safe = within_masks(dialect.in_order(axes, fn), fn)
 
         def configs(tiles: Iterable[Tile]) -> list[Config]:
             return _configs(safe, (tile.with_at_least(per_thread) if per_thread else tile for tile in tiles))
@@ -65,7 +64,7 @@ def pointwise(
         if widely:
             tiles = extended(tiles, _sizer(safe, dialect).pointwise())
         further = configs(_for_descent(safe, dialect, whole_rows=False))
-        return _tuned(fn, configs(tiles), further, dialect, filename, _scope("pointwise", ordered))
+        return _tuned(fn, configs(tiles), further, dialect, filename, _scope("pointwise", axes))
 
     return decorate
 

@@ -30,6 +30,8 @@ _SETS_DRIVER = re.compile(r"^triton_helpers\.set_driver_to_\w+\(\)\n", re.MULTIL
 
 _lock = threading.Lock()
 _patches: list[Patch] = []
+_latest: list[int] = []
+"""Dynamo's numbers for the users' kernels in the graph that was marked last."""
 
 
 def is_known() -> bool:
@@ -115,7 +117,11 @@ class Offered:
             return False
         text = user_defined_triton_kernel_transitive_closure_source_code(jitted)
         renamed = text.replace(f"def {jitted.__name__}(", f"def {self.name}(", 1)
-        return self.source.split()[-len(renamed.split()) :] == renamed.split()
+        return _lines(self.source)[-len(_lines(renamed)) :] == _lines(renamed)
+
+
+def _lines(text: str) -> list[str]:
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
 
 
 def _with_half_the_step(config: dict[str, int]) -> dict[str, int]:
@@ -124,12 +130,13 @@ def _with_half_the_step(config: dict[str, int]) -> dict[str, int]:
 
 
 def traced_kernels() -> list[Any]:
-    """The users' kernels that a graph may call, each before the copies that Dynamo has made of it."""
+    """The users' kernels that a graph may call, and Dynamo's copies of them. The latest graph's are first."""
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
     from torch._library.triton import triton_ops_to_kernels
 
     of_operators = [kernel for kernels in list(triton_ops_to_kernels.values()) for kernel in kernels]
-    return [*of_operators, *list(kernel_side_table.id_to_kernel.values())]
+    known = dict(kernel_side_table.id_to_kernel)
+    return [*(known[number] for number in _latest if number in known), *of_operators, *known.values()]
 
 
 def _is_wanted() -> bool:
@@ -158,11 +165,14 @@ def _marking(patch: Patch) -> Method:
 
 def _offering(take: Callable[[Offered], Any], patch: Patch) -> Method:
     def triton(compiler: Any, /, kernel_name: str, source_code: str, *args: Any, **kwargs: Any) -> Any:
+        from torch._inductor import async_compile
         from torch.utils._python_dispatch import _disable_current_modes
 
         as_usual = functools.partial(patch.previous, compiler, kernel_name, source_code, *args, **kwargs)
         if f"{_MARK!r}: True" not in source_code:
             return as_usual()
+        # From torch 2.12 on, the options that ask for eager's bits also change libdevice.
+        getattr(async_compile, "_set_triton_libdevice_path", lambda: None)()
         with _disable_current_modes():
             taken = take(Offered(kernel_name, source_code))
         return as_usual() if taken is None else taken
@@ -201,10 +211,13 @@ def default_backend(mode: str | None, options: Mapping[str, Any] | None) -> Any:
 
 
 @contextlib.contextmanager
-def marked(backend: Any) -> Iterator[None]:
-    """Within the block, this default backend marks the graphs that it compiles."""
+def marked(backend: Any, graph: Any) -> Iterator[None]:
+    """Within the block, this default backend marks the graph when it compiles it."""
     from torch._inductor import config
 
+    parts = [each.graph for each in graph.modules() if isinstance(each, torch.fx.GraphModule)]
+    nodes = [node for part in parts for node in part.nodes]
+    _latest[:] = [node.kwargs["kernel_idx"] for node in nodes if "kernel_idx" in node.kwargs]
     own = backend.config
     backend.config = {**own, _MARKED_IN: {**own.get(_MARKED_IN, getattr(config, _MARKED_IN)), _MARK: "1"}}
     try:

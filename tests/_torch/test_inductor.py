@@ -1,6 +1,7 @@
 """What `_torch/inductor.py` assumes of the installed torch, with and without a GPU."""
 
 import importlib.metadata
+import inspect
 
 import pytest
 import torch
@@ -97,6 +98,17 @@ def test_our_blocks_are_within_those_for_which_masks_are_dropped():
 
     for name, block in TRITON_MAX_BLOCK.items():
         assert block % _UNMASKED_BLOCKS[name[0].lower()] == 0
+
+
+def test_libdevice_is_chosen_as_inductor_chooses_it(offered, device, monkeypatch):
+    from torch._inductor import async_compile
+
+    calls, name = [], "_set_triton_libdevice_path"
+    assert hasattr(async_compile, name) == ("libdevice" in inspect.getsource(async_compile))
+    monkeypatch.setattr(async_compile, name, lambda: calls.append(name), raising=False)
+    monkeypatch.setattr(generated, "take", lambda kernel: calls.append("take"))
+    offered(lambda x: x - 5, torch.randn(9, device=device))
+    assert calls[:2] == [name, "take"]
 
 
 def test_the_mark_is_in_the_keys_of_inductors_caches(offered, left_to_inductor, device):

@@ -120,10 +120,20 @@ def test_no_timing_chooses_a_deterministic_reductions_config(generator):
 )
 def test_sizes_that_are_listed_y_first_cover_every_element(device, hints, sizes):
     source, target = torch.randn(8, 512, device=device), torch.zeros(512, 8, device=device)
-    tuner = pointwise(hints, tile_hint=cachetune.TileHint.SQUARE)(y_first())
+    tuner = pointwise(hints, tile_hint=cachetune.TileHint.SQUARE, inductor_meta={})(y_first())
     tuner.run(source, target, 512, 8, grid=grid(*sizes))
     assert torch.equal(target, source.t())
     assert tuner.best_config.kwargs == {"XBLOCK": 8, "YBLOCK": 128}
+
+
+def test_without_inductors_metadata_only_the_body_can_show_that_hints_are_y_first(device):
+    source, target = torch.randn(8, 512, device=device), torch.zeros(512, 8, device=device)
+    pointwise([512, 8])(y_first()).run(source, target, 512, 8, grid=grid(512, 8))
+    assert torch.equal(target, source.t())
+    assert {config.kwargs["YBLOCK"] for config in pointwise([512, 1])(y_first()).configs} == {1}
+    static = y_first(ymask="yindex < ynumel\n    xnumel = 7")
+    for hints in ([512, 8], [8, 512]):
+        assert max(config.kwargs["XBLOCK"] for config in pointwise(hints)(static).configs) == 8
 
 
 def test_three_sizes_that_are_listed_z_first():
@@ -137,7 +147,7 @@ def test_three_sizes_that_are_listed_z_first():
 @pytest.mark.parametrize("hints", [[8192, 1], {"y": 2**27, "x": 2}])
 def test_no_block_outgrows_a_dropped_mask(dropped, hints):
     def largest(kernel):
-        return max(config.kwargs["YBLOCK"] for config in pointwise(hints)(kernel).configs)
+        return max(config.kwargs["YBLOCK"] for config in pointwise(hints, inductor_meta={})(kernel).configs)
 
     assert largest(y_first()) > 1024
     assert largest(y_first(**dropped)) == 1024

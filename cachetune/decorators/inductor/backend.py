@@ -26,11 +26,11 @@ def _warn_of_unknown_torch() -> None:
     log.once("unknown torch", message)
 
 
-def _tuning(backend: Any) -> contextlib.AbstractContextManager[object]:
-    """Within the block, cachetune takes the kernels of the graphs that Inductor's backend compiles."""
+def _tuning(backend: Any, graph: Any) -> contextlib.AbstractContextManager[object]:
+    """Within the block, cachetune takes the graph's kernels from Inductor's backend."""
     head_start.begin(settings.current())
     inductor.hook(_take)
-    return inductor.marked(backend)
+    return inductor.marked(backend, graph)
 
 
 def compile_graph(
@@ -40,7 +40,7 @@ def compile_graph(
         _warn_of_unknown_torch()
         return inductor.compile_plainly(graph, inputs, mode, options)
     backend = inductor.default_backend(mode, options)
-    with _tuning(backend):
+    with _tuning(backend, graph):
         return backend(graph, inputs)
 
 
@@ -48,9 +48,10 @@ vars(compile_graph)["reset"] = inductor.reset_cuda_graphs  # `torch.compiler.res
 
 
 def _by_setting(patch: Patch) -> Method:
-    def call(backend: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with _tuning(backend) if patch.active and settings.current().inductor else contextlib.nullcontext():
-            return patch.previous(backend, *args, **kwargs)
+    def call(backend: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_on = patch.active and settings.current().inductor
+        with _tuning(backend, graph) if is_on else contextlib.nullcontext():
+            return patch.previous(backend, graph, *args, **kwargs)
 
     return call
 

@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import contextlib
+import itertools
 import linecache
 import sys
 import traceback
@@ -61,7 +62,11 @@ def _run(path: Path, module: types.ModuleType) -> Iterator[Fault]:
 def load(path: Path) -> list[CachingAutotuner | Fault]:
     """The file's kernels and faults. Nothing of it stays in this process. What it prints goes to stderr."""
     module = types.ModuleType(names.SCRIPT_COPY + digest_of(str(path))[:12])
-    module.__file__, folder = str(path), str(path.absolute().parent)
+    packages = list(
+        itertools.takewhile(lambda each: (each / "__init__.py").exists(), path.absolute().parents)
+    )
+    module.__file__, module.__package__ = str(path), ".".join(each.name for each in reversed(packages))
+    folder = str([path.absolute(), *packages][-1].parent)
     sys.modules[module.__name__] = module
     sys.path.insert(0, folder)
     try:

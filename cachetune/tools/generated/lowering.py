@@ -51,6 +51,10 @@ def place_of(job: Job, error: BaseException | None = None) -> str:
     return f"{kernel.function.__code__.co_filename}, line {frontend.line_of(kernel, error)}: {kernel.name}"
 
 
+def fault_of(job: Job, error: Exception) -> Fault:
+    return Fault(place_of(job), f"{type(error).__name__}: {error}")
+
+
 @dataclasses.dataclass(frozen=True)
 class Lowering:
     targets: Sequence[Target]
@@ -87,5 +91,5 @@ class Lowering:
         for found in files.load(job) if isinstance(job, Path) else [job]:
             try:
                 yield found if isinstance(found, Fault) else self._kernel(found)
-            except (CachetuneError, TypeError, ValueError) as error:
-                yield Fault(place_of(found), str(error))
+            except Exception as error:  # its heuristics and hooks can raise anything
+                yield fault_of(found, error)

@@ -11,7 +11,6 @@ from cachetune.compiler.compiles import Compile, compiles
 from cachetune.compiler.pool import pool
 from cachetune.compiler.schedule import Priority
 from cachetune.core import (
-    CachetuneError,
     ConfigFailure,
     Failure,
     FailureKind,
@@ -29,7 +28,7 @@ from cachetune.store import open_store
 from cachetune.tools.generated import files
 from cachetune.tools.generated.files import Fault
 from cachetune.tools.generated.forks import Forks
-from cachetune.tools.generated.lowering import Job, Lowered, Lowering, Step, place_of
+from cachetune.tools.generated.lowering import Job, Lowered, Lowering, Step, fault_of
 from cachetune.tools.manifest.precompile import QUEUED_PER_WORKER
 from cachetune.tools.manifest.report import Report, reporting
 from cachetune.tools.manifest.tally import Tally
@@ -168,8 +167,8 @@ def _without_gpu(kernels: Sequence[CachingAutotuner], report: Report) -> None:
         report.counts["kernels"] += 1
         try:
             kernel.precompile()
-        except (CachetuneError, ValueError) as error:
-            report.problem(place_of(kernel), str(error))
+        except Exception as error:  # its heuristics and hooks can raise anything
+            report.problem(*fault_of(kernel, error))
         report.advance(1)
 
 

@@ -138,6 +138,55 @@ def fill(out, n, BLOCK: tl.constexpr):
     assert not left_to_inductor
 
 
+def test_nor_is_one_with_the_same_words_in_another_indentation(left_to_inductor, device):
+    text = """
+import triton, triton.language as tl
+@triton.autotune([triton.Config({{"BLOCK": size}}) for size in (16, 32)], ["n"])
+@triton.jit
+def fill(out, n, BLOCK: tl.constexpr):
+    value = 0
+    for _ in range(3):
+        value += 1
+{}value *= 2
+    tl.store(out, value)
+"""
+    x = torch.empty(4, device=device)
+    functions = [which_block(cachetune.load_source(text.format(" " * depth)).fill) for depth in (8, 4)]
+    both = compiled(lambda x: [function(x) for function in functions])
+    assert list(map(int, both(x))) == [14, 6]
+
+
+@triton.jit
+def flag(out, x, n, BLOCK: tl.constexpr, FLAG: tl.constexpr):
+    tl.store(out, FLAG)
+
+
+def test_a_heuristics_value_is_the_traced_one_and_never_another_tuners(left_to_inductor, device):
+    def tuned(heuristic):
+        return cachetune.autotune(blocks(16, 32), ["n"])(triton.heuristics({"FLAG": heuristic})(flag))
+
+    first, second = tuned(lambda values: 1), tuned(lambda values: 2 if values["x"].requires_grad else 9)
+    bare = cachetune.autotune(blocks(16, 32), ["n"])(flag)
+
+    def function(x):
+        outs = [torch.empty(1, dtype=torch.int32, device=device) for _ in range(3)]
+        first[(1,)](outs[0], x, 4)
+        second[(1,)](outs[1], x * 2, 4)
+        bare[(1,)](outs[2], x, 4, FLAG=3)
+        return torch.cat(outs)
+
+    assert compiled(function)(torch.zeros(4, device=device, requires_grad=True)).tolist() == [1, 2, 3]
+    assert not left_to_inductor
+
+
+def test_of_two_tuners_on_one_function_the_one_that_was_called_chooses(left_to_inductor, device):
+    x = torch.empty(100, device=device)
+    for key in ([], ["n"]):
+        kernel = cachetune.autotune(blocks(16, 32), key)(kernels.mark)
+        assert int(compiled(which_block(kernel))(x)) == kernel.best_config.kwargs["BLOCK"]
+    assert len(searches_of("mark")) == 2
+
+
 def test_a_triton_op_is_tuned_too(left_to_inductor, device):
     kernel = cachetune.autotune(blocks(16, 64), ["n"])(kernels.add)
 

@@ -77,13 +77,34 @@ def test_a_front_end_that_dies_or_hangs_costs_one_kernel(monkeypatch, fate, reas
     assert done.compiled == 3
 
 
+def test_a_heuristic_that_raises_costs_one_kernel(jobs):
+    heuristic = "@triton.heuristics({'num_warps': lambda values: 4 // values['xnumel']})\n@triton.jit"
+    raising = texts.kernel("raising").replace("@triton.jit", heuristic)
+    done = precompile(load_source(texts.module(raising, *many(7, sizes=(16,)))), 90)
+    [problem] = done.problems
+    assert "raising: ZeroDivisionError" in problem and done.compiled == 7
+
+
+def test_a_generated_package_may_import_its_own_parts(command, tmp_path):
+    folder = tmp_path / "generated_package" / "inner"
+    folder.mkdir(parents=True)
+    for each in (folder, folder.parent):
+        (each / "__init__.py").touch()
+    (folder.parent / "helpers.py").write_text("import triton\n@triton.jit\ndef two():\n    return 2.0\n")
+    (folder / "kernel.py").write_text(
+        texts.module("from ..helpers import two\n", texts.kernel(value="two()"))
+    )
+    done = command("precompile", folder, "--target", "sm_90", "--json")
+    assert (done.data["compiled"], done.data["problems"]) == (2, [])
+
+
 def test_what_has_no_signature_is_named():
     with pytest.raises(TypeError, match="Manifest"):
         precompile([triton.autotune(kernels.blocks(16), [])(kernels.add)], 90)
     with pytest.raises(TypeError, match="'text'"):
         precompile("text", 90)
     [problem] = precompile([cachetune.cached_autotune(kernels.blocks(16))(kernels.add)], 90).problems
-    assert "add: precompile needs the signature" in problem
+    assert "add: ValueError: precompile needs the signature" in problem
     assert precompile([], 90).kernels == 0
 
 
