@@ -85,6 +85,17 @@ def _prunes(owner: Autotuner) -> bool:
     return owner.early_config_prune is not None or owner.perf_model is not None
 
 
+def _depends_on_options(kernel: Kernel, listed: Sequence[Traced]) -> bool:
+    """Whether a grid or a heuristic has read a compile option in a config's kwargs. A launch shows none."""
+    seen: dict[str, object] = {}
+    for values, grid in listed:
+        tuned = repr([values.get(name) for name in kernel.parameters if name not in kernel.derived])
+        outcome = (grid.__code__, [values.get(name) for name in kernel.derived])
+        if seen.setdefault(tuned, outcome) != outcome:
+            return True
+    return False
+
+
 def _taken_by(owner: Autotuner, offered: Offered, listed: Sequence[Traced]) -> Taken | None:
     kernel = Kernel(owner.fn)
     found = {
@@ -95,7 +106,8 @@ def _taken_by(owner: Autotuner, offered: Offered, listed: Sequence[Traced]) -> T
     }
     has_them_all = all(any(traced.values == each.values for each in found.values()) for traced in listed)
     has_no_more = _prunes(owner) or len(found) == len(owner.configs)
-    return Taken(offered, owner, kernel, found) if has_them_all and has_no_more else None
+    is_served = has_them_all and has_no_more and not _depends_on_options(kernel, listed)
+    return Taken(offered, owner, kernel, found) if is_served else None
 
 
 def take(offered: Offered) -> Taken | None:

@@ -201,6 +201,19 @@ def test_a_triton_op_is_tuned_too(left_to_inductor, device):
     assert len(searches_of("add")) == 1
 
 
+def test_a_grid_that_reads_a_compile_option_stays_with_inductor(left_to_inductor, device):
+    configs = [triton.Config({"BLOCK": 16, "waves_per_eu": waves}) for waves in (1, 2)]
+    kernel = cachetune.autotune(configs, ["n"])(kernels.bump)
+
+    def function(x):
+        kernel[lambda values: (values["waves_per_eu"],)](x, x.numel(), 1)
+
+    if device == "cuda":
+        pytest.skip("on NVIDIA's GPUs Inductor takes no options from a config's kwargs")
+    compiled(function)(torch.zeros(16, device=device))
+    assert "bump" in left_to_inductor
+
+
 def test_a_kernel_with_nothing_to_choose_stays_with_inductor(left_to_inductor, device):
     def function(x):
         kernels.bump[(4,)](x, x.numel(), 1, BLOCK=16)
