@@ -53,6 +53,17 @@ def test_inductors_configs_are_candidates_and_come_first(left_to_inductor, devic
     assert len(timed) > len(seen[0])
 
 
+def test_compiles_start_before_the_first_call(left_to_inductor, device, monkeypatch):
+    from cachetune.runtime.backends import selection
+
+    backend, submitted = selection.select(None, "auto"), []
+    submit = backend.submit
+    monkeypatch.setattr(backend, "submit", lambda *args: submitted.append(args[1]) or submit(*args))
+    monkeypatch.setattr(generated.Taken, "run", lambda *args, stream: None)
+    compiled(lambda x: x * 7)(torch.randn(3000, device=device))
+    assert len(set(submitted)) > 2
+
+
 def test_dynamic_shapes_share_one_search(left_to_inductor, device, counted):
     function = compiled(lambda x: (x * 2).sum(-1), dynamic=True)
     for shape in ((6, 20), (17, 33), (32, 48)):
