@@ -136,7 +136,6 @@ def compare(name: str, root: Path) -> None:
         steps[side] = step_of(name, side)
         results[side] = steps[side]()
     worst = {side: max(map(deviation, results[side], results["default"])) for side in SIDES}
-    assert worst["cachetune"] <= TOLERANCE, worst
     harness.await_turn()
     host = [{side: host_us(step) for side, step in steps.items()} for _ in range(200)]
     rounds = [{side: generated_kernels(step) for side, step in steps.items()} for _ in range(ROUNDS)]
@@ -170,6 +169,7 @@ def measure(name: str, root: Path) -> dict[str, Any]:
         f"{added['cachetune']:+.1f} s cold against {added['descent']:+.1f} s",
         flush=True,
     )
+    assert warm["deviation"]["cachetune"] <= TOLERANCE, warm["deviation"]
     return {"cold": cold, "second_process": second, **warm}
 
 
