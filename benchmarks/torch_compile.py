@@ -1,11 +1,13 @@
 """Training steps under `torch.compile`: Inductor's default, its coordinate descent, and cachetune.
 
-Each side's cold first step has the machine to itself, and empty caches. A second process then starts on
-those caches. Last, one process loads all three, checks their results, and times their steps in turns.
+Each side's cold first step has the machine to itself, and empty caches. Later processes start on those
+caches: one for the first step again, and one that checks all three's results and times their steps in turns.
 """
 
 from __future__ import annotations
 
+import itertools
+import json
 import os
 import statistics
 import tempfile
@@ -149,28 +151,41 @@ def compare(name: str, root: Path) -> None:
     assert len({len(listed) for listed in rounds[0].values()}) == 1
     harness.answer(
         deviation=worst,
+        searches_and_compiles=cachetune.stats().searches + cachetune.stats().compiles,
         host_us={side: statistics.median(each[side] for each in host) for side in SIDES},
         gpu_us={side: sum(launch[side] for launch in launches) for side in SIDES},
         launches=launches,
     )
 
 
-def measure(name: str, root: Path) -> dict[str, Any]:
-    def first_steps(sides: list[str]) -> dict[str, Any]:
-        children = [(["--first-step", name, side], root / side) for side in sides]
-        return dict(zip(sides, harness.in_turn(__spec__.name, children), strict=True))
+def measure(names: list[str], root: Path) -> dict[str, Any]:
+    figures: dict[str, Any] = {name: {"cold": {}, "second_process": {}} for name in names}
+
+    def first_steps(sides: list[str]) -> dict[tuple[str, str], tuple[list[str], Path]]:
+        pairs = itertools.product(names, sides)
+        return {(name, side): (["--first-step", name, side], root / name / side) for name, side in pairs}
 
     cold, second = first_steps(list(SIDES)), first_steps(["default", "cachetune"])
-    [warm] = harness.in_turn(__spec__.name, [(["--compare", name, str(root)], root / "cachetune")])
-    gpu, added = warm["gpu_us"], {side: cold[side]["seconds"] - cold["default"]["seconds"] for side in SIDES}
-    print(
-        f"{name}: {gpu['default'] / gpu['cachetune']:.3f}x the default's speed, "
+    for (name, side), answer in zip(cold, harness.in_turn(__spec__.name, list(cold.values())), strict=True):
+        figures[name]["cold"][side] = answer
+    print(json.dumps(figures), flush=True)
+    comparisons = [(["--compare", name, str(root / name)], root / name / "cachetune") for name in names]
+    answers = harness.in_turn(__spec__.name, [*second.values(), *comparisons])
+    for (name, side), answer in zip(second, answers, strict=False):
+        figures[name]["second_process"][side] = answer
+    for name, answer in zip(names, answers[len(second) :], strict=True):
+        figures[name] |= answer
+    return figures
+
+
+def summary(figures: dict[str, Any]) -> str:
+    gpu, cold = figures["gpu_us"], figures["cold"]
+    added = {side: cold[side]["seconds"] - cold["default"]["seconds"] for side in SIDES}
+    return (
+        f"{gpu['default'] / gpu['cachetune']:.3f}x the default's speed, "
         f"{gpu['cachetune'] / gpu['descent'] - 1:+.1%} on the descent's time, "
-        f"{added['cachetune']:+.1f} s cold against {added['descent']:+.1f} s",
-        flush=True,
+        f"{added['cachetune']:+.1f} s cold against {added['descent']:+.1f} s"
     )
-    assert warm["deviation"]["cachetune"] <= TOLERANCE, warm["deviation"]
-    return {"cold": cold, "second_process": second, **warm}
 
 
 def main() -> None:
@@ -184,8 +199,13 @@ def main() -> None:
     if options.compare:
         return compare(options.compare[0], Path(options.compare[1]))
     with tempfile.TemporaryDirectory() as folder:
-        figures = {name: measure(name, Path(folder, name)) for name in options.models}
-    return harness.finish(options.json, figures)
+        figures = measure(options.models, Path(folder))
+    harness.finish(options.json, figures)
+    for name, each in figures.items():
+        print(f"{name}: {summary(each)}")
+        assert each["deviation"]["cachetune"] <= TOLERANCE, each["deviation"]
+        assert each["searches_and_compiles"] == 0
+    return None
 
 
 if __name__ == "__main__":

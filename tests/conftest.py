@@ -1,4 +1,5 @@
 import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -157,12 +158,18 @@ def left_to_inductor(tmp_path, monkeypatch):
     """`torch.compile` on empty caches, with or without a GPU. Lists the kernels that Inductor launches."""
     import torch
 
+    from cachetune.runner import race
     from tests.doubles import inductor_on_cpu
 
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
     left = inductor_on_cpu.plug_in(monkeypatch.setattr)
     torch._inductor.utils.clear_caches()
+    monkeypatch.setattr(
+        race, "NOISY_SPREAD", math.inf
+    )  # tests share the GPU, and tables take no noisy winner
+    depth = sys.getrecursionlimit()  # Inductor raises it
     with inductor_on_cpu.configured():
         yield left
+    sys.setrecursionlimit(depth)
     torch.compiler.reset()

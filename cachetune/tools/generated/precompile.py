@@ -29,12 +29,13 @@ from cachetune.tools.generated import files
 from cachetune.tools.generated.files import Fault
 from cachetune.tools.generated.forks import Forks
 from cachetune.tools.generated.lowering import Job, Lowered, Lowering, Step, fault_of
-from cachetune.tools.manifest.precompile import QUEUED_PER_WORKER
 from cachetune.tools.manifest.report import Report, reporting
 from cachetune.tools.manifest.tally import Tally
 
 _JOBS_PER_FORK = 4
 """Fewer do not pay for a fork."""
+_QUEUED_PER_WORKER = 16
+"""Enough for the forks to go on while the pool starts."""
 _EVICTED = Failure(FailureKind.MACHINE, "its binary was evicted at once: max_size is too small")
 
 
@@ -53,7 +54,7 @@ class _Run:
 
     def __init__(self, now: Settings, report: Report) -> None:
         self._settings, self._report, self._store = now, report, open_store(now)
-        self._room = QUEUED_PER_WORKER * capacity.worker_count(now)
+        self._room = _QUEUED_PER_WORKER * capacity.worker_count(now)
         self._queued: list[tuple[str, Key, Compile]] = []
         self.tally = Tally(now, report)
 
@@ -135,17 +136,17 @@ def compile_jobs(jobs: Sequence[Job], lowering: Lowering, report: Report) -> Non
         run = stack.enter_context(contextlib.closing(_Run(now, report)))
         count = min(capacity.worker_count(now) // 2, len(jobs) // _JOBS_PER_FORK)
         forks = stack.enter_context(contextlib.closing(Forks(jobs, lowering)))
-        for _ in range(count):
-            forks.add()
         if count:
             pool().start(lowering.targets[0])
+        for _ in range(count):
+            forks.add()
         for result in forks.results(report.advance) if count else _in_this_process(jobs, lowering, report):
             if isinstance(result, Fault):
                 report.problem(*result)
             else:
                 run.add(result)
         run.collect(0)
-    run.tally.finish()
+    run.tally.check_kept()
 
 
 def _kernels_in(given: object) -> list[CachingAutotuner]:

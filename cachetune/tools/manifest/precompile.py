@@ -16,7 +16,7 @@ from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.report import Report
 from cachetune.tools.manifest.tally import Tally
 
-QUEUED_PER_WORKER = 6
+_QUEUED_PER_WORKER = 6
 """Enough to keep the workers busy while the front end runs or a module is imported."""
 
 _POLL_SECONDS = 0.02
@@ -58,7 +58,7 @@ class Builder(Protocol):
 class LocalBuilder:
     def __init__(self, settings: Settings) -> None:
         self._settings = dataclasses.replace(settings, mode="tune")
-        self._room = QUEUED_PER_WORKER * capacity.worker_count(settings)
+        self._room = _QUEUED_PER_WORKER * capacity.worker_count(settings)
         self._builds: list[tuple[Order, builds.Build]] = []
 
     def submit(self, order: Order, variant: Variant) -> None:
@@ -150,4 +150,4 @@ def precompile(
                 report.problem(line.label, str(error))
                 report.advance(len(targets) * len(line.fields.get("configs", ())))
         run.collect(everything=True)
-    run.tally.finish()
+    run.tally.check_kept()

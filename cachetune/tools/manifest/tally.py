@@ -41,7 +41,10 @@ class Tally:
 
     def needs_no_search(self, key: Key) -> None:
         """It is a warmup's or an only config's, which no winner need ever name."""
-        self._unsearched.add(key.digest)
+        if self._usable.get(key.digest) is None:
+            self._unsearched.add(key.digest)
+        else:
+            self._store.keep_digest(key.digest)
 
     def failed(self, label: str, failure: Failure) -> None:
         self._report.counts["failed"] += 1
@@ -57,6 +60,9 @@ class Tally:
         if isinstance(outcome, Failure):
             self.failed(label, outcome)
             return
+        if key.digest in self._unsearched:
+            self._unsearched.remove(key.digest)
+            self._store.keep_digest(outcome.key.digest)
         if self._is_local(key.digest):
             self._local.append(key.digest)
         self._report.counts[count if outcome.failure is None else "too_large"] += 1
@@ -81,10 +87,8 @@ class Tally:
     def _is_local(self, digest: str) -> bool:
         return os.path.exists(self._store.local.path(entries.digest_name(entries.BINARIES, digest)))
 
-    def finish(self) -> None:
+    def check_kept(self) -> None:
         """Under a small cap, later binaries evict earlier ones."""
-        for digest in self._unsearched:
-            self._store.keep_digest(digest)
         lost, remote = sum(not self._is_local(digest) for digest in self._local), self._store.remote
         if lost and not (remote and remote.writable):
             reason = f"max_size is too small: {lost} of the binaries were evicted"

@@ -210,7 +210,7 @@ def test_a_moved_script_is_loaded_without_running_its_program(tmp_path, script, 
 def test_builds_under_way_are_bounded(work, command, monkeypatch):
     declare(work, 1, 3, 64)
     waiting, submit = [], precompile.LocalBuilder.submit
-    monkeypatch.setattr(precompile, "QUEUED_PER_WORKER", 2)
+    monkeypatch.setattr(precompile, "_QUEUED_PER_WORKER", 2)
     monkeypatch.setattr(
         precompile.LocalBuilder,
         "submit",
