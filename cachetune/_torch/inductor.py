@@ -45,7 +45,7 @@ class Offered:
     name: str
     source: str
 
-    @property
+    @functools.cached_property
     def decorator(self) -> str | None:
         found = _DECORATOR.search(self.source)
         return None if found is None else found[1]
@@ -116,8 +116,8 @@ class Offered:
         if not self.name.startswith(jitted.__name__):
             return False
         text = user_defined_triton_kernel_transitive_closure_source_code(jitted)
-        renamed = text.replace(f"def {jitted.__name__}(", f"def {self.name}(", 1)
-        return _lines(self.source)[-len(_lines(renamed)) :] == _lines(renamed)
+        expected = _lines(text.replace(f"def {jitted.__name__}(", f"def {self.name}(", 1))
+        return _lines(self.source)[-len(expected) :] == expected
 
 
 def _lines(text: str) -> list[str]:

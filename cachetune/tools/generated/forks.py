@@ -1,6 +1,6 @@
 """Runs front ends in forks of this process.
 
-A small kernel spends a quarter of its compile in the front end, so one caller cannot keep many workers busy.
+The front end is a large part of a small kernel's compile, so one caller cannot keep many workers busy.
 A jitted function cannot be sent to another process, but a fork has it already. Forks never use the GPU.
 """
 
