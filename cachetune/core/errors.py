@@ -37,3 +37,7 @@ def root_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+class TritonMissingError(CachetuneError, ModuleNotFoundError):
+    """There is no Triton, or only one that is too old."""
