@@ -1,4 +1,13 @@
-"""What Inductor's metadata and kernel bodies have meant, from PyTorch 2.0 on."""
+"""What Inductor's metadata and kernel bodies have meant, from PyTorch 2.0 on.
+
+- 2.1 to 2.5 list hints and the grid's sizes from the last axis to the first, and 2.6 still does so for the
+  grid. From 2.6 hints are a dict by axis.
+- From 2.1 a kernel may leave out a mask because its size is a multiple of the largest block. It also has
+  index checks, which are kept on NVIDIA GPUs unless `assert_indirect_indexing` is false.
+- From 2.2 `meta` is called `triton_meta`, and there is `min_elem_per_thread`.
+- From 2.4 the programs of y may overflow onto z.
+- From 2.7 `grid_type` takes the place of a grid, and reduced axes have `R0_BLOCK` and `R1_BLOCK`.
+"""
 
 from __future__ import annotations
 

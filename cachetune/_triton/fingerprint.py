@@ -2,6 +2,10 @@
 
 Paths, line numbers, addresses, comments and layout stay out, so that keys agree between processes and
 machines. Where the text may not pin the code down it is incomplete, and binaries are keyed on their IR.
+
+The text is complete for data, classes without plain Python methods, jitted and constexpr functions, Triton's
+own language, and pure modules such as `math`. Anything else costs a front-end run for each binary at each
+start. A module that a constexpr function imports counts by its file, and is not imported to make a key.
 """
 
 import dataclasses

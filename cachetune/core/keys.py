@@ -1,4 +1,10 @@
-"""Keys: named parts, kept by name so that a miss can be explained, and their digest."""
+"""Keys: named parts, kept by name so that a miss can be explained, and their digest.
+
+Every key has the kernel's source, the toolchain and the variables that change code. A binary's adds the
+target, signature, constants, alignment, compile options and the name that `repr` gives. A winner's adds the
+GPU's name, architecture and SM count, the key values, the dtypes and the call's options. Within a stored
+winner, each decision also has a digest of the candidates and of the strategy.
+"""
 
 import dataclasses
 import functools

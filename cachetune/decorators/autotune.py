@@ -261,6 +261,22 @@ def autotune(
 
     `buckets` lets nearby values of a key argument share a winner, `search` names the strategy, and
     `verify` rejects configs whose outputs are wrong.
+
+    The next launch follows an edit of `fn`, `keys`, `arg_names`, a heuristic's `values`, the function's
+    `debug` and `pre_run_hooks`, and Triton's launch hooks and `debug` knob. Of other edits:
+
+    - One of the chosen config is launched with no search, except under `verify`. One of another config shows
+      only for new keys. What an overriding `all_kwargs` adds is launched, but is not in the stored name.
+    - One of the list of configs, of pruning, `buckets`, `search` or `verify` has the call pruned and its
+      config chosen again. So does clearing or replacing `cache`, or deleting the call's entry.
+
+    Triton's compile hooks and listener are called in the calling thread, once for each variant, and a stored
+    binary is a cache hit to them. If `jit_cache_hook` returns true, the call launches nothing. A `pre_hook`
+    gets copies of the written tensors even in its last call, with `reset_only=True`. `warmup()` skips the
+    configs that fail.
+
+    `copy.copy` and `copy.deepcopy` give a kernel with a tuner of its own and the same jitted function. A
+    jitted function that `deepcopy` meets by itself has to be in its memo, as without cachetune.
     """
     listed = config_lists.checked(configs or ())
     for where, names in (("key", key), ("reset_to_zero", reset_to_zero), ("restore_value", restore_value)):

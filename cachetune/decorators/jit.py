@@ -81,7 +81,21 @@ def jit(
     debug: bool | None = None,
     noinline: bool | None = None,
 ) -> Any:
-    """`triton.jit`, with binaries kept in cachetune's store and launched by its dispatcher."""
+    """`triton.jit`, with binaries kept in cachetune's store and launched by its dispatcher.
+
+    Under `TRITON_INTERPRET=1` it is `triton.jit`. In cachetune's interpreter, launches and `warmup` return
+    `None`. Beside what docs/autotune.md lists, it differs from Triton in these ways:
+
+    - A bad argument raises `TypeError` with another text. An error after the front end has only its first
+      lines. A compile that the machine stops, or a binary that the driver refuses, is a `CachetuneError`.
+    - `warmup` and `preload` load the binary at once. A kernel that is too big for the GPU raises only when it
+      is launched or loaded by hand, and has no PTX and an empty binary.
+    - A stored binary's `asm` is read on first use, and has only the binary if the store has lost the stages
+      by then. `CompiledKernel.hash` is the digest of the store's key.
+    - Pre-run hooks run after the compile. They get the defaults too, and not `debug`.
+    - A kernel that you put into `device_caches` is replaced. After that is cleared, binaries come from the
+      store and hooks hear of them again.
+    """
     given = {
         "version": version,
         "repr": repr,

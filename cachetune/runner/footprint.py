@@ -1,4 +1,9 @@
-"""Puts back what trials change in one storage, at the cost of the change and not of the storage."""
+"""Puts back what trials change in one storage, at the cost of the change and not of the storage.
+
+The changed blocks are found after the first config's first launch and after the others', so a search makes
+three passes over a large storage, or four in place. A storage that steers is surveyed after every config's
+first launch. Under `verify`, each first launch starts from a whole copy.
+"""
 
 import functools
 import math

@@ -87,6 +87,8 @@ def preload(*bundles: str | os.PathLike[str], kernels: str | Collection[str] = (
 
     `bundles` are bundles or stores, by default the mounts. `kernels` are shell patterns. Without a GPU
     nothing is loaded. Raises `CachetuneError` for a path that cannot be opened, before anything is loaded.
+
+    It mounts nothing and reads no remote. On AMD, where Triton loads the binaries, it only warns.
     """
     now = settings.current()
     paths = [Path(each).expanduser() for each in bundles] or now.mounts

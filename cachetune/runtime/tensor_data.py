@@ -1,4 +1,7 @@
-"""Refuses tensors that have no data of their own, on which a kernel would crash the device."""
+"""Refuses tensors that have no data of their own, on which a kernel would crash the device.
+
+Empty tensors, the arguments of `warmup()` and subclasses with their own `data_ptr()` are exempt.
+"""
 
 from collections.abc import Mapping
 from typing import Any

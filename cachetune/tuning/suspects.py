@@ -1,4 +1,9 @@
-"""Decides which of the configs that once crashed or hung a search may launch in this process."""
+"""Decides which of the configs that once crashed or hung a search may launch in this process.
+
+One that survives there races with the others, but stays out once it has ended a second process of the user's.
+One that fails there is tried by up to two more starts: after a crash, only if their sizes, integers or ranges
+of indices differ. If every config crashes, the data is the likelier cause, so none is barred.
+"""
 
 import dataclasses
 from collections.abc import Hashable, Sequence

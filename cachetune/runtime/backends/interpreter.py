@@ -1,4 +1,15 @@
-"""Runs kernels on CPU tensors, in Triton's interpreter. Its times say nothing about a GPU."""
+"""Runs kernels on CPU tensors, in Triton's interpreter. Its times say nothing about a GPU.
+
+Conversions round as on sm_90: to nearest even, and saturating for fp8. `fp8e4b8` and `fp8e5b16` run only
+under `TRITON_INTERPRET=1`, as the front end refuses them for sm_90. There is then no IR to read, so every
+tensor counts as written and loaded pointers are guessed from the source. `tl.map_elementwise` and a
+descriptor's atomics are errors for every type. A GPU's results can differ in these ways:
+
+- Sums, scans and `tl.dot` of narrow floats are computed here in fp64, and rounded once.
+- A loop's index is a Python integer, so a bfloat16 tensor times the index stays bfloat16. On a GPU it is
+  fp32.
+- Triton 3.6 compiles a bfloat16 constant to six decimal places, so 1e-7 becomes 0. Here it keeps its value.
+"""
 
 import contextlib
 import time

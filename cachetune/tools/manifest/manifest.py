@@ -1,4 +1,12 @@
-"""The manifest: one JSON object a line, each a distinct call of a kernel."""
+"""The manifest: one JSON object a line, each a distinct call of a kernel.
+
+A line's `id` is a digest of the call, and its `key` is shared by the calls with the same winner. Its `kernel`
+has the module, name and file, the `text` given to `load_source`, digests of the source, files and configs,
+the globals that it reads, its `triton.jit` arguments and the toolchain.
+
+For a `tuned` or `warmup` call, `precompile` builds every config left after pruning, and for a `pinned` or
+`plain` one only what ran. `tune` searches the `tuned` calls, and builds the others without launching them.
+"""
 
 import codecs
 import contextlib

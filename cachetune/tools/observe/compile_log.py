@@ -162,7 +162,11 @@ def _attach(stack: contextlib.ExitStack) -> None:
 
 
 def install_triton_compilation_logger() -> bool:
-    """Log compiles and searches to stderr. Gives `False` where Triton or its hooks are missing."""
+    """Log compiles and searches to stderr. Gives `False` where Triton or its hooks are missing.
+
+    It is safe to repeat, and a listener that Triton already has is still called. A cache hit gives no line. A
+    kernel that is left to Triton and fails after the front end gives only the first of its two lines.
+    """
     with _lock, contextlib.ExitStack() as stack:
         if not _installed:
             try:

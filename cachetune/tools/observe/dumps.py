@@ -118,6 +118,9 @@ def dump_ir(
     """Write the IR of every variant that the block really launches, as `<shape>/<kernel>/<name>.<stage>`.
 
     The launches add to those that the directory holds, from this or other processes, unless `fresh`.
+
+    A variant that ran only in trials has a row in `index.tsv` and no file. Without a GPU, what ran in the
+    interpreter is compiled for sm_90 to get its IR. Under `TRITON_INTERPRET=1` it is listed without IR.
     """
     wanted = dump_layout.checked_stages(stages)
     root = dump_layout.prepare(directory, fresh=fresh)

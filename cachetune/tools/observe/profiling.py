@@ -132,7 +132,10 @@ class Profile:
     def compare(
         self, kernel: Any, grid: Any, /, *args: Any, configs: Iterable[Config] | None = None, **kwargs: Any
     ) -> None:
-        """Launch a tuned kernel once with each of `configs` (default: its own), on copies of the tensors."""
+        """Launch a tuned kernel once with each of `configs` (default: its own), on copies of the tensors.
+
+        Memory that is reached through pointers stored in a tensor is not copied.
+        """
         if not self._open:
             raise CachetuneError("compare works only inside its profile block")
         if not hasattr(kernel, "configs"):
@@ -194,6 +197,14 @@ def profile(path: str | os.PathLike[str], *, mode: Any = None, launches: int = 1
 
     Writes `path` with the endings `.txt`, `.hatchet` and `.chrome_trace`. `mode` is one of Proton's
     instrumentation modes, or its text. The first `launches` launches of each variant are recorded.
+
+    As text, a mode is `default` or `mma` and then any `:option=value`, such as `optimizations=clock32` or
+    `sampling_strategy=selective:sampling_options=0,1`. A full buffer drops a warp's earliest records, so
+    raise `buffer_size` or sample fewer warps. Recording takes cycles and shared memory, and an asynchronous
+    dot can finish after its scope has ended.
+
+    The files get `path-2` where `path` is taken, and `path-rank0` where `RANK` is set. A process that
+    launches no kernel with scopes writes nothing. The trace draws one cycle as one nanosecond.
     """
     parsed = proton.parse_mode(mode)
     if type(launches) is not int or launches < 1:

@@ -72,6 +72,14 @@ def prepare(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> Pr
     It returns once they are queued. Within `record`, the calls go to the manifest too. If the function
     raises or needs real data, the result says where, and what was found until then is kept. Its Python does
     run: tensors, modules, optimizers and random states stay as they are, but a counter or an iterator moves.
+
+    It needs real data where it reads a computed value, passes a tensor's address on, reads a kernel that a
+    launch returned, or times a kernel. It also stops before a CUDA graph, `torch.save`, a hook on a real
+    tensor, a storage's resize, a lazy module's first call and a module that FSDP has sharded.
+
+    A global, attribute, closure or container that was given a fake tensor is put back with the rest of its
+    owner, and such an `lru_cache` is cleared. `DistributedDataParallel` runs its inner module, and
+    `torch.compile` runs eagerly.
     """
     if not callable(function):
         raise TypeError(

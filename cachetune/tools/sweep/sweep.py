@@ -28,6 +28,17 @@ def sweep(
     For each dict in `keys`, `setup(**key)` makes inputs and gives `run(config)`. That is called many times,
     and is ended early where a kernel is not compiled yet. With `verify=True` the configs' results are checked
     against each other, and with a function against `verify(**key)`.
+
+    Config values must be numbers, text or tuples of those. `name` defaults to that of `setup`. One key's
+    inputs live at a time, and the binaries stay loaded until the process ends.
+
+    Before each check, the tensors that kernels write get their first contents back, and `torch.empty` gives
+    NaN or integers of 1. What torch's own operations change in place is not put back. Outputs that are all
+    NaN are rejected.
+
+    If `run` waits for the GPU with some configs only, their times include the host's, with a warning. A
+    kernel that hangs during such a wait is not timed out. A config that has crashed the GPU is left out of
+    every key. If a function cannot be sent to other processes, the sweep stays in this one, with a warning.
     """
     dry_runs.refuse("calls sweep")
     now = settings.current()

@@ -49,7 +49,10 @@ class Table:
         return table
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Sorted, with one entry to a line. The file appears whole or not at all."""
+        """Sorted, with one entry to a line. The file appears whole or not at all.
+
+        It refuses to write over the file that it came from if that has a bad entry.
+        """
         if self._contents.faults and os.path.realpath(path) == self._path:
             raise ValueError(f"saving would lose a bad entry. Mend it first: {self._contents.faults[0]}")
         text.write(path, self._contents.entries)
@@ -80,6 +83,10 @@ class Table:
         """The config of the nearest key on the current GPU, as a new `triton.Config`.
 
         Sizes are near by their ratio. All other values must be equal.
+
+        The key's names must be just the entry's. Without a GPU, any GPU's entries serve. Entries that name
+        code, as with `ir_override`, are left out, since there is no list of the caller's to hold them
+        against.
         """
         asking = _asking()
         if self._configured is not settings.state["configured"] or len(self._answers) >= _MOST_REMEMBERED:

@@ -1,4 +1,8 @@
-"""A budgeted search that learns, from the times so far, which candidates are worth compiling."""
+"""A budgeted search that learns, from the times so far, which candidates are worth compiling.
+
+One model predicts speeds and another which configs fail. Neither knows anything of the kernel, and both start
+afresh for each key. A batch is as large as the compile pool, within the limits on the number of rounds.
+"""
 
 import dataclasses
 import math

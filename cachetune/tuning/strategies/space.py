@@ -1,4 +1,8 @@
-"""A list of configs, declared as values per parameter and constraints between them."""
+"""A list of configs, declared as values per parameter and constraints between them.
+
+Any option of Triton's backend can be a parameter, except those that Triton sets itself: `backend_name`,
+`warp_size`, `instrumentation_mode` and `max_num_imprecise_acc_default`.
+"""
 
 import inspect
 import math

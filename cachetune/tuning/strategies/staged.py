@@ -1,4 +1,9 @@
-"""The staged search: one config of each tile first, then the other stages and options of the best tiles."""
+"""The staged search: one config of each tile first, then the other stages and options of the best tiles.
+
+A list no longer than the number of workers is not staged. The second stage starts on the leaders so far while
+slow tiles still compile. Under `verify` or `isolate`, with a `do_bench` that times every config, and for
+ranks in step, each stage waits for all its compiles.
+"""
 
 import dataclasses
 import math
