@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It searches each key and races the table's config against the two best others, but stores no "
+        "winner. The results slower, beaten, unusable and skipped fail. Unlisted (the table has no entry) "
+        "and untimed (its time is for other sizes) fail only if they hold for every call."
+    )
     batch.add_manifests(parser)
     parser.add_argument("--table", type=Path, required=True, help="the table, or a folder of them")
     meaning = "how much slower a call may be than the table says, or than another config (default: 5%%)"

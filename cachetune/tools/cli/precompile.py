@@ -21,6 +21,13 @@ _WORDING = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Each config also gets a general binary, which assumes nothing about the integers that differ "
+        "between a kernel's recorded calls. Both parts of --vary are shell patterns, but no wildcard fits a "
+        "pointer, and an integer in a tuner's key is left open only if it has buckets. --vary and --ray are "
+        "for manifests only. A generated file that mentions Triton or cachetune is run statement by "
+        "statement, and not as __main__; what fails is named with its line, and the rest goes on."
+    )
     batch.add_arguments(parser, ", or a generated .py file or a folder of them")
     meaning = "such as sm_90 or gfx942; may be repeated (default: this machine's GPUs)"
     parser.add_argument("--target", action="append", default=[], help=meaning)

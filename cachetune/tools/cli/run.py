@@ -15,6 +15,11 @@ from cachetune.tools.manifest.manifest import Appender
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Dumps and profiles are completed when a process exits normally, and not by a child that was only "
+        "forked. While calls are recorded, a seed adds a few lines and a learning rate none, unless "
+        "triton.heuristics lies below the tuner."
+    )
     parser.usage = "%(prog)s [options] (script.py | -m module | command) [args ...]"
     add = parser.add_argument
     add("--record", metavar="FILE", help="add each distinct call of a kernel to this manifest")

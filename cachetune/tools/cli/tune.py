@@ -15,6 +15,12 @@ _WORDING = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It searches the configs that the kernel has on this machine. Where the grid is a function, they "
+        "must be among the recorded ones. Recorded addresses mean nothing in another process, so give those "
+        "through --inputs. Without a GPU it searches in the interpreter, whose winners serve no GPU. "
+        "--force also accepts kernels that have been edited."
+    )
     batch.add_arguments(parser)
     batch.add_inputs(parser)
     parser.add_argument("--verify", action="store_true", help="reject configs whose outputs differ")

@@ -19,6 +19,13 @@ def _pair(given: str) -> tuple[str, Value]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Triton's files give their fastest config without its time. fla's are for the GPU that their folder "
+        "is named for, and their default_config serves every other key. Of two files with the same call, "
+        "the newer Triton's counts, and then the newer file. A server's file keeps its other batch sizes. "
+        "SGLang looks in configs/triton_3_6_0 and the like. The servers take the nearest batch size by its "
+        "difference, and not by its ratio."
+    )
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="a file, or a folder such as a Triton cache")
     add("-o", "--output", type=Path, required=True, help="the table, or the folder for a server's files")

@@ -14,6 +14,10 @@ from cachetune.tools.tables.exports import Searches
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Superseded sources are left out unless --source names them. With --update, an entry that has "
+        "served since the store's search stays as it is, and any other config that is replaced is named."
+    )
     parser.add_argument("table", metavar="TABLE", type=Path, help="the JSON file to write")
     output.add_repeatable(parser, "--kernel", "only these: a name or a shell pattern")
     versions.add_arguments(parser)
