@@ -126,7 +126,12 @@ static inline int append_key(Arguments *arguments, const void *bytes, Py_ssize_t
 }
 
 static inline int append_tagged(Arguments *arguments, char tag, const void *bytes, Py_ssize_t size) {
-    return append_key(arguments, &tag, 1) && append_key(arguments, bytes, size);
+    Py_ssize_t used = arguments->key_size; /* read once: for all the compiler knows, writing a char changes it */
+    if (size >= MAX_KEY_BYTES - used) return !arguments->keyed;
+    arguments->key[used] = tag;
+    memcpy(arguments->key + used + 1, bytes, (size_t)size);
+    arguments->key_size = used + 1 + size;
+    return DONE;
 }
 
 static inline int append_leaf(Arguments *arguments, int role, Leaf leaf) {

@@ -38,12 +38,11 @@ static int convert_real(char letter, const Leaf *leaf, uint64_t *out) {
 }
 
 /* A narrow parameter is the low bytes of `out`. A value that does not fit is left to Triton's launcher. */
-static inline int convert(char letter, const Leaf *leaf, int32_t device, uint64_t *out) {
+static inline int convert(char letter, const Leaf *leaf, uint64_t *out) {
     int64_t number = leaf->integer;
     int is_integer = leaf->kind == LEAF_INTEGER;
     *out = (uint64_t)number;
     switch (letter) {
-    case 'P': return is_usable_address(leaf, device);
     case '?': return is_integer && (number == 0 || number == 1);
     case 'b': return is_integer && number == (int8_t)number;
     case 'B': return is_integer && number == (uint8_t)number;
@@ -83,7 +82,12 @@ int pack(const Function *function, const Arguments *arguments, Parameters *param
     const Leaf *leaf = arguments->leaves, *end = leaf + arguments->leaf_count;
     int count = 0, maps = 0;
     for (const char *letter = PyBytes_AS_STRING(function->layout); *letter; letter++) {
-        if (*letter == '<') {
+        if (*letter == 'P' && leaf != end && count != MAX_LEAVES) { /* most are, so they come first */
+            TRY(is_usable_address(leaf, function->device));
+            parameters->values[count] = (uint64_t)leaf++->integer;
+            parameters->pointers[count] = &parameters->values[count];
+            count++;
+        } else if (*letter == '<') {
             if (leaf == arguments->leaves) return DECLINED;
             leaf--;
         } else if (leaf == end) {
@@ -97,7 +101,7 @@ int pack(const Function *function, const Arguments *arguments, Parameters *param
             TRY(encode_map(&function->maps[maps], leaf, function->device, parameters->maps[maps]));
             parameters->pointers[count++] = parameters->maps[maps++];
         } else {
-            TRY(convert(*letter, leaf++, function->device, &parameters->values[count]));
+            TRY(convert(*letter, leaf++, &parameters->values[count]));
             parameters->pointers[count] = &parameters->values[count];
             count++;
         }

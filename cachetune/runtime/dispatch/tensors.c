@@ -24,7 +24,7 @@ static inline uint64_t item_size(int32_t dtype) {
 
 /* Reads the dtype and device, unless some of the tensor's elements lie outside its storage. Asking
  * torch's functions for each of these fields would add a call for each to every launch. */
-static inline int read_kind_if_backed(void *handle, TensorKind *kind) {
+static inline __attribute__((always_inline)) int read_kind_if_backed(void *handle, TensorKind *kind) {
     void *tensor = *(void **)handle, *storage = FIELD(void *, tensor, storage);
     if (!storage) return DECLINED;
     *kind = FIELD(TensorKind, tensor, kind);
