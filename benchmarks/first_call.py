@@ -28,6 +28,7 @@ def first_call(side: str) -> None:
     decorator = {"cachetune": cachetune.autotune, "triton": triton.autotune}[side]
     work = kernels.matmul(4096)
     torch.cuda.synchronize()
+    harness.await_turn()
     started = time.perf_counter()
     tuned = decorator(work.configs, work.key, cache_results=True)(work.kernel)
     tuned[work.grid](*work.args)
@@ -46,6 +47,7 @@ def first_plain_call(side: str) -> None:
     work = kernels.matmul(4096)
     config = work.configs[0].all_kwargs()
     torch.cuda.synchronize()
+    harness.await_turn()
     started = time.perf_counter()
     if side == "cachetune":
         import cachetune
@@ -60,9 +62,7 @@ def first_plain_call(side: str) -> None:
 
 def starts(arguments: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        cold, *warm = (
-            harness.in_child(__spec__.name, arguments, Path(folder)) for _ in range(1 + WARM_STARTS)
-        )
+        cold, *warm = harness.in_turn(__spec__.name, [(arguments, Path(folder))] * (1 + WARM_STARTS))
     return {"cold": cold, "warm seconds": statistics.median(run["seconds"] for run in warm)}
 
 

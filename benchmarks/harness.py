@@ -29,15 +29,8 @@ def cache_variables(folder: Path) -> dict[str, str]:
 
 def in_child(module: str, arguments: list[str], caches: Path, **variables: str) -> dict[str, Any]:
     """What the child passed to `answer`."""
-    environment = {**os.environ, **cache_variables(caches), **variables}
-    done = subprocess.run(
-        [sys.executable, "-m", module, *arguments],
-        env=environment,
-        stdout=subprocess.PIPE,
-        text=True,
-        check=True,
-    )
-    return json.loads(next(line for line in done.stdout.splitlines() if line.startswith(_MARK))[len(_MARK) :])
+    with _start(module, arguments, caches, **variables) as process:
+        return _answer_of(process)
 
 
 def in_turn(module: str, children: Sequence[tuple[list[str], Path]]) -> list[dict[str, Any]]:
@@ -57,8 +50,9 @@ def side_by_side(module: str, children: Sequence[tuple[list[str], Path]]) -> lis
         return [each for [each] in threads.map(lambda child: in_turn(module, [child]), children)]
 
 
-def _start(module: str, arguments: list[str], caches: Path) -> subprocess.Popen[str]:
-    command, environment = [sys.executable, "-m", module, *arguments], os.environ | cache_variables(caches)
+def _start(module: str, arguments: list[str], caches: Path, **variables: str) -> subprocess.Popen[str]:
+    command = [sys.executable, "-m", module, *arguments]
+    environment = os.environ | cache_variables(caches) | variables
     return subprocess.Popen(
         command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
@@ -73,7 +67,11 @@ def _read_until(process: subprocess.Popen[str], mark: str) -> str:
 
 def _answer_of(process: subprocess.Popen[str]) -> dict[str, Any]:
     process.stdin.close()
-    return json.loads(_read_until(process, _MARK))
+    figures = json.loads(_read_until(process, _MARK))
+    process.stdout.read()
+    if process.wait():
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return figures
 
 
 def await_turn() -> None:

@@ -8,7 +8,6 @@ cachetune's is the wall time to decorate, precompile and first call all of them,
 from __future__ import annotations
 
 import argparse
-import concurrent.futures
 import dataclasses
 import functools
 import importlib.util
@@ -156,7 +155,7 @@ def decorate(case: Case, folder: Path) -> None:
     case.tuner = getattr(module, case.kernel.name)
 
 
-def precompile(case: Case) -> None:
+def load_candidates(case: Case) -> None:
     case.tuner.precompile()
     case.candidates = list(case.tuner.launchers)
 
@@ -175,9 +174,9 @@ def tune(cases: list[Case], folder: Path, deadline: float) -> dict[str, Any]:
 
     started = time.perf_counter()
     with cachetune.configure(max_autotune=True):
-        list(attempts(cases, functools.partial(decorate, folder=folder)))
-    with concurrent.futures.ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda case: list(attempts([case], precompile, deadline)), cases))
+        decorated = list(attempts(cases, functools.partial(decorate, folder=folder)))
+    cachetune.precompile(case.tuner for case in decorated)
+    list(attempts(cases, load_candidates, deadline))
     compiling = time.perf_counter() - started
     timing = sum(case.row["first_call_seconds"] for case in attempts(cases, first_call, deadline))
     stats = cachetune.stats()

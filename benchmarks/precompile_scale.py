@@ -1,10 +1,12 @@
 """How `cachetune precompile` scales with workers, and how its memory follows the manifest's size.
 
 Needs no GPU. Every run is a new process with an empty store. For the speed-up each worker gets the same
-amount of work, and the clock starts once Triton and torch are imported.
+amount of work, and the clock starts once Triton and torch are imported. The peer is as many unrelated
+processes, each with one worker and its own store: what the machine's cores give when nothing is shared.
 """
 
 import argparse
+import concurrent.futures
 import contextlib
 import io
 import json
@@ -30,6 +32,7 @@ MATMUL_CONFIGS = [
     for warps in (4, 8)
     for stages in (2, 3)
 ]
+MATMUL_ARGUMENTS = [torch.float16, torch.float16, torch.float16, 4096]
 FILL_CONFIGS = [triton.Config({}, num_warps=w, num_stages=s) for w in (1, 2, 4, 8) for s in (1, 2, 3, 4, 5)]
 
 
@@ -86,6 +89,12 @@ def run(kernel, arguments, calls, jobs):
     return {"jobs": jobs, **{name: result[name] for name in names}}
 
 
+def unrelated_per_second(calls, count):
+    with concurrent.futures.ThreadPoolExecutor(count) as threads:
+        rows = list(threads.map(lambda _: run(matmul, MATMUL_ARGUMENTS, calls, 1), range(count)))
+    return sum(row["compiled"] / row["seconds"] for row in rows)
+
+
 def physical_cores():
     paths = [Path(f"/sys/devices/system/cpu/cpu{n}/topology/core_cpus_list") for n in os.sched_getaffinity(0)]
     return len({path.read_text() if path.exists() else path for path in paths})
@@ -104,7 +113,7 @@ def main():
     counts = sorted({1, *(args.jobs or [physical_cores(), len(os.sched_getaffinity(0))])})
     results = {"physical_cores": physical_cores(), "speed": [], "memory": []}
     for jobs in counts:
-        row = run(matmul, [*[torch.float16] * 3, 4096], args.calls_per_job * jobs, jobs)
+        row = run(matmul, MATMUL_ARGUMENTS, args.calls_per_job * jobs, jobs)
         results["speed"].append(row)
         row["per_second"] = row["compiled"] / row["seconds"]
         row["speed_up"] = row["per_second"] / results["speed"][0]["per_second"]
@@ -115,6 +124,9 @@ def main():
             f"{row['worker_seconds'] / row['compiled']:.2f} s",
             flush=True,
         )
+    one_worker = results["speed"][0]["per_second"]
+    results["unrelated_speed_up"] = unrelated_per_second(args.calls_per_job, counts[-1]) / one_worker
+    print(f"{counts[-1]:3} unrelated processes: {results['unrelated_speed_up']:.1f}x", flush=True)
     for size in (args.usual, 10 * args.usual) if args.usual else ():
         row = run(fill, [torch.float32], max(1, size // len(FILL_CONFIGS)), counts[-1])
         results["memory"].append(row)

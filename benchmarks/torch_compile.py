@@ -6,6 +6,7 @@ caches: one for the first step again, and one that checks all three's results an
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import os
@@ -70,15 +71,19 @@ MODELS = {"transformer": transformer, "resnet": resnet}
 
 
 def step_of(name: str, side: str) -> Step:
-    """Forward and backward under bf16 autocast. It gives the output and the gradients."""
+    """Forward and backward under bf16 autocast. It gives the output and the gradients.
+
+    The first step calls `torch.compile`, where the default backend does imports that another does later.
+    """
     torch.manual_seed(0)
     model, inputs = (each.cuda() for each in MODELS[name]())
-    compiled, upstream = torch.compile(model, dynamic=False, **SIDES[side]), []
+    compiled = functools.cache(lambda: torch.compile(model, dynamic=False, **SIDES[side]))
+    upstream = []
 
     def step() -> list[torch.Tensor]:
         model.zero_grad()
         with torch.autocast("cuda", torch.bfloat16):
-            output = compiled(inputs)
+            output = compiled()(inputs)
         if not upstream:
             upstream.append(torch.randn_like(output))
         output.backward(upstream[0])
