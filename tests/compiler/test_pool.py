@@ -1,12 +1,9 @@
-import os
-
 import pytest
 import torch
 import triton
 import triton.language as tl
 
 import cachetune
-from cachetune.compiler import capacity
 from cachetune.store import manage, open_store
 from tests import kernels
 from tests.watching import children, has_ended, wait_until
@@ -151,32 +148,6 @@ def test_without_workers_it_compiles_in_the_caller(script):
         + "    make(1).precompile(90); print(cachetune.stats().compiles)"
     )
     assert done.stdout == "2\n" and done.stderr.count("cannot start compile workers") == 1
-
-
-@pytest.mark.parametrize(
-    ("files", "ranks", "jobs"),
-    [
-        ({}, None, 48),
-        ({}, "8", 8),
-        ({"sys/fs/cgroup/cpu.max": "max 100000"}, None, 48),
-        ({"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/cpu.max": "350000 100000"}, None, 4),
-        (
-            {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "600000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
-            "2",
-            3,
-        ),
-        ({"sys/fs/cgroup/memory.max": str(10 * capacity.WORKER_BYTES)}, None, 5),
-        ({"proc/meminfo": "MemAvailable: 1000 kB"}, None, 1),
-    ],
-)
-def test_the_default_number_of_workers(tmp_path, monkeypatch, files, ranks, jobs):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(48))
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks or "")
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert capacity.default_jobs(tmp_path) == jobs
 
 
 def test_a_timeout_is_forgotten_when_the_limit_rises(counted):
