@@ -92,18 +92,23 @@ static vectorcallfunc entry_of(PyObject *kernel) {
     return shadowed ? NULL : entry;
 }
 
+/* Each layer takes kilobytes of the C stack, which Python's recursion limit does not allow for. */
+#define MAX_LAYERS 100
+static _Thread_local int layers_entered;
+
 /* Does `kernel.run(...)`, whatever that is by now. */
 PyObject *run_kernel(PyObject *kernel, const Call *call) {
     vectorcallfunc entry = entry_of(kernel);
     PyObject *result = NULL;
     if (entry == enter_attached && run_attached(kernel, call, &result) != DECLINED) return result;
-    if (Py_EnterRecursiveCall(" in a kernel's run")) return NULL;
+    if (layers_entered == MAX_LAYERS) return PyErr_Format(PyExc_RecursionError, "a kernel is wrapped over %d times", MAX_LAYERS);
+    layers_entered++;
     if (entry != enter_layer || run_layer(kernel, call, &result) == DECLINED) {
         PyObject *run = PyObject_GetAttr(kernel, interned.run);
         result = run ? call_run(run, call) : NULL;
         Py_XDECREF(run);
     }
-    Py_LeaveRecursiveCall();
+    layers_entered--;
     return result;
 }
 

@@ -255,8 +255,15 @@ def test_a_copy_does_not_use_its_originals_dispatcher(interpreted):
 def test_heuristics_that_wrap_each_other_for_ever(installed):
     layer = triton.heuristics({})(bump())
     layer.fn = layer
-    with pytest.raises(RecursionError):
-        layer[(1,)](X, 64)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(100_000)  # Inductor raises it too
+    try:
+        with pytest.raises(RecursionError):
+            layer[(1,)](X, 64)
+    finally:
+        sys.setrecursionlimit(limit)
+    layer.fn = bump()
+    layer[(1,)](X, 64)
 
 
 def test_an_address_that_the_gpu_cannot_reach_leaves_c(installed):
@@ -324,7 +331,7 @@ def test_pythons_first_route_is_not_kept_for_a_device_that_was_not_current(monke
         return device, Route(lambda *call: device, None, None, {}, ())
 
     monkeypatch.setattr(native, "current_device", int)
-    current, launch = [1], PythonDispatcher(on_miss, None, True, {}, ()).bind((1,))
+    current, launch = [1], PythonDispatcher(on_miss, None, True, {}, (), "it is tested").bind((1,))
     assert launch() == 1
     current[0] = 0
     assert launch() == 0
