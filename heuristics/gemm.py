@@ -95,7 +95,7 @@ def conv_heuristics(
 ) -> Callable[[Any], Any]:
     """Tune an implicit-GEMM convolution over `BLOCK_M`, `BLOCK_N` and `BLOCK_K`, for each shape.
 
-    docs/convolution.md lists the parameters that the kernel needs. `options` go to `cachetune.autotune`.
+    The kernel needs a parameter for each name in `CONV_KEY`. `options` go to `cachetune.autotune`.
     """
     return _autotune(CONV_TILES, CONV_KEY, conv_gemm, configs, top_k, options)
 
