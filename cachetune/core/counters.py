@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -39,29 +41,43 @@ class Stats:
     """Configs that a table chose."""
 
 
-_counts = collections.defaultdict[str, float](int)
-_totals = process.Part(lambda: _counts, at_fork=lambda counts: counts.clear())
+class _Totals:
+    """A fork starts it again in place, because routes keep their tickers."""
+
+    def __init__(self) -> None:
+        self.start()
+
+    def start(self) -> None:
+        self._counts = collections.defaultdict[str, float](int)
+        self._lock = threading.RLock()  # a signal's handler may launch too
+
+    def add(self, name: str, amount: float) -> None:
+        with self._lock:  # without the GIL, two threads would read the same total
+            self._counts[name] += amount
+
+    def read(self) -> dict[str, Any]:
+        with self._lock:
+            return dict(self._counts)
+
+
+_own = _Totals()
+_totals = process.Part(lambda: _own, at_fork=_Totals.start)
 launch_counters: list[Callable[[], tuple[int, int]]] = []
 """The C extension keeps its own counts, of tuned and of plain kernels, and adds their reader here."""
 
 
 def add(name: str, amount: float = 1) -> None:
-    _totals()[name] += amount  # one step for the GIL, as no Python code runs within it
+    _totals().add(name, amount)
 
 
 def ticker(name: str) -> Callable[[], object]:
     """A quicker `add(name)`, for launches."""
-    totals = _totals()
-
-    def tick() -> None:
-        totals[name] += 1
-
-    return tick
+    return functools.partial(_totals().add, name, 1)
 
 
 def stats() -> Stats:
     """This process's counters. A forked child starts from zero."""
-    totals: dict[str, Any] = dict(_totals())
+    totals = _totals().read()
     for count in launch_counters:
         totals["direct_launches"], plain = count()
         totals["jit_launches"] = totals.get("jit_launches", 0) + plain

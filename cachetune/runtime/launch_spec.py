@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cachetune._triton.arguments import DESCRIPTORS_ROUND
@@ -47,6 +47,14 @@ def _map_spec(meta: Mapping[str, Any]) -> MapSpec:
     return MapSpec(dtype, meta["elem_size"], meta["swizzle"], tuple(meta["block_size"]))
 
 
+def _unusual(metadata: Mapping[str, Any], descriptors: Sequence[Mapping[str, Any]]) -> str | None:
+    if any(meta.get("fp4_padded") for meta in descriptors):
+        return "a descriptor of padded fp4"
+    if any(meta.get("is_im2col") for meta in descriptors):
+        return "an im2col descriptor"
+    return "a profiler's scratch memory" if metadata.get("profile_scratch_size") else None
+
+
 def _without_classes(kind: Kind) -> Kind:
     return tuple(map(_without_classes, kind)) if isinstance(kind, tuple) else kind
 
@@ -78,13 +86,12 @@ class LaunchSpec:
     scratch: int = 0  # bytes for each block, which a launch has to allocate
     scratch_alignment: int = 1
     maps: tuple[MapSpec, ...] = ()  # one for each descriptor, or none on a GPU without tensor maps
-    unusual: bool = False  # it has a profiler's scratch memory, or a kind of map that C does not make
+    unusual: str | None = None  # what it has that C does not make
 
     @classmethod
     def of(cls, binary: Binary, variant: Variant) -> "LaunchSpec":
         metadata = binary.metadata
         descriptors = metadata.get("tensordesc_meta") or () if variant.target.backend == "cuda" else ()
-        unusual_maps = any(meta.get("fp4_padded") or meta.get("is_im2col") for meta in descriptors)
         blocks = metadata.get("num_ctas", 1)
         return cls(
             name=metadata["name"],
@@ -99,14 +106,29 @@ class LaunchSpec:
             scratch=metadata.get("global_scratch_size") or 0,
             scratch_alignment=metadata.get("global_scratch_align") or 1,
             maps=tuple(map(_map_spec, descriptors)),
-            unusual=unusual_maps or bool(metadata.get("profile_scratch_size")),
+            unusual=_unusual(metadata, descriptors),
         )
+
+    def _passed(self) -> list[tuple[str, str | None]]:
+        """Each flattened argument's type, and its letters."""
+        kinds = [kind for name in self.runtime_names for kind in leaves(self.signature[name])]
+        return [(kind, _letters(kind, bool(self.maps))) for kind in kinds]
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why only Triton can launch this, or `None`."""
+        if self.unusual:
+            return f"its binary needs {self.unusual}"
+        if self.shared > _MOST_SHARED:
+            return f"its binary needs over {_MOST_SHARED // 1024} KiB of shared memory"
+        for kind, letters in self._passed():
+            if letters is None:
+                return f"C cannot pass an argument of type {kind}"
+        return None
 
     @property
     def c_layout(self) -> bytes | None:
         """How the extension passes the flattened arguments, or `None` if only Triton can launch this."""
-        kinds = [kind for name in self.runtime_names for kind in leaves(self.signature[name])]
-        letters = [_letters(kind, bool(self.maps)) or "" for kind in kinds]
-        if self.unusual or self.shared > _MOST_SHARED or not all(letters):
+        if self.obstacle is not None:
             return None
-        return "".join(letters).encode()
+        return "".join(letters or "" for _, letters in self._passed()).encode()

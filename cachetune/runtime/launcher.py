@@ -18,7 +18,7 @@ from cachetune.runtime.backends.base import Backend, Program
 from cachetune.runtime.binder import Binder, variant_slot
 from cachetune.runtime.call import Call, Resolved, run_pre_run_hooks
 from cachetune.runtime.configs import Config
-from cachetune.runtime.dispatch import native
+from cachetune.runtime.dispatch import detours, native
 from cachetune.runtime.dispatch.dispatcher import make_dispatcher
 from cachetune.runtime.dispatch.routes import Dispatcher, OnMiss
 
@@ -75,6 +75,8 @@ class Loaded:
     settings: Settings
     programs: dict[Hashable, Program | Failure] = dataclasses.field(default_factory=dict)
     inner_dispatchers: dict[Hashable, Dispatcher] = dataclasses.field(default_factory=dict)
+    detours: list[str] = dataclasses.field(default_factory=list)
+    """Why warm launches do not go from C straight to the driver."""
 
 
 class Launcher:
@@ -97,6 +99,8 @@ class Launcher:
         self.binder = binder or Binder(kernel)
         self.by_value = by_value
         self.counter = "jit_launches" if kernel.plain else "fallback_launches"
+        self.misses = 0
+        """How often one of its dispatchers had no route, and was given one."""
         self._loaded: Loaded | None = None
         self.dispatcher = make_dispatcher(self.binder, on_miss, by_value, owner)
         with contextlib.suppress(ValueError):  # the first call reports a bad setting
@@ -129,6 +133,12 @@ class Launcher:
     def forget_routes(self) -> None:
         """Send the next call of every kind to `on_miss`."""
         self.dispatcher.reset(self.loaded().guards)
+
+    def note_detour(self, reason: str) -> None:
+        known = self.loaded().detours
+        if reason not in known:
+            known.append(reason)
+            detours.say(self.kernel.name, reason)
 
     def backend_for(self, call: Call) -> Backend:
         """Raises `ValueError` if it cannot reach the call's tensors."""

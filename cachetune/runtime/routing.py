@@ -1,15 +1,17 @@
 """Makes the route by which a dispatcher repeats a launch that Python has made."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton import autotuner, hooks
+from cachetune._triton import autotuner, hooks, toolchain
+from cachetune._triton.loaded import StoredKernel
 from cachetune.core import ConfigFailure, Guard, counters, events, guards
 from cachetune.core.errors import CompileVetoed
 from cachetune.runtime import dry_runs
-from cachetune.runtime.backends.base import Backend
+from cachetune.runtime.backends.base import Backend, Program
+from cachetune.runtime.backends.gpu import GpuProgram
 from cachetune.runtime.call import pre_run_hooks, split
 from cachetune.runtime.dispatch import native
 from cachetune.runtime.dispatch.dispatcher import make_dispatcher
@@ -19,18 +21,65 @@ from cachetune.runtime.launcher import MAX_REMEMBERED, Launch, Launcher, Loaded,
 from cachetune.runtime.repeats import Prepared, Repeat
 
 _LAUNCH_KEYWORDS = frozenset({"grid", "stream", "warmup"})
+_MANY_MISSES = 200
+_NO_ROUTES = (
+    f"its calls have found no route {_MANY_MISSES} times: a key value, a constexpr, a global or a config "
+    "keeps changing, or an argument is one that C cannot read or pass"
+)
 
 
 def route(launcher: Launcher, launch: Launch, loaded: Loaded, watched: Iterable[Guard] = ()) -> Route:
     """How the dispatcher repeats `launch`, while `watched` hold. `loaded` is from before the launch."""
     watched = (launcher.unreplaced(loaded), *watched)
     config, prepares = launch.pick.config, _needs_preparing(launcher, launch)
-    if events.launch_listeners or (prepares and not _LAUNCH_KEYWORDS.isdisjoint(launcher.kernel.parameters)):
+    reason = _why_relaunched(launcher, prepares)
+    if reason is not None:
+        launcher.note_detour(reason)
         relaunch = functools.partial(_relaunch, launcher, launch.pick, launch.backend)
         return Route(relaunch, None, config, {}, watched)
     if not prepares:
         return _direct_route(launcher, launch, watched)
+    _count_miss(launcher)
     return Route(_prepared(launcher, launch).target, None, config, {}, watched)
+
+
+def _why_relaunched(launcher: Launcher, prepares: bool) -> str | None:
+    """Why Python has to bind each call again, or `None`."""
+    if events.launch_listeners:
+        return "they are being watched, as by `record`, `dump_ir` or `profile`"
+    taken = sorted(_LAUNCH_KEYWORDS.intersection(launcher.kernel.parameters))
+    if prepares and taken:
+        return f"it has a parameter named {taken[0]!r}, and its config or heuristics have to be applied"
+    return None
+
+
+def _why_repeated(launcher: Launcher, program: Program) -> Iterator[str]:
+    """Each reason for Python to make the launch, once the dispatcher has found its route."""
+    if isinstance(launcher.dispatcher, PythonDispatcher):
+        yield launcher.dispatcher.reason
+    elif program.function is None:
+        yield _why_without_function(program)
+    if hooks.launch_hooks_active():
+        yield "Triton's launch hooks are set, as they are under Proton"
+    if launcher.kernel.pre_run_hooks:
+        yield "it has pre-run hooks"
+
+
+def _why_without_function(program: Program) -> str:
+    if not isinstance(program, GpuProgram):
+        return "it runs in Triton's interpreter"
+    if isinstance(program.compiled, StoredKernel):
+        return program.spec.obstacle or "Triton has loaded it"
+    if not toolchain.is_known():
+        return "this Triton is newer than any that cachetune knows"
+    return "Triton compiled it, for Proton, a hook on its stages, or a switch like TRITON_ALWAYS_COMPILE"
+
+
+def _count_miss(launcher: Launcher) -> None:
+    """A dispatcher does not say why it has no route, or keeps none."""
+    launcher.misses += 1
+    if launcher.misses == _MANY_MISSES and not launcher.loaded().detours:
+        launcher.note_detour(_NO_ROUTES)
 
 
 def _needs_preparing(launcher: Launcher, launch: Launch) -> bool:
@@ -48,9 +97,12 @@ def _direct_route(launcher: Launcher, launch: Launch, watched: tuple[Guard, ...]
     # Each call brings its own, and a route must keep no tensor alive.
     brought = dict.fromkeys(name for name in call.given if name in resolved.values)
     constants = launcher.binder.grid_values(resolved) | brought
-    observed = hooks.launch_hooks_active() or launcher.kernel.pre_run_hooks
+    reasons = list(_why_repeated(launcher, program))
+    for reason in reasons:
+        launcher.note_detour(reason)
+    _count_miss(launcher)
     target: object = program.function
-    if observed or target is None or isinstance(launcher.dispatcher, PythonDispatcher):
+    if reasons:
         before = pre_run_hooks(launcher.kernel, launch.positional, resolved.options)
         target = Repeat(
             program.repeater(resolved.values),
@@ -88,7 +140,11 @@ def _prepared(launcher: Launcher, launch: Launch) -> Prepared:
             dispatchers.clear()
         on_miss = functools.partial(_on_inner_miss, launcher, pick, launch.backend, call.positional)
         inner = dispatchers[slot] = make_dispatcher(launcher.binder, on_miss, launcher.by_value, None)
-    watched = autotuner.config_guards(config) if autotuner.is_plain(config) else [guards.NEVER]
+    if autotuner.is_plain(config):
+        watched = autotuner.config_guards(config)
+    else:
+        watched = [guards.NEVER]
+        launcher.note_detour("its config is of a class that Python has to ask for its values")
     return Prepared(
         call.positional_names,
         config,

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import pickle
 
@@ -21,7 +22,26 @@ def test_it_is_a_plain_record_of_the_binary():
     assert pickle.loads(pickle.dumps(spec)) == spec
 
 
-@pytest.mark.parametrize("change", [{"unusual": True}, {"shared": 256 * 1024}])
-def test_what_only_triton_can_launch(change):
-    spec = spec_of(variant(kernels.double_tiles, TILES, TILES, 16))
-    assert spec.c_layout is not None and dataclasses.replace(spec, **change).c_layout is None
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda metadata: metadata.update(shared=256 * 1024), "228 KiB of shared memory"),
+        (lambda metadata: metadata.update(profile_scratch_size=64), "a profiler's scratch memory"),
+        (lambda metadata: metadata["tensordesc_meta"][1].update(fp4_padded=True), "padded fp4"),
+        (lambda metadata: metadata["tensordesc_meta"][1].update(is_im2col=True), "im2col"),
+    ],
+)
+def test_what_only_triton_can_launch(change, words):
+    made = variant(kernels.double_tiles, TILES, TILES, 16)
+    binary = builds.submit(made, "config", settings.current()).binary()
+    usual = LaunchSpec.of(binary, made)
+    assert usual.c_layout is not None and usual.obstacle is None
+    metadata = copy.deepcopy(dict(binary.metadata))
+    change(metadata)
+    spec = LaunchSpec.of(dataclasses.replace(binary, metadata=metadata), made)
+    assert spec.c_layout is None and words in spec.obstacle
+
+
+def test_a_type_that_c_cannot_pass_is_named():
+    spec = LaunchSpec("kernel", {"pair": ("i32", "fp8e5")}, ("pair",), 128, 0)
+    assert spec.c_layout is None and "type fp8e5" in spec.obstacle

@@ -34,8 +34,11 @@ def make_dispatcher(binder: Binder, on_miss: OnMiss, by_value: Collection[str], 
     kernel, has_meta = binder.kernel, binder.promised is not None
     exact = {*by_value, *(binder.promised or ())}
     roles = {name: _role(parameter, name in exact, has_meta) for name, parameter in kernel.parameters.items()}
-    if not native.dispatches() or len(roles) > _MAX_PARAMETERS:
-        return PythonDispatcher(on_miss, owner, kernel.plain, roles, binder.positional())
+    obstacle = native.obstacle()
+    if obstacle is None and len(roles) > _MAX_PARAMETERS:
+        obstacle = f"it has {len(roles)} parameters, and C takes {_MAX_PARAMETERS}"
+    if obstacle is not None:
+        return PythonDispatcher(on_miss, owner, kernel.plain, roles, binder.positional(), obstacle)
     names = tuple(roles)
     order = bytes(map(names.index, binder.positional()))
     defaults = dict(binder.defaults)

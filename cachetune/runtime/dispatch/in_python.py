@@ -1,4 +1,4 @@
-"""The dispatcher for AMD's GPUs, and for where the extension was not built. It follows the one in C."""
+"""The dispatcher for AMD's GPUs, and for where the extension is not loaded. It follows the one in C."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -23,12 +23,21 @@ class _Kept(NamedTuple):
 
 
 class PythonDispatcher:
-    """`roles` has every parameter's. Unless the kernel is `plain`, each route sets `owner.best_config`."""
+    """`roles` has every parameter's. Unless the kernel is `plain`, each route sets `owner.best_config`.
+
+    `reason` says why it serves in place of the one in C.
+    """
 
     def __init__(
-        self, on_miss: OnMiss, owner: Any, plain: bool, roles: Mapping[str, int], positional: Sequence[str]
+        self,
+        on_miss: OnMiss,
+        owner: Any,
+        plain: bool,
+        roles: Mapping[str, int],
+        positional: Sequence[str],
+        reason: str,
     ) -> None:
-        self.owner, self._on_miss = owner, on_miss
+        self.owner, self._on_miss, self.reason = owner, on_miss, reason
         self._has_config = owner is not None and not plain
         self._roles, self._positional = roles, positional
         self._readers: dict[Hashable, Reader] = {}

@@ -35,7 +35,7 @@ class Entry(enum.IntEnum):
             _attached_runs.add(method)
         else:
             _attached_runs.discard(method)
-        if native.dispatches():
+        if native.obstacle() is None:
             native.extension.speed_up(method, self)
         return method
 

@@ -1,0 +1,90 @@
+"""Without the GIL the extension stays out, and launches are still right. Any Python can run these."""
+
+import sysconfig
+import threading
+import time
+
+import pytest
+
+from cachetune.core import counters
+
+_FOUR_THREADS = """
+    import sys
+    import sysconfig
+    from concurrent.futures import ThreadPoolExecutor
+    from pathlib import Path
+
+    if not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys._is_gil_enabled = lambda: False
+
+    import torch
+
+    import cachetune
+    from cachetune.runtime.dispatch import native
+    from tests.doubles import under_triton
+    from tests.runner.kernels import blocks, grid, tuned
+
+    under_triton.plug_in(Path.cwd())
+    tuner = tuned(configs=blocks(32, 64))
+    sys.setswitchinterval(1e-5)
+
+    def launch(thread):
+        x, n = torch.zeros(64), 16 + thread % 2
+        return frozenset(tuner[grid](x, n).hash for _ in range(5000))
+
+    with ThreadPoolExecutor(4) as threads:
+        binaries = list(threads.map(launch, range(4)))
+    assert [len(each) for each in binaries] == [1] * 4, binaries
+    assert binaries[0] == binaries[2] != binaries[1] == binaries[3]
+    assert "cachetune.runtime.dispatch._dispatch" not in sys.modules
+    print(cachetune.stats().fallback_launches, native.obstacle())
+"""
+
+
+def test_four_threads_launch_through_python_without_the_gil(script):
+    environment = {"PYTHON_GIL": "0"} if sysconfig.get_config_var("Py_GIL_DISABLED") else {}
+    printed = script(_FOUR_THREADS, CUDA_VISIBLE_DEVICES="", **environment).stdout
+    assert printed.startswith("20000 Python runs without the GIL")
+
+
+class Interleaving(float):
+    """Runs `meanwhile` after a total has been read, and before the sum is written."""
+
+    def __new__(cls, meanwhile):
+        amount = super().__new__(cls, 1.0)
+        amount.meanwhile = meanwhile
+        return amount
+
+    def __radd__(self, total):
+        self.meanwhile()
+        return total + 1.0
+
+
+def test_no_count_is_lost_between_threads(counted):
+    other = threading.Thread(target=counters.ticker("compile_seconds"))
+
+    def let_the_other_count():
+        other.start()
+        time.sleep(0.1)
+
+    counters.add("compile_seconds", Interleaving(let_the_other_count))
+    other.join()
+    assert counted.compile_seconds == pytest.approx(2)
+
+
+def test_a_child_forked_while_another_thread_counts_starts_from_zero(fork):
+    tick, counting, forked = counters.ticker("fallback_launches"), threading.Event(), threading.Event()
+    amount = Interleaving(lambda: counting.set() or forked.wait(60))
+    other = threading.Thread(target=counters.add, args=("compile_seconds", amount))
+
+    def child():
+        tick()
+        assert counters.stats().fallback_launches == 1
+
+    tick()
+    other.start()
+    counting.wait(60)
+    process = fork(child)
+    forked.set()
+    process.join(30)
+    assert process.exitcode == 0
