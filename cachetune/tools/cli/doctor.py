@@ -1,30 +1,52 @@
 """`cachetune doctor`. Each check gives a status (`ok`, `note` or `fail`) and what it found."""
 
 import argparse
+import contextlib
+import importlib
 import os
 import platform
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cachetune import __version__
-from cachetune.core import devices, settings
+from cachetune.core import counters, devices, settings
+from cachetune.core.errors import TritonMissingError
 from cachetune.store import bundle, entries, files, manage, open_store
 from cachetune.store.tables import text
 from cachetune.tools.cli import attach, output
 
 Finding = tuple[str, str]
 
+_COLD_STEPS, _WARM_STEPS = (1.0, 2.0), (4.0, 8.0, 16.0)
+"""What the probe adds at each launch. Only those after the cold ones have to find a route."""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_json(parser)
 
 
+def _triton_trouble() -> str | None:
+    """Why nothing can be compiled or launched, or `None`."""
+    try:
+        importlib.import_module("cachetune._triton")
+    except TritonMissingError as error:
+        return str(error)
+    except Exception as error:
+        return f"Triton cannot be imported: {type(error).__name__}: {error}"
+    return None
+
+
 def _versions() -> Finding:
     import torch
 
+    text = f"cachetune {__version__}, Python {platform.python_version()}, torch {torch.__version__}"
+    trouble = _triton_trouble()
+    if trouble is not None:
+        return "fail", f"{text}; {trouble}"
+
     from cachetune._triton import toolchain
 
-    text = f"cachetune {__version__}, Python {platform.python_version()}, torch {torch.__version__}"
     text += f", {toolchain.toolchain()} {toolchain.environment()}".rstrip()
     if toolchain.is_known():
         return "ok", text
@@ -52,9 +74,13 @@ def _gpus() -> Finding:
 def _dispatcher() -> Finding:
     from cachetune.runtime.dispatch import native
 
-    if native.extension is None:
-        return "note", "the C extension is not built, so warm launches go through Python and are slower"
-    return "ok", "the C extension is loaded"
+    obstacle = native.obstacle()
+    if obstacle is not None:
+        return "note", f"warm launches go through Python and are slower, because {obstacle}"
+    shortfalls = native.shortfalls()
+    if shortfalls:
+        return "note", f"the C extension is loaded, but is slower, because {'; '.join(shortfalls)}"
+    return "ok", "the C extension is loaded; CACHETUNE_LOG=debug says when a program's launches leave it"
 
 
 def _compiler() -> Finding:
@@ -67,9 +93,54 @@ def _compiler() -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         builds.submit(probe.variant(target), "probe", settings.Settings(dir=Path(folder))).binary()
     if hooks.needs_own_compiler():
-        return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
+        return (
+            "note",
+            f"built a kernel for {target.name} in this process; binaries are not stored",
+        )
     workers = output.counted(capacity.worker_count(settings.current()), "worker")
     return "ok", f"built a kernel for {target.name}; up to {workers}"
+
+
+@contextlib.contextmanager
+def _apart() -> Iterator[None]:
+    """Keeps the probe from the user's store, remote, manifest and mode. `configure` cannot unset them."""
+    configured, backend = settings.state["configured"], settings.current().backend
+    with tempfile.TemporaryDirectory() as folder:
+        own = settings.Settings(dir=Path(folder), backend=backend, log="warning")
+        settings.state["configured"] = vars(own)
+        try:
+            yield
+        finally:
+            settings.state["configured"] = configured
+
+
+def _launches() -> Finding:
+    import torch
+
+    from cachetune._triton import autotuner, probe
+    from cachetune.decorators.autotune import autotune, tuner_of
+    from cachetune.runtime.backends import selection
+
+    with _apart():
+        kernel = autotune([autotuner.Config({})], key=[])(probe.jitted())
+        tuner = tuner_of(kernel)
+        assert tuner is not None
+        backend = selection.select(tuner.kernel, settings.current().backend)
+        total = torch.zeros(1, dtype=torch.float32, device=backend.device)
+        for step in _COLD_STEPS:
+            kernel[(1,)](total, step)
+        before = counters.stats().direct_launches
+        for step in _WARM_STEPS:
+            kernel[(1,)](total, step)
+        direct = counters.stats().direct_launches - before
+        found, expected = total.item(), sum(_COLD_STEPS + _WARM_STEPS)
+        reasons = tuner.launcher.loaded().detours
+    text = f"{direct} of {len(_WARM_STEPS)} warm launches went from C straight to the driver"
+    if reasons:
+        text += f", because {'; '.join(reasons)}"
+    if found != expected:
+        return "fail", f"a test kernel gave {found:g} instead of {expected:g}; {text}"
+    return "ok" if direct == len(_WARM_STEPS) else "note", f"a test kernel gave the right result; {text}"
 
 
 def _store() -> Finding:
@@ -116,13 +187,22 @@ def _remote() -> Finding:
     return "ok", f"{remote.label} answers" + (" (read-only)" if remote.read_only else "")
 
 
+_NEEDING_TRITON = (_dispatcher, _compiler, _launches)
+
+
+def _finding(check: Callable[[], Finding]) -> Finding:
+    if check in _NEEDING_TRITON and _triton_trouble() is not None:
+        return "note", "not checked: see versions"
+    try:
+        return check()
+    except Exception as error:  # a broken installation is what this command is for
+        return "fail", f"{type(error).__name__}: {error}"
+
+
 def run(args: argparse.Namespace) -> int:
     findings = []
-    for check in (_versions, _settings, _gpus, _dispatcher, _compiler, _store, _mounts, _tables, _remote):
-        try:
-            status, detail = check()
-        except Exception as error:  # a broken installation is what this command is for
-            status, detail = "fail", f"{type(error).__name__}: {error}"
+    for check in (_versions, _settings, _gpus, *_NEEDING_TRITON, _store, _mounts, _tables, _remote):
+        status, detail = _finding(check)
         findings.append({"check": check.__name__.lstrip("_"), "status": status, "detail": detail})
     if args.json:
         output.print_json(findings)
