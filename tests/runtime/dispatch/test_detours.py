@@ -44,7 +44,7 @@ def one_config(**options):
 
 def launch(tuner):
     """On two routes."""
-    for n in (8, 8, 9, 9):
+    for n in (8, 8, 8, 9, 9, 9):
         tuner[grid](X, n)
 
 
