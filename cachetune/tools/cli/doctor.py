@@ -93,10 +93,7 @@ def _compiler() -> Finding:
     with tempfile.TemporaryDirectory() as folder:
         builds.submit(probe.variant(target), "probe", settings.Settings(dir=Path(folder))).binary()
     if hooks.needs_own_compiler():
-        return (
-            "note",
-            f"built a kernel for {target.name} in this process; binaries are not stored",
-        )
+        return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
     workers = output.counted(capacity.worker_count(settings.current()), "worker")
     return "ok", f"built a kernel for {target.name}; up to {workers}"
 
