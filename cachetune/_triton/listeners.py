@@ -1,6 +1,7 @@
 """Tells Triton's hooks and listeners what Triton would have told them, and prints its lines."""
 
 import dataclasses
+import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -96,7 +97,16 @@ def future(wait: Callable[[], CompiledKernel | None], finish: Callable[[], objec
     """The mode's `FutureKernel` for `key`. Its executor calls `wait`, and the result's taker `finish`."""
     mode = _async_compile.active_mode.get()
     known = [key, wait, lambda kernel: finish(), lambda future: None]  # the last is for Triton 3.9
-    return mode.submit(*known[: len(inspect.signature(mode.submit).parameters)])
+    made = mode.submit(*known[: len(inspect.signature(mode.submit).parameters)])
+    if "result" not in vars(made):
+        made.result = functools.partial(_result, made, made.future)
+    return made
+
+
+def _result(made: Any, pending: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel | None:
+    """Triton 3.9 drops the executor's future after the first call, yet needs it again if that gave `None`."""
+    made.future = pending
+    return type(made).result(made, *args, **kwargs)
 
 
 @dataclasses.dataclass(frozen=True)

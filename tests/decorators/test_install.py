@@ -6,6 +6,7 @@ import triton
 from triton.runtime.autotuner import Autotuner, Heuristics
 
 import cachetune
+from cachetune._triton import toolchain
 from tests import kernels
 from tests.decorators.test_autotune import marked
 from tests.kernels import blocks
@@ -51,6 +52,7 @@ def test_a_librarys_timer_decides_between_the_finalists(simulated, installed, fu
     assert seen == judged
 
 
+@pytest.mark.skipif(toolchain.VERSION >= (3, 9), reason="Triton refuses it")
 def test_a_misspelt_key_of_a_library_is_reported_once(simulated, installed, caplog):
     kernel = triton.autotune(blocks(1, 2), ["m"])(kernels.mark)
     assert [marked(kernel), marked(kernel)] == [1, 1] and caplog.text.count("key names 'm'") == 1
