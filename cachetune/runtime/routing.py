@@ -60,7 +60,7 @@ def _why_repeated(launcher: Launcher, program: Program) -> Iterator[str]:
     elif program.function is None:
         yield _why_without_function(program)
     if hooks.launch_hooks_active():
-        yield "Triton's launch hooks are set, as they are under Proton"
+        yield "Triton's launch hooks are set, perhaps by a profiler such as Proton"
     if launcher.kernel.pre_run_hooks:
         yield "it has pre-run hooks"
 

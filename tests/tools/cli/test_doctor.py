@@ -114,8 +114,7 @@ def test_a_torch_whose_tensors_c_cannot_read(driver, doctor, monkeypatch):
     assert status == "note" and "C extension is loaded, but is slower" in detail and "each tensor" in detail
 
 
-def test_rocm(doctor, monkeypatch):
-    cachetune.configure(backend="interpreter")
+def test_rocm(driver, doctor, monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     status, detail = doctor()["dispatcher"]
     assert status == "note" and "slower" in detail and "ROCm" in detail
