@@ -55,7 +55,8 @@ def _report_failures(finished: events.SearchFinished) -> None:
         )
 
 
-def _is_terminal() -> bool:
+def is_terminal() -> bool:
+    """Whether a bar can be drawn. A daemon may have no stderr, or a closed one."""
     return sys.stderr is not None and not getattr(sys.stderr, "closed", False) and sys.stderr.isatty()
 
 
@@ -97,7 +98,7 @@ class _Display:
             if log.enabled(logging.DEBUG):
                 self._announce(search)
                 return
-            quiet = QUIET_SECONDS - self._spell_seconds * _is_terminal()
+            quiet = QUIET_SECONDS - self._spell_seconds * is_terminal()
             self._timers[search] = timer = threading.Timer(max(quiet, _FLICKER_SECONDS), self._show, [search])
             timer.daemon = True
             with contextlib.suppress(RuntimeError):  # the process may have no more threads
@@ -114,7 +115,7 @@ class _Display:
         with self._lock:
             if search not in self._timers:
                 return
-            if not _is_terminal():
+            if not is_terminal():
                 self._announce(search)
                 return
             self._bar = self._bar or _new_bar()

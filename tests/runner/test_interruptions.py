@@ -142,7 +142,7 @@ def wait_for_text(descriptor, pattern):
             shown.extend(os.read(descriptor, 2**16))
         return re.search(pattern, shown.decode(errors="replace"))
 
-    wait_until(has_appeared, seconds=20)
+    wait_until(has_appeared)
 
 
 @pytest.mark.parametrize(("output", "count", "done"), [("terminal", 40, 20), ("log", 5, 2)])

@@ -1,14 +1,14 @@
-"""What `precompile` and `tune` did, as it happens."""
+"""What `precompile`, `tune` and `check` did, as it happens."""
 
 import collections
 import contextlib
 import dataclasses
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterator
 
 from cachetune.core import log
+from cachetune.tuning.progress import is_terminal
 
 _FAILURES_KEPT = 1000
 _LINE_SECONDS = 10.0
@@ -17,7 +17,7 @@ _LINE_SECONDS = 10.0
 @dataclasses.dataclass
 class Report:
     advance: Callable[[int], None] = lambda steps: None
-    """Told of progress, in configs for `precompile` and in calls for `tune`."""
+    """Told of progress, in the unit that `reporting` was given."""
     warn: Callable[[str], None] = lambda message: None
     """Told of each problem."""
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
@@ -43,7 +43,7 @@ class Report:
 @contextlib.contextmanager
 def reporting(noun: str, steps: int, warn: Callable[[str], None]) -> Iterator[Report]:
     """A bar on a terminal, and elsewhere a line every few seconds."""
-    if sys.stderr.isatty() and log.enabled(logging.INFO):
+    if is_terminal() and log.enabled(logging.INFO):
         from rich import console, progress
 
         columns = (progress.BarColumn(), progress.MofNCompleteColumn(), noun, progress.TimeElapsedColumn())

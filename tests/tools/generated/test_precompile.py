@@ -3,6 +3,7 @@
 import faulthandler
 import io
 import os
+import sys
 import time
 
 import pytest
@@ -39,6 +40,17 @@ def test_a_call_finds_what_was_precompiled(jobs, simulated, counted):
     out = torch.zeros(40)
     module.fill_7.run(out, 40, grid=grid(40))
     assert (out.unique().tolist(), counted.compiles) == ([7.0], 16)
+
+
+@pytest.mark.parametrize("closed", [False, True], ids=["none", "closed"])
+def test_a_process_without_stderr_can_precompile(monkeypatch, closed):
+    stream = io.StringIO()
+    stream.close()
+    module = load_source(texts.module(*many(1, sizes=(16,))))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", stream if closed else None)
+        done = precompile(module, 90)
+    assert (done.compiled, done.problems) == (1, ())
 
 
 def test_for_this_gpu_a_kernel_with_a_winner_needs_only_that(jobs, driver, command):
