@@ -42,15 +42,17 @@ class Build:
             return self._source
         return self._source.outcome if self._source.done.is_set() else None
 
-    def wait(self, timeout: float | None = None) -> None:
-        """Return once there is an outcome, or after `timeout` seconds. Every compile has a time limit."""
+    def wait(self) -> Binary | Failure:
+        """The outcome, once there is one. Every compile has a time limit."""
         if isinstance(self._source, Compile):
-            self._source.done.wait(timeout)
+            self._source.done.wait()
+        outcome = self.outcome
+        assert outcome is not None
+        return outcome
 
     def report(self) -> None:
         """Wait for the outcome, and tell Triton's hooks of it unless they have heard."""
-        self.wait()
-        outcome = self.outcome
+        outcome = self.wait()
         if self._reporter is None:
             return
         if isinstance(outcome, Binary):
@@ -60,11 +62,9 @@ class Build:
 
     def binary(self) -> Binary:
         """Wait for the outcome. Raises `ConfigFailure`."""
-        self.wait()
-        if not self.variant.kernel.plain:
+        outcome = self.wait()
+        if not self.variant.kernel.plain:  # a plain kernel's launcher reports once it has loaded the binary
             self.report()
-        outcome = self.outcome
-        assert outcome is not None
         if isinstance(outcome, Failure):
             raise ConfigFailure.of(outcome)
         if outcome.failure is not None:
@@ -152,7 +152,7 @@ def _find_or_start(
         pool().start(variant.target)
     if variant.kernel.plain:  # as under Triton, before its front end
         reporter.announce()
-    recipe = Recipe.of(variant, key, config, lowered or frontend.lower(variant))
+    recipe = Recipe.of(variant, key, config, lowered)
     reporter.time_front_end()
     with compiles().lock:
         joined = compiles().join(key, settings, holder, priority)  # another thread may have been quicker
@@ -212,7 +212,7 @@ def abandon(builds: Iterable[Build | Failure]) -> None:
             pool().close()
 
 
-def wait_for_any(builds: Collection[Build], timeout: float) -> None:
+def wait_for_any(builds: Collection[Build], timeout: float | None = None) -> None:
     """Return once one of them has an outcome, or after `timeout` seconds."""
     with compiles().lock:
         compiles().lock.wait_for(lambda: any(build.outcome is not None for build in builds), timeout)

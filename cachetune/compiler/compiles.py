@@ -8,7 +8,9 @@ from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cachetune._triton import access, stages, toolchain
+from cachetune._triton import access, frontend, stages, toolchain
+from cachetune._triton.describer import PLAIN
+from cachetune._triton.fingerprint import describe
 from cachetune._triton.frontend import FrontEnd
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import capacity
@@ -17,7 +19,7 @@ from cachetune.compiler.reports import Report
 from cachetune.compiler.schedule import Priority, Task
 from cachetune.core import Key, Settings, costs, counters, devices, events, process
 from cachetune.core.records import Access, Binary, Failure, FailureKind
-from cachetune.store import open_store
+from cachetune.store import Store, open_store
 
 _UNSTORED_REMEMBERED = 1024
 
@@ -29,7 +31,7 @@ def counter_for(variant: Variant) -> str:
 
 
 def _environment() -> Mapping[str, str]:
-    """Queued jobs share one copy."""
+    """A copy of `os.environ`, which queued jobs share while it stays the same."""
     now, latest = dict(os.environ), _latest_environment[0]
     if now == latest:
         return latest
@@ -49,7 +51,9 @@ class Recipe:
     expected_seconds: float
 
     @classmethod
-    def of(cls, variant: Variant, key: Key, config: str, lowered: FrontEnd) -> "Recipe":
+    def of(cls, variant: Variant, key: Key, config: str, lowered: FrontEnd | None) -> "Recipe":
+        """`key` and `lowered` are what `frontend.binary_key` gave. Raises `ConfigFailure`."""
+        lowered = lowered or frontend.lower(variant)
         found = lowered.access
         if getattr(variant.options, "ir_override", None):  # the code that runs is not the source's
             found = access.everything(variant.signature, found.indirect)
@@ -65,6 +69,28 @@ class Recipe:
         )
         seconds = costs.compile_seconds(lowered.size, variant.options.num_warps)
         return cls(Key(key.parts), config, job, found, counter_for(variant), seconds)
+
+
+class Portable(NamedTuple):
+    """A compile that one process has taken through the front end for another."""
+
+    recipe: Recipe
+    started: events.CompileStarted
+
+
+def portable(variant: Variant, config: str, store: Store) -> tuple[Key, Portable | None]:
+    """The variant's key, and its compile unless the store has the binary. Raises `ConfigFailure`."""
+    key, lowered = frontend.binary_key(variant)
+    if store.has_binary(key):
+        return Key(key.parts), None
+    recipe = Recipe.of(variant, key, config, lowered)
+    constants = {  # another process could not make sense of a function or a dtype
+        name: each if type(each) in PLAIN else describe(each)
+        for name, each in variant.named_constants.items()
+    }
+    signature = {name: str(kind) for name, kind in variant.signature.items()}
+    started = events.CompileStarted(variant.kernel.name, signature, constants, dict(vars(variant.options)))
+    return recipe.key, Portable(recipe, started)
 
 
 class ForSearch(NamedTuple):
@@ -96,7 +122,7 @@ class Compile:
         return self._timed_out() and self._settings.compile_timeout < timeout
 
     def _worth_remembering(self) -> bool:
-        """Of accidents only a timeout is, as each new key would wait for it again."""
+        """An accident is forgotten, except for a timeout, which each new key would wait for again."""
         accident = isinstance(self.outcome, Failure) and self.outcome.kind.accidental
         return self._timed_out() or not accident
 
@@ -143,7 +169,7 @@ class Compile:
         pool().submit(self.task, priority, capacity.worker_count(self._settings))
 
     def run_here(self) -> None:
-        """It is cancelled if the variables that change code no longer are those of its key."""
+        """Compile in this thread. The result is dropped if a variable in its key has changed meanwhile."""
         outcome: stages.Outcome | None = None
         milliseconds = 0.0
         try:
@@ -185,22 +211,17 @@ class Compiles:
     def add(
         self, compile_: Compile, holder: Hashable, priority: Priority, rank: int = 0, *, queue: bool = True
     ) -> None:
-        """Hold the lock since `join` found none. Raises `ConfigFailure` if the pool cannot take it."""
+        """Call it with the lock that was held when `join` found none. Raises `ConfigFailure`."""
         if queue:
             compile_.queue(priority, rank)
         compile_.claims[holder] = priority
         self.pending[compile_.slot] = compile_
 
     def want(
-        self,
-        recipe: Recipe,
-        started: events.CompileStarted,
-        settings: Settings,
-        holder: Hashable,
-        priority: Priority,
-        rank: int = 0,
+        self, wanted: Portable, settings: Settings, holder: Hashable, priority: Priority, rank: int = 0
     ) -> Compile:
-        """Join or add the compile of another process's recipe. Raises `ConfigFailure`."""
+        """Join this compile, or else add it. Raises `ConfigFailure`."""
+        recipe, started = wanted
         with self.lock:
             compile_ = self.join(recipe.key, settings, holder, priority)
             if compile_ is None:
@@ -210,7 +231,7 @@ class Compiles:
             return compile_
 
     def claim(self, compile_: Compile, holder: Hashable, priority: Priority, rank: int | None = None) -> None:
-        """Make or change `holder`'s claim. The highest counts. A second call of a key lowers none."""
+        """Make or change `holder`'s claim. The highest counts, and a search's is only ever raised."""
         with self.lock:
             is_repeat = isinstance(holder, ForSearch) and compile_.claims.get(holder, -1) >= priority
             if compile_.task is not None and not is_repeat:

@@ -10,10 +10,7 @@ import threading
 import time
 from collections.abc import Hashable
 
-from cachetune._triton.describer import PLAIN
-from cachetune._triton.fingerprint import describe
-from cachetune._triton.kernel import Variant
-from cachetune.compiler.compiles import ForSearch, Recipe, compiles
+from cachetune.compiler.compiles import ForSearch, Portable, compiles
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Settings, children, digest_of, events, log, process
 from cachetune.store import open_store
@@ -29,21 +26,10 @@ _MOST_DECIDED = 2**16
 class Wanted:
     """The child sends these, a `SearchExpected` for each search, warnings as text, and last `None`."""
 
-    recipe: Recipe
-    started: events.CompileStarted
+    portable: Portable
     claim: ForSearch
     priority: Priority
     rank: int
-
-
-def portable_start(variant: Variant) -> events.CompileStarted:
-    """With text in place of each constant that only this process could make sense of."""
-    constants = {
-        name: each if type(each) in PLAIN else describe(each)
-        for name, each in variant.named_constants.items()
-    }
-    signature = {name: str(kind) for name, kind in variant.signature.items()}
-    return events.CompileStarted(variant.kernel.name, signature, constants, dict(vars(variant.options)))
 
 
 class _Feeds:
@@ -61,12 +47,12 @@ def _warn(settings: Settings, message: str) -> None:
 
 
 def _compile(wanted: Wanted, settings: Settings) -> None:
-    key, claim = wanted.recipe.key, wanted.claim
+    key, claim = wanted.portable.recipe.key, wanted.claim
     if open_store(settings).has_binary(key):
         return
     with compiles().lock, contextlib.suppress(ConfigFailure):
         if _feeds().winners.get(claim.digest, claim.config) == claim.config:
-            compiles().want(wanted.recipe, wanted.started, settings, claim, wanted.priority, wanted.rank)
+            compiles().want(wanted.portable, settings, claim, wanted.priority, wanted.rank)
 
 
 def _listen(child: children.Child, settings: Settings) -> None:

@@ -139,7 +139,7 @@ class KeyedPolicy(Policy):
         pruning = [getattr(self.owner, name) for name in autotuner.PRUNING]
         steering = (dict(self.owner.buckets or {}), self.owner.search) if self._own else None
         kinds = list(map(type, pruning))  # a top_k of 1.0 is not one of 1
-        return pruning, kinds, steering, self.verify, self.verify_keywords()
+        return pruning, kinds, steering, self.verify, super().basis()
 
     def guards(self) -> Iterable[Guard]:
         return [*super().guards(), *(watch(self.owner, name) for name in ("cache", *autotuner.PRUNING))]

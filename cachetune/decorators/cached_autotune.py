@@ -83,9 +83,6 @@ class _CachedPolicy(Policy):
     def hand_over(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.owner._tuner.launcher.dispatcher(*args, **kwargs)
 
-    def basis(self) -> object:
-        return self.verify_keywords()
-
     def rules(self, settings: settings.Settings, *, on_gpu: bool) -> Rules:
         return Rules(written=self._mutated)
 

@@ -27,9 +27,7 @@ def _kernels(problem: Problem) -> list[CompiledKernel | None]:
 
 def _result(name: str, build: Build) -> CompiledKernel | None:
     """As in Triton, a shortage of resources is no compile error. The kernel is loaded on first use."""
-    build.wait()
-    outcome = build.outcome
-    assert outcome is not None
+    outcome = build.wait()
     if isinstance(outcome, Failure):
         raise as_tritons(build.variant.kernel.name, name, outcome)
     return build.as_kernel(outcome) if outcome.code else None

@@ -109,8 +109,9 @@ def check_verify(verify: object) -> None:
         raise TypeError(f"verify must be True, False or a reference function, not {verify!r}")
 
 
-def reference_of(verify: Reference) -> str:
-    return digest_of(_text(verify))[:16]
+def reference_of(verify: bool | Reference | None) -> str | None:
+    """The name of a `verify` function in stored trials. Passing one says nothing about another."""
+    return digest_of(_text(verify))[:16] if callable(verify) else None
 
 
 def list_digest_of(candidates: Iterable[str], strategy: Strategy | None) -> str:
@@ -173,8 +174,11 @@ class Policy(abc.ABC):
         """Make the call with that new tuner."""
 
     def basis(self) -> object:
-        """Choices are kept while this stays equal. It is asked for after a guard has failed."""
-        return None
+        """Choices are kept while this stays equal. It is asked for after a guard has failed.
+
+        Every policy's has the values that its `verify` function is watched for.
+        """
+        return [callback(guard.expected).text for guard in Policy.guards(self)]
 
     def stamp(self, call: Call) -> object:
         """The choice for calls like this one is kept while this is the same object."""
@@ -194,10 +198,6 @@ class Policy(abc.ABC):
     def strategy_under(self, settings: Settings) -> Strategy | None:
         """The kernel's own `search`, or else the setting."""
         return self.strategy if self.names_search else NAMED[settings.search]
-
-    def verify_keywords(self) -> list[str]:
-        """What `guards` watches of the `verify` function. Its verdicts last while this stays equal."""
-        return [callback(guard.expected).text for guard in Policy.guards(self)]
 
     def call_guards(self, call: Call) -> Iterable[Guard]:
         """While these hold, `pinned` gives the same answer for calls like this one."""
@@ -255,8 +255,9 @@ class Policy(abc.ABC):
         named = configs.by_identity(self.owner.configs)
         found = configs.renames(self.owner.configs)
         found[former.list_digest(named, self.strategy)] = list_digest_of(named, self.strategy)
-        if callable(self.verify):
-            found[former.reference(self.verify)] = reference_of(self.verify)
+        reference = reference_of(self.verify)
+        if reference is not None:
+            found[former.reference(self.verify)] = reference
         return {old: new for old, new in found.items() if old}
 
 
@@ -319,8 +320,7 @@ class Problem:
 
     @functools.cached_property
     def reference(self) -> str | None:
-        """Names the `verify` function. Passing one says nothing about another."""
-        return reference_of(self.verify) if callable(self.verify) else None
+        return reference_of(self.verify)
 
     @functools.cached_property
     def list_digest(self) -> str:

@@ -38,13 +38,13 @@ def gate(monkeypatch):
 
 def test_an_urgent_build_passes_the_queue(gate):
     queued, urgent = submit(1001), submit(1002, Priority.URGENT)
-    urgent.wait(60)
+    builds.wait_for_any([urgent], 60)
     assert urgent.outcome.code and queued.outcome is None
 
 
 def test_a_queued_build_is_hurried_when_it_becomes_urgent(gate):
     first, second = submit(1001), submit(1002)
-    submit(1002, Priority.URGENT).wait(60)
+    builds.wait_for_any([submit(1002, Priority.URGENT)], 60)
     assert second.outcome.code and first.outcome is None
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cachetune._triton import frontend
-from cachetune.compiler.compiles import Recipe
-from cachetune.compiler.feed import portable_start
-from cachetune.core import CachetuneError, ConfigFailure, Failure, Key, Settings, Target, events
+from cachetune.compiler.compiles import Portable, portable
+from cachetune.core import CachetuneError, ConfigFailure, Failure, Key, Settings, Target
 from cachetune.decorators.cached_autotune import CachingAutotuner
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.batches import Batch
@@ -22,14 +21,13 @@ Job = CachingAutotuner | Path | Fault
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One config. It has a `failure`, or else a `key`, and a `recipe` too if the store lacks that."""
+    """One config. It has a `failure`, or else a `key`, and a `portable` too if the store lacks that."""
 
     config: str
     place: str
     failure: Failure | None = None
     key: Key | None = None
-    recipe: Recipe | None = None
-    started: events.CompileStarted | None = None
+    portable: Portable | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Lowered:
 
 
 def place_of(job: Job, error: BaseException | None = None) -> str:
-    """A kernel goes by the line of its definition, or by that of the front end's error."""
+    """Where to report it: for a kernel the line of the front end's error, or else of its definition."""
     if isinstance(job, Path):
         return str(job)
     if isinstance(job, Fault):
@@ -64,14 +62,10 @@ class Lowering:
 
     def _step(self, tuner: CachingAutotuner, batch: Batch, name: str, config: Config, place: str) -> Step:
         try:
-            variant = batch.variant(config)
-            key, lowered = frontend.binary_key(variant)
-            if open_store(self.settings).has_binary(key):
-                return Step(name, place, key=Key(key.parts))
-            recipe = Recipe.of(variant, key, name, lowered or frontend.lower(variant))
+            key, missing = portable(batch.variant(config), name, open_store(self.settings))
         except ConfigFailure as error:
             return Step(name, place_of(tuner, error.__cause__), failure=error.failure)
-        return Step(name, place, key=recipe.key, recipe=recipe, started=portable_start(variant))
+        return Step(name, place, key=key, portable=missing)
 
     def _kernel(self, tuner: CachingAutotuner) -> Lowered:
         call, place, configs = tuner._example_call(), place_of(tuner), by_identity(tuner.configs)

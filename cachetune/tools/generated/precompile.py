@@ -66,11 +66,11 @@ class _Run:
             return
         if not self.tally.is_new(step.key):
             return
-        if step.recipe is None or step.started is None:
+        if step.portable is None:
             self.tally.settle(label, step.key, self._store.get_binary(step.key) or _EVICTED, "stored")
             return
         try:
-            compile_ = compiles().want(step.recipe, step.started, self._settings, self, Priority.NORMAL)
+            compile_ = compiles().want(step.portable, self._settings, self, Priority.NORMAL)
         except ConfigFailure as error:
             self.tally.settle(label, step.key, error.failure, "compiled")
         else:

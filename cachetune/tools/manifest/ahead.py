@@ -2,17 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Generator
 from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 
-from cachetune._triton import frontend, hooks
+from cachetune._triton import hooks
 from cachetune._triton.kernel import Variant
 from cachetune.compiler import capacity
-from cachetune.compiler.compiles import ForSearch, Recipe
-from cachetune.compiler.feed import Wanted, portable_start
+from cachetune.compiler.compiles import ForSearch, portable
+from cachetune.compiler.feed import Wanted
 from cachetune.compiler.schedule import Priority
 from cachetune.core import ConfigFailure, Key, Settings, devices, events, settings
 from cachetune.runtime.configs import by_identity
@@ -43,16 +42,12 @@ class _Sender:
         self._replay = Replay(search_folders([str(now.prepare)], []), sparing=True)
         self._searched: set[str] = set()
 
-    def _plan_search(self, line: Line, policy: Policy, key: Key) -> Plan:
-        names = [config["name"] for config in line.fields["configs"]]
+    def _plan_search(self, line: Line, policy: Policy, key: Key, names: list[str]) -> Plan:
         opening, later = names, []
         strategy = policy.strategy_under(self._settings)
         if strategy is not None:
             points = [{**config["values"], **config["options"]} for config in line.fields["configs"]]
-            related = [
-                *self._store.nearby_tunings(key),
-                *self._store.related_tunings(key),
-            ]
+            related = [*self._store.nearby_tunings(key), *self._store.related_tunings(key)]
             hints = list(dict.fromkeys(names.index(each.winner) for each in related if each.winner in names))
             state = SearchState(points, {}, hints, capacity.worker_count(self._settings))
             opening = [names[index] for index in strategies.new_proposals(strategy, state)]
@@ -68,7 +63,7 @@ class _Sender:
         question = policy.question(settings.current().tables, key, given)
         candidates = {name: each for name, each in by_identity(policy.owner.configs).items() if name in names}
         verify = policy.verify_under(self._settings)
-        reference = reference_of(verify) if callable(verify) else None
+        reference = reference_of(verify)
         serving = [each for each in question.serving() if not verify or question.vouches(each, reference)]
         return next((name for _, name in tables.matched(serving, candidates)), None)
 
@@ -90,23 +85,24 @@ class _Sender:
             return "", _ranked([tuning.winner], Priority.AHEAD)
         if self._settings.mode == "frozen":
             return "", {}
-        return key.digest, self._plan_search(line, policy, key)
+        return key.digest, self._plan_search(line, policy, key, names)
 
-    def _wanted(self, line: Line) -> Generator[Wanted, None, None]:
+    def _send(self, variant: Variant, claim: ForSearch, plan: Plan) -> None:
+        with contextlib.suppress(ConfigFailure):  # the program's own search will report it
+            _, missing = portable(variant, claim.config, self._store)
+            if missing is not None:
+                self._connection.send(Wanted(missing, claim, *plan[claim.config]))
+
+    def _send_line(self, line: Line) -> None:
         digest, plan = self._plan(line)
         for priority in (Priority.AHEAD, Priority.SPECULATIVE):
             names = {name for name in plan if plan[name][0] is priority}
             configs = [config for config in line.fields["configs"] if config["name"] in names]
             part = dataclasses.replace(line, fields={**line.fields, "configs": configs})
-            for name, variant in self._replay.variants(part, self._gpu.target):
-                with contextlib.suppress(ConfigFailure):  # the program's own search will report it
+            with contextlib.closing(self._replay.variants(part, self._gpu.target)) as variants:
+                for name, variant in variants:
                     if isinstance(variant, Variant):
-                        key, lowered = frontend.binary_key(variant)
-                        if not self._store.has_binary(key):
-                            recipe = Recipe.of(variant, key, name, lowered or frontend.lower(variant))
-                            yield Wanted(
-                                recipe, portable_start(variant), ForSearch(digest, name), *plan[name]
-                            )
+                        self._send(variant, ForSearch(digest, name), plan)
 
     def send_all(self) -> None:
         assert self._settings.prepare is not None
@@ -114,9 +110,7 @@ class _Sender:
         for line in manifest.read(self._settings.prepare):
             count += 1
             try:
-                with contextlib.closing(self._wanted(line)) as each_wanted:
-                    for wanted in each_wanted:
-                        self._connection.send(wanted)
+                self._send_line(line)
             except (Unusable, TypeError, ValueError, LookupError) as error:
                 left_out.append(f"{line.label.removeprefix(line.path + ', ')}: {error}")
         if left_out:

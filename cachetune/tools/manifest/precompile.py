@@ -19,8 +19,6 @@ from cachetune.tools.manifest.tally import Tally
 _QUEUED_PER_WORKER = 6
 """Enough to keep the workers busy while the front end runs or a module is imported."""
 
-_POLL_SECONDS = 0.02
-
 
 @dataclasses.dataclass(frozen=True)
 class Order:
@@ -66,7 +64,7 @@ class LocalBuilder:
 
     def finished(self, *, everything: bool) -> Finished:
         while len(self._builds) > (0 if everything else self._room):
-            self._builds[0][1].wait(_POLL_SECONDS)
+            builds.wait_for_any([build for _, build in self._builds])
             submitted, self._builds = self._builds, []
             for order, build in submitted:
                 if build.outcome is not None:

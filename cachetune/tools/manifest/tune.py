@@ -51,8 +51,7 @@ class Plan:
 def _outcome(backend: Backend, config: str, variant: Variant) -> Binary | Failure:
     build = backend.submit(variant, config, settings.current(), Priority.NORMAL)
     build.report()
-    assert build.outcome is not None
-    return build.outcome
+    return build.wait()
 
 
 def _build(backend: Backend, line: Line, variants: Iterable[tuple[str, Variant | Failure]]) -> list[Binary]:

@@ -27,7 +27,7 @@ Verify = bool | Callable[..., Any]
 class Plan:
     setup: Setup
     name: str
-    """In tables."""
+    """What its entries are called in tables."""
     source: str
     configs: Mapping[str, Config]
     given: Mapping[str, object]
@@ -64,7 +64,7 @@ def _require_plain(position: int, config: Config) -> None:
 
 
 def checked_keys(keys: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Each once."""
+    """The distinct keys. Raises `TypeError` or `ValueError`."""
     if not isinstance(keys, Iterable) or isinstance(keys, (str, Mapping)):
         raise TypeError(f"keys must be a list of dicts, such as [{{'M': 1}}], not {type(keys).__name__}")
     distinct: dict[str, dict[str, Any]] = {}
@@ -124,5 +124,5 @@ def make(
         strategy=strategy,
         list_digest=list_digest_of(named, strategy),
         verify=verify,
-        reference=reference_of(verify) if callable(verify) else None,
+        reference=reference_of(verify),
     )
