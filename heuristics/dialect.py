@@ -121,7 +121,7 @@ class Dialect:
         is_backwards = self.is_inductors if fixed is None else power_of_two(int(fixed[1])) != axes.sizes["x"]
         return axes.backwards() if is_backwards else axes
 
-    def conventions(self, fn: Any, row_limits: Mapping[str, int] | None = None) -> Conventions:
+    def conventions(self, fn: Any, row_limits: Mapping[str, int] | None) -> Conventions:
         source = _source_of(fn)
         for_grids = {}
         if _OVERFLOWING in source or self.get("grid_type") == "Grid2DWithYZOverflow":

@@ -1,4 +1,4 @@
-"""Has Triton's compile hooks and listener hear of each variant once, as they would from Triton.
+"""Calls Triton's compile hooks and listener once for each variant, as Triton would.
 
 They are called in a thread of the user's: before the compile, and when its binary is first taken. A plain
 kernel's launcher reports by itself, once the binary is loaded and in `device_caches`.
@@ -24,7 +24,7 @@ class Report:
     variant: Variant
     times: Times = dataclasses.field(default_factory=Times)
     built: Variant | None = None
-    """That of its build, which may assume less."""
+    """The variant that was built in its place, which may assume less."""
     tell: Callable[[], None] | None = None
     """Waits for the build and tells it."""
 

@@ -117,7 +117,7 @@ def _take_tuners() -> None:
 
 
 def _take_plain_kernels() -> None:
-    _undo.enter_context(take_over_caches())
+    take_over_caches(_undo)
     _take_over(JITFunction, "run", _run_plain, Entry.DISPATCHER)
 
 

@@ -15,7 +15,7 @@ from cachetune.runtime.dispatch.methods import ATTACHED, Entry, subscript
 from cachetune.runtime.plain import Plain
 
 _taken: weakref.WeakSet[Plain] = weakref.WeakSet()
-"""Those of Triton's own functions."""
+"""What launches each function of `triton.jit`. Those of `cachetune.jit` are never given back."""
 
 
 @hide_from_dynamo
@@ -47,12 +47,10 @@ def _give_back() -> None:
         plain.give_back()
 
 
-def take_over_caches() -> contextlib.ExitStack:
-    """For `install()`, beside its patch of `run`. Closing it gives Triton its `device_caches` back."""
-    stack = contextlib.ExitStack()
-    stack.callback(_give_back)
-    stack.enter_context(wrapped(JITFunction, "preload", _preload))
-    return stack
+def take_over_caches(undo: contextlib.ExitStack) -> None:
+    """For `install()`, beside its patch of `run`. Closing `undo` gives Triton its `device_caches` back."""
+    undo.callback(_give_back)
+    undo.enter_context(wrapped(JITFunction, "preload", _preload))
 
 
 class CachingJITFunction(JITFunction):

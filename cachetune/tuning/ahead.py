@@ -51,7 +51,7 @@ def _is_new(problem: Problem, run: DryRun) -> bool:
 
 
 def compile_for(problem: Problem, run: DryRun) -> None:
-    """What `modes.decide` and the launch after it would compile."""
+    """Start what a dry run's call would compile, in `modes.decide` and in the launch after it."""
     if (problem.call.warmup or stand_ins.has_work(problem)) and _is_new(problem, run):
         compile_for_key(problem, run)
 

@@ -140,7 +140,7 @@ class Answer(NamedTuple):
 
 
 def pinned(config: configs.Config) -> Choice:
-    """The first source. A tuner asks it on every call, before it prunes the configs or makes a key."""
+    """The choice of a config that the user has fixed. It needs neither pruning nor a key."""
     name = configs.identity(config)
     return Choice(name, {name: config}, Source.PINNED)
 

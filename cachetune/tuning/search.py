@@ -84,7 +84,7 @@ class Search:
         self, batch: Sequence[Candidate], crash_log: CrashLog, suspects: Suspects, *, proposed: bool = False
     ) -> None:
         """Race what is ready while the rest compiles. A suspect's twin must not run before the suspect."""
-        in_parts = self._runner.takes_parts and not len(suspects)
+        in_parts = self._runner.takes_parts and not suspects.accused
         revises = proposed and in_parts and strategies.revises(self._problem.strategy)
         arrivals = Arrivals(self._problem.backend, batch)
         while arrivals.awaited or arrivals.ready:

@@ -69,7 +69,7 @@ def _all_built(awaited: tuple[builds.Build, ...]) -> bool:
 
 
 def when_built(problem: Problem, started: Iterable[builds.Build]) -> Retry:
-    """Says when these are done. A key may never come again, so it keeps no build of its own."""
+    """Says when these builds are done. Keys that wait for one compile share a build, to save memory."""
     awaited = []
     for build in started:
         slot = (problem.settings.dir, *build.variant.key_parts.values())

@@ -26,24 +26,21 @@ class Suspects:
 
     def __init__(self, problem: Problem, previous: Tuning | None, crash_log: CrashLog, now: Extents) -> None:
         self._problem, self._crash_log = problem, crash_log
-        self._accused: dict[str, Failure] = {}
+        self.accused: dict[str, Failure] = {}
         self._mended = crash_log.data_mended
         self._second_chance = False
         if previous is not None:
             failures = {trial.config: trial.failure for trial in previous.trials if trial.failure}
-            self._accused = {name: failure for name, failure in failures.items() if failure.kind.fatal}
+            self.accused = {name: failure for name, failure in failures.items() if failure.kind.fatal}
             self._mended |= extents.mended(previous.extents, now)
             self._second_chance = previous.provisional and lookup.expired(previous)
-        self._accused |= crash_log.accused
+        self.accused |= crash_log.accused
         self._unsafe: dict[Hashable, Candidate] = {}
         self.skipped: set[str] = set()
         """Those that were not launched anywhere."""
-        self._all_accused = problem.candidates.keys() <= self._accused.keys()
+        self._all_accused = problem.candidates.keys() <= self.accused.keys()
         if self._all_accused:  # then the arguments were at fault, not the configs
             crash_log.acquit(*problem.candidates)
-
-    def __len__(self) -> int:
-        return len(self._accused)
 
     def _isolated_runner(self) -> IsolatedRunner:
         settings = dataclasses.replace(self._problem.settings, isolate=True)
@@ -57,7 +54,7 @@ class Suspects:
         return self._second_chance and name != self._crash_log.fresh
 
     def _skip(self, candidate: Candidate) -> None:
-        candidate.failure = self._accused[candidate.name]
+        candidate.failure = self.accused[candidate.name]
         self.skipped.add(candidate.name)
 
     def _bar_the_alike(self, batch: Sequence[Candidate]) -> None:
@@ -71,7 +68,7 @@ class Suspects:
 
     def clear(self, batch: Sequence[Candidate]) -> None:
         """Set the failure of each loaded candidate that is not safe to launch."""
-        suspects = [candidate for candidate in survivors(batch) if candidate.name in self._accused]
+        suspects = [candidate for candidate in survivors(batch) if candidate.name in self.accused]
         for candidate in suspects:
             if candidate.name in self._crash_log.convicted:
                 self._skip(candidate)

@@ -49,10 +49,6 @@ class WarmingUp(events.LaunchEvent):
     candidates: Mapping[str, Config]
 
 
-def _nothing() -> None:
-    return None
-
-
 def _by_accident(failed: Mapping[str, Failure]) -> bool:
     return any(failure.kind.accidental for failure in failed.values())
 
@@ -79,7 +75,7 @@ class Tuner:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle of the owner has `None` in its place, and makes a tuner of its own."""
-        return _nothing, ()
+        return type(None), ()
 
     @hide_from_dynamo
     def _on_miss(self, args: tuple[Any, ...], kwargs: dict[str, Any], grid: object) -> Reply:

@@ -81,7 +81,7 @@ class Taken:
 
 
 def take(kernel: Offered) -> Taken | None:
-    """It starts the compiles that the first call will need."""
+    """Start the compiles that its first call will need. Gives `None` if it stays with Inductor."""
     if _is_left_to_inductor(kernel):
         return None
     index = kernel.device.index

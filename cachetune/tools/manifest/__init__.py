@@ -1,0 +1,1 @@
+"""Manifests: recording calls, and compiling or tuning them later, here or on other machines."""

@@ -63,7 +63,7 @@ def globals_of(module: str | None) -> Mapping[str, Any]:
     return object.__getattribute__(found, "__dict__") if issubclass(type(found), types.ModuleType) else {}
 
 
-def locate(home: Mapping[str, Any], matches: Callable[[Any], bool], name: str = "") -> Reference | None:
+def locate(home: Mapping[str, Any], matches: Callable[[Any], bool], name: str) -> Reference | None:
     """Look among the globals `home`, by `name` first, and then in every other module.
 
     A name that a loop assigns does not count, as it will have another value when its module has run.

@@ -34,13 +34,13 @@ class Tally:
         self._undecided: collections.deque[_Undecided] = collections.deque()
 
     def is_new(self, key: Key) -> bool:
-        """A new one has to be settled."""
+        """Whether the key comes up for the first time. If so, the caller has to `settle` it."""
         new = key.digest not in self._usable
         self._usable.setdefault(key.digest, None)
         return new
 
     def needs_no_search(self, key: Key) -> None:
-        """It is a warmup's or an only config's, which no winner need ever name."""
+        """Keep the binary of a warmup or of an only config, although no winner names it."""
         if self._usable.get(key.digest) is None:
             self._unsearched.add(key.digest)
         else:

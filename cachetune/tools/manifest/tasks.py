@@ -16,13 +16,15 @@ from cachetune.tools.manifest.manifest import Line, Unusable
 from cachetune.tools.manifest.replay import Replay
 from cachetune.tools.manifest.work import Outcome, Work
 
-_SHARED_SETTINGS = ("backend", "log", "verify", "isolate", "full_sweep", "compile_timeout", "trial_timeout")
+_SHARED_SETTINGS = (
+    *("backend", "log", "verify", "isolate", "full_sweep", "compile_timeout", "trial_timeout"),
+    *("search", "max_autotune", "autotune_pointwise"),
+)
 
 
 def shared_settings(now: Settings) -> dict[str, Any]:
     """The settings that follow a task. Paths, and the remote with its password, stay with the caller."""
-    names = (*_SHARED_SETTINGS, "search", "max_autotune", "autotune_pointwise")
-    return {name: getattr(now, name) for name in names}
+    return {name: getattr(now, name) for name in _SHARED_SETTINGS}
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Outcome:
     spoils_worker: bool = False
     """An error was raised, after which the process's GPU may be unusable."""
     tuning: Tuning | None = None
-    """A sweep's."""
+    """The result of a sweep's job."""
 
 
 class Work(Protocol):

@@ -68,7 +68,7 @@ class Sweeper:
         return Known(self._hints(key, others), has_run & self._plan.configs.keys(), self._barred(key))
 
     def _barred(self, key: Key) -> dict[str, Failure]:
-        """Those that have taken the GPU down with any key. A process may also just have been killed."""
+        """The configs that have taken the GPU down with any key. A mere suspect is not barred."""
         logs = [
             each for each in manage.incidents_of(self._store, key.kernel) if each.key.family == key.family
         ]

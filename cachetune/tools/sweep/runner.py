@@ -141,7 +141,7 @@ class FunctionRunner(contextlib.ExitStack):
         return self._check.rejected() is None
 
     def compile_ahead(self, candidate: Candidate) -> None:
-        """Its launches are found one by one. But they are likely those of a config with the same kwargs."""
+        """Guess its binaries from a config with the same kwargs. An attempt finds only one at a time."""
         like = next(
             (other for other in self.launches if other.config.kwargs == candidate.config.kwargs), None
         )
@@ -161,7 +161,7 @@ class FunctionRunner(contextlib.ExitStack):
                     )
 
     def reject_wrong(self, candidates: Sequence[Candidate]) -> None:
-        """By all the outputs so far."""
+        """Set the failure of each whose outputs are wrong, going by all the outputs so far."""
         rejected = self._check.rejected()
         if rejected is None:
             reason = "its configs give different results, and no group of them is the largest"

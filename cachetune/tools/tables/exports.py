@@ -11,7 +11,7 @@ from cachetune.store.versions import History, Versions
 
 
 def entry_of(tuning: Tuning, winner: str) -> Entry:
-    """For one of the tuning's trials."""
+    """`winner` may be any of the tuning's trials."""
     key = tuning.key
     trial = next(trial for trial in tuning.trials if trial.config == winner)
     parameters = dict(trial.params)
