@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import triton
 from triton import knobs
@@ -17,6 +18,37 @@ ROOT = Path(triton.__file__).parent
 VERSION = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])
 NEWEST_KNOWN = (3, 9)
 _TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_PTXAS-BLACKWELL_PATH")
+_PLUGIN_VARIABLES = ("LLVM_PASS_PLUGIN_PATH", "TRITON_PLUGIN_PATHS")
+
+# The knobs that change code. A release has only some of them.
+LISTED_KNOBS = (
+    ("compilation", "disable_line_info"),
+    ("compilation", "dump_ir_extract_di_local_variables"),
+    ("compilation", "enable_asan"),
+    ("language", "force_disable_fp_fusion"),
+    ("nvidia", "disable_ptxas_opt"),
+    ("amd", "dump_mir"),
+    ("amd", "global_prefetch"),
+    ("amd", "local_prefetch"),
+    ("amd", "use_async_copy"),
+    ("amd", "use_block_pingpong"),
+    ("amd", "use_buffer_atomics"),
+    ("amd", "use_buffer_ops"),
+    ("amd", "use_coexec_scheduler"),
+    ("amd", "use_expert_scheduling"),
+    ("amd", "use_in_thread_transpose"),
+    ("runtime", "override_arch"),
+)
+"""Triton lists their variables among those that invalidate its cache."""
+
+UNLISTED_KNOBS = (
+    ("compilation", "enable_experimental_consan"),
+    ("nvidia", "ptxas_options"),
+    ("amd", "buffer_ops_analyze_small_tensor_range"),
+    ("amd", "scalarize_packed_fops"),
+    ("amd", "swap_mir_enable_misched"),
+)
+"""Triton's list leaves these out. All are off by default."""
 
 
 def is_known() -> bool:
@@ -76,9 +108,10 @@ def _wheel_files() -> list[tuple[str, str]]:
 
 
 def _source_files() -> list[tuple[str, str]]:
-    """A build from source has no RECORD: its library goes by size and modification time."""
+    """A build from source has no RECORD: its libraries go by size and modification time."""
     sources = [(str(path.relative_to(ROOT)), file_digest(path)) for path in sorted(ROOT.rglob("*.py"))]
-    libraries = [path.stat() for path in sorted(ROOT.glob("_C/libtriton*"))]
+    patterns = ("_C/libtriton*", "backends/amd/lib/libtriton*")
+    libraries = [path.stat() for pattern in patterns for path in sorted(ROOT.glob(pattern))]
     return sources + [(str(status.st_size), str(status.st_mtime_ns)) for status in libraries]
 
 
@@ -87,14 +120,48 @@ def toolchain() -> str:
     return f"triton {triton.__version__} {digest_of(_wheel_files() or _source_files())[:16]}"
 
 
-def environment() -> str:
-    """Everything outside a kernel and its options that changes its code."""
-    variables = dict(get_cache_invalidating_env_vars())
-    for name in _TOOL_VARIABLES:
-        if path := os.environ.get(name):
-            variables[name] = library_identity(path)
+def _knob(group: str, name: str) -> Any:
+    return getattr(getattr(knobs, group), name, None)
+
+
+def _switches() -> dict[str, str]:
+    """Those that Triton's list of variables does not show."""
+    found = {name: str(value) for group, name in UNLISTED_KNOBS if (value := _knob(group, name))}
     # A knob can be set without its variable.
+    for group, name in LISTED_KNOBS:
+        owner = getattr(knobs, group)
+        if name in vars(owner) and getattr(owner, name) != getattr(type(owner)(), name, None):
+            found[name] = str(getattr(owner, name))
     for name in ("fp32_default", "default_fp_fusion"):
         if name in vars(knobs.language):
-            variables[name] = str(getattr(knobs.language, name))
+            found[name] = str(getattr(knobs.language, name))
+    return found
+
+
+def _loaded_identity(path: str) -> str:
+    """A library that the system's loader has to search for goes by its name."""
+    return library_identity(path) if os.path.exists(path) else path
+
+
+def _files() -> dict[str, str]:
+    """The programs, libraries and machine IR that take the place of Triton's own, by content."""
+    found = {name: library_identity(path) for name in _TOOL_VARIABLES if (path := os.environ.get(name))}
+    for name in ("ptxas", "ptxas_blackwell"):
+        path = vars(knobs.nvidia).get(name)
+        if isinstance(path, str) and path not in map(os.environ.get, _TOOL_VARIABLES):
+            found[name] = library_identity(path)
+    for name in _PLUGIN_VARIABLES:
+        if paths := os.environ.get(name):
+            found[name] = os.pathsep.join(map(_loaded_identity, paths.split(os.pathsep)))
+    if library := _knob("amd", "codegen_path"):
+        found["codegen_path"] = _loaded_identity(library)
+    if folder := _knob("amd", "swap_mir"):
+        swapped = [(path.name, file_digest(path)) for path in sorted(Path(folder).glob("*.txt"))]
+        found["swap_mir"] = digest_of(swapped)
+    return found
+
+
+def environment() -> str:
+    """Everything outside a kernel and its options that changes its code."""
+    variables = {**get_cache_invalidating_env_vars(), **_switches(), **_files()}
     return " ".join(f"{name}={value}" for name, value in sorted(variables.items()))
