@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, MockTensor, create_function_from_signature, mangle_type
 
-from cachetune._triton import hooks, toolchain
+from cachetune._triton import hooks, targets, toolchain
 from cachetune._triton.autotuner import Heuristics, Layer, innermost
 from cachetune._triton.fingerprint import (
     UNRESOLVED,
@@ -50,6 +50,8 @@ def _parameter(declared: Any) -> Parameter:
 
 @functools.cache
 def compiler_backend(target: Target) -> Any:
+    """Raises `ValueError` if this Triton cannot compile for `target`."""
+    targets.require(target)
     return make_backend(GPUTarget(target.backend, target.arch, target.warp_size))
 
 

@@ -39,6 +39,11 @@ class DeviceFacts:
     """Operations a second on the matrix units, with 16-bit inputs and 32-bit sums."""
     fp32_flops: float
 
+    @property
+    def last_cache_bytes(self) -> int:
+        """The cache nearest to device memory. AMD's Infinity Cache lies behind L2, and is not reported."""
+        return max(self.l2_bytes, _infinity_cache_mib(self.target) * MIB)
+
 
 class _Architecture(NamedTuple):
     block_kib: int
@@ -74,6 +79,35 @@ _ARCHITECTURES: dict[int | str, _Architecture] = {
     ),
 }
 
+_RADEON_CACHE_MIB = {
+    "gfx1030": 128,
+    "gfx1031": 96,
+    "gfx1032": 32,
+    "gfx1034": 16,
+    "gfx1100": 96,
+    "gfx1101": 64,
+    "gfx1102": 32,
+    "gfx1151": 32,
+    "gfx1200": 32,
+    "gfx1201": 64,
+}
+"""The largest Infinity Cache of each chip. Other Radeons up to these have none."""
+
+
+def _infinity_cache_mib(target: Target) -> int:
+    """Instincts have 256 MiB from the MI300 on, and chips newer than the table are taken to have as much."""
+    if target.name in _RADEON_CACHE_MIB:
+        return _RADEON_CACHE_MIB[target.name]
+    return 256 if re.fullmatch(r"gfx(9[4-9].|1[2-9]..)", target.name) else 0
+
+
+def _tensor_share(name: str) -> float:
+    """With 32-bit sums, a GeForce's matrix units run at half the rate of its architecture's.
+
+    The table leaves the brand out of its names.
+    """
+    return 0.5 if "GeForce" in name or name.startswith("RTX") else 1.0
+
 
 def _target(arch: int | str) -> Target:
     if isinstance(arch, int):
@@ -94,7 +128,7 @@ def _model(name: str, arch: int | str, sms: int, l2_mib: float, gb_per_s: float,
         l2_bytes=int(l2_mib * MIB),
         bandwidth=gb_per_s * 1e9,
         clock=mhz * 1e6,
-        tensor_flops=sms * limits.tensor_ops * mhz * 1e6,
+        tensor_flops=sms * limits.tensor_ops * mhz * 1e6 * _tensor_share(name),
         fp32_flops=sms * limits.fp32_ops * mhz * 1e6,
     )
 
@@ -123,17 +157,23 @@ KNOWN_DEVICES: tuple[DeviceFacts, ...] = (
 def parse_target(spec: int | str) -> Target:
     """The target that `90`, `"90"`, `"sm_90"` or `"gfx942"` names.
 
-    Unknown ones are refused here, because LLVM answers them by aborting the process.
+    Only its form is checked here. Which targets exist is for the installed Triton to say.
     """
     if isinstance(spec, bool) or not isinstance(spec, (int, str)):
         raise TypeError(f"a target is a capability such as 90 or a name such as 'gfx942', not {spec!r}")
     text = str(spec).strip().lower()
-    capability = re.fullmatch(r"(?:sm_?)?([0-9]{1,4})a?", text)
-    arch = int(capability[1]) if capability else text
-    if arch not in _ARCHITECTURES:
-        known = ", ".join(map(str, _ARCHITECTURES))
-        raise ValueError(f"unknown compute capability or target {spec!r}; the known ones are {known}")
-    return _target(arch)
+    if capability := re.fullmatch(r"(?:sm_?)?([7-9][0-9]|[1-9][0-9]{2})a?", text):
+        return _target(int(capability[1]))
+    if re.fullmatch(r"gfx(9|[1-9][0-9])[0-9][0-9a-f]", text):
+        return _target(text)
+    raise ValueError(
+        f"unknown compute capability or target {spec!r}; give one from 70 on, such as 90 or 'sm_90', "
+        "or a name such as 'gfx942'"
+    )
+
+
+def tensor_memory_columns(target: Target) -> int:
+    return 576 if target.arch == 107 else TENSOR_MEMORY_COLUMNS
 
 
 def max_shared_memory(target: Target) -> int | None:
@@ -198,9 +238,11 @@ def facts_from_properties(properties: Any, *, hip: bool = False) -> DeviceFacts:
     clock = read("clock_rate") * 1e3 or typical.clock
     # The memory clock is in kHz and moves data on both edges; the bus width is in bits.
     bandwidth = 2 * read("memory_clock_rate") * 1e3 * read("memory_bus_width") / 8
+    scaled = _scaled(typical, sms, clock)
     return dataclasses.replace(
-        _scaled(typical, sms, clock),
+        scaled,
         name=properties.name,
+        tensor_flops=scaled.tensor_flops * _tensor_share(properties.name) / _tensor_share(typical.name),
         shared_per_block=read("shared_memory_per_block_optin") or typical.shared_per_block,
         shared_per_sm=read("shared_memory_per_multiprocessor") or typical.shared_per_sm,
         registers_per_sm=read("regs_per_multiprocessor") or typical.registers_per_sm,

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from cachetune.core import devices
-from cachetune.core.records import Target
+from cachetune.core.records import ConfigFailure, Target
+from cachetune.runtime.backends.gpu import Gpu
 
 H100 = SimpleNamespace(
     name="NVIDIA H100 PCIe",
@@ -27,10 +28,12 @@ def test_spellings_of_a_capability(spec):
 def test_amd_targets_have_their_warp_size():
     assert devices.parse_target("gfx942") == Target("hip", "gfx942", 64)
     assert devices.parse_target("gfx1100") == Target("hip", "gfx1100", 32)
+    assert devices.parse_target("gfx1250") == Target("hip", "gfx1250", 32)
+    assert devices.parse_target("gfx90a") == Target("hip", "gfx90a", 64)
 
 
-@pytest.mark.parametrize("spec", [99, -90, "", "sm_", "gfx1", "9.0"])
-def test_an_unknown_target_is_refused_with_the_known_ones(spec):
+@pytest.mark.parametrize("spec", [9, 60, 9000, -90, "", "sm_", "gfx1", "gfx94", "gfx9422x", "9.0", "h100"])
+def test_a_malformed_target_is_refused_with_examples(spec):
     with pytest.raises(ValueError, match=r"unknown compute capability.*gfx942"):
         devices.parse_target(spec)
 
@@ -46,10 +49,67 @@ def test_shared_memory_limits():
     assert devices.max_shared_memory(Target("cuda", 130)) is None
 
 
-@pytest.mark.parametrize(("name", "teraflops"), [("V100", 125), ("T4", 65), ("A100", 312), ("H100", 989)])
+@pytest.mark.parametrize(
+    ("name", "teraflops"),
+    [("V100", 125), ("T4", 65), ("A100", 312), ("H100", 989), ("A10", 125), ("RTX 4090", 165.2)],
+)
 def test_the_table_gives_the_data_sheets_rates(name, teraflops):
     facts = next(device for device in devices.KNOWN_DEVICES if device.name == name)
     assert facts.tensor_flops == pytest.approx(teraflops * 1e12, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "sms", "mhz", "teraflops"),
+    [
+        ("GeForce RTX 2080 Ti", 75, 68, 1545, 53.8),
+        ("NVIDIA GeForce RTX 3090", 86, 82, 1695, 71.2),
+        ("NVIDIA GeForce RTX 4090", 89, 128, 2520, 165.2),
+        ("NVIDIA GeForce RTX 5090", 120, 170, 2407, 209.5),
+        ("Quadro RTX 6000", 75, 72, 1770, 130.5),
+        ("NVIDIA RTX A6000", 86, 84, 1800, 154.8),
+        ("NVIDIA RTX PRO 6000 Blackwell Workstation Edition", 120, 188, 2617, 503.8),
+    ],
+)
+def test_only_a_geforce_has_half_the_rate_with_32_bit_sums(name, capability, sms, mhz, teraflops):
+    major, minor = divmod(capability, 10)
+    gpu = SimpleNamespace(
+        name=name, major=major, minor=minor, multi_processor_count=sms, clock_rate=mhz * 1000
+    )
+    assert devices.facts_from_properties(gpu).tensor_flops == pytest.approx(teraflops * 1e12, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arch", "l2_mib", "flushed_mib"),
+    [
+        ("gfx942:sramecc+:xnack-", 4, 512),
+        ("gfx950", 4, 512),
+        ("gfx1030", 4, 256),
+        ("gfx1100", 6, 192),
+        ("gfx1201", 8, 128),
+        ("gfx1250", 4, 512),
+        ("gfx90a", 8, 16),
+        ("gfx1103", 2, 4),
+        (None, 50, 100),
+    ],
+)
+def test_a_clock_overwrites_twice_the_last_cache(monkeypatch, arch, l2_mib, flushed_mib):
+    gpu = SimpleNamespace(name="a GPU", gcnArchName=arch, major=9, minor=0, L2_cache_size=l2_mib * 2**20)
+    facts = devices.facts_from_properties(gpu, hip=arch is not None)
+    monkeypatch.setattr(devices, "current_facts", lambda index: facts)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: None)
+    monkeypatch.setattr(
+        Gpu, "allocate", lambda gpu, size: torch.empty(size, dtype=torch.uint8, device="meta")
+    )
+    with Gpu(0).clock(take_turn=False) as clock:
+        assert clock._buffer.nbytes == flushed_mib * 2**20
+
+
+@pytest.mark.parametrize(("capability", "columns"), [(100, 512), (107, 576)])
+def test_tensor_memory_is_as_large_as_the_targets(driver, capability, columns):
+    driver.target = Target("cuda", capability)
+    driver._require_room(SimpleNamespace(shared=0, tensor_memory=columns))
+    with pytest.raises(ConfigFailure, match="tensor memory"):
+        driver._require_room(SimpleNamespace(shared=0, tensor_memory=columns + 1))
 
 
 @pytest.mark.parametrize("target", [Target("cuda", 87), Target("cuda", 130), Target("hip", "gfx999", 64)])

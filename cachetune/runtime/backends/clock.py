@@ -1,4 +1,4 @@
-"""Times launches on a GPU with events, from a cold L2 and with the host's latency kept out."""
+"""Times launches on a GPU with events, from cold caches and with the host's latency kept out."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +14,7 @@ _MOST_CYCLES_PER_MS = 2.5e6
 
 
 class EventClock:
-    """Overwriting the buffer empties L2, and also holds the stream while the launch is being queued.
+    """Overwriting the buffer empties the caches, and also holds the stream while the launch is being queued.
 
     If the GPU reaches a sample's first event before its last is queued, the time includes the host's.
     That sample is taken again, behind more flushes.

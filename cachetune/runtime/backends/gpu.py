@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cachetune._torch import raw_stream
-from cachetune._triton import hooks, loaded, stages
+from cachetune._triton import hooks, loaded, stages, targets
 from cachetune._triton.failures import shortage
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
@@ -89,6 +89,7 @@ class Gpu(Backend):
         self.index, self.name, self.target = index, self._facts.name, self._facts.target
         self.sm_count = self._facts.sm_count
         self.device = torch.device("cuda", index)
+        targets.trust(self.target)
 
     def _can_reach(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.is_cuda or tensor.is_pinned())
@@ -134,7 +135,7 @@ class Gpu(Backend):
     @contextlib.contextmanager
     def clock(self, *, take_turn: bool) -> Iterator[Clock]:
         turn = self._turn() if take_turn else contextlib.nullcontext()
-        with turn, contextlib.closing(EventClock(self.allocate(2 * self._facts.l2_bytes))) as clock:
+        with turn, contextlib.closing(EventClock(self.allocate(2 * self._facts.last_cache_bytes))) as clock:
             yield clock
 
     def on_stream(self, stream: Stream) -> contextlib.AbstractContextManager[object]:
@@ -180,9 +181,9 @@ class NvidiaGpu(Gpu):
     def _require_room(self, spec: LaunchSpec) -> None:
         if spec.shared > self._max_shared:
             raise ConfigFailure.of(stages.too_much_shared(spec.shared, self._max_shared))
-        if spec.tensor_memory > devices.TENSOR_MEMORY_COLUMNS:
-            needed, limit = spec.tensor_memory, devices.TENSOR_MEMORY_COLUMNS
-            raise ConfigFailure.of(shortage("tensor memory", needed, limit, " columns"))
+        columns = devices.tensor_memory_columns(self.target)
+        if spec.tensor_memory > columns:
+            raise ConfigFailure.of(shortage("tensor memory", spec.tensor_memory, columns, " columns"))
 
     def _module(self, code: bytes, spec: LaunchSpec, trial: bool) -> Module:
         self._require_room(spec)
