@@ -103,7 +103,7 @@ def stored_instead(
         if ones.may_drop(variant, dropped):
             return lesser, binary
         reason = reason or _explain_ones(dropped)
-    reason = reason or _explain(variant, key, store, listed, hinted)
+    reason = store.with_trouble(key, reason or _explain(variant, key, store, listed, hinted))
     store.note_miss(key, reason)
     if variant.kernel.plain and settings.mode == "strict":
         message = f"strict mode: compiling {key.kernel}, which has no stored binary for this call: {reason}"

@@ -112,6 +112,7 @@ class MountedBundle:
     def __init__(self, path: Path) -> None:
         self.label = str(path)
         self._readers: dict[int, Reader | None] = {}  # By process: a fork would share the file's position.
+        self._failure: str | None = None
 
     def __del__(self) -> None:
         for reader in filter(None, self._readers.values()):
@@ -123,7 +124,8 @@ class MountedBundle:
             try:
                 reader = Reader(Path(self.label))
             except OSError as error:
-                message = f"ignoring the mount {self.label}: {files.reason(error)}"
+                self._failure = files.reason(error)
+                message = f"ignoring the mount {self.label}: {self._failure}"
                 log.once(("mount", self.label), log.printable(message))
                 return self._readers.setdefault(pid, None)
             if self._readers.setdefault(pid, reader) is not reader:  # Another thread was first.
@@ -137,6 +139,9 @@ class MountedBundle:
     def read(self, name: str) -> bytes | None:
         reader = self._reader()
         return reader.read(name) if reader and name in reader.kernels else None
+
+    def trouble(self) -> str | None:
+        return None if self._reader() else f"the mount {self.label} cannot be read ({self._failure})"
 
     def names(self, folder: str) -> Iterator[str]:
         return (name for name in self._kernels() if name.startswith(f"{folder}/"))

@@ -37,6 +37,21 @@ class Folder:
     def read(self, name: str) -> bytes | None:
         return files.read(self.path(name), entries.MAX_ENTRY_BYTES)
 
+    def trouble(self) -> str | None:
+        return None
+
+    def refresh(self, name: str) -> None:
+        """Make the next read of an entry see what other machines have written.
+
+        An NFS client remembers that a name is missing until it learns that its folder has changed, for
+        which it may not ask for a minute. Opening the folder makes it ask.
+        """
+        folder = self.root
+        with contextlib.suppress(OSError):
+            for part in name.split("/"):
+                os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+                folder = f"{folder}/{part}"
+
     def names(self, folder: str) -> Iterator[str]:
         return filter(entries.is_name, files.walk(self.root, folder))
 

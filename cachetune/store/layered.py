@@ -1,5 +1,6 @@
 """The store as the engine sees it: the local folder, then the mounts, then the remote."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -15,8 +16,7 @@ from cachetune.core.settings import Settings, current
 from cachetune.store import bursts, entries, eviction, index, merging, misses, moves
 from cachetune.store.entries import BINARIES, CHOICES, INCIDENTS, STAGES, TUNINGS
 from cachetune.store.folder import Folder
-from cachetune.store.layers import Layer, Readable, load, load_with, mount, warn_unreadable
-from cachetune.store.locks import Lock
+from cachetune.store.layers import Layer, Readable, load, load_with, mount, trouble_with, warn_unreadable
 from cachetune.store.neighbours import Neighbours
 from cachetune.store.outline_files import OutlineFiles
 from cachetune.store.remote import Remote
@@ -122,7 +122,11 @@ class Store:
     def get_binary(self, key: Key) -> Binary | None:
         name = entries.name_for(BINARIES, key)
         binary = self._get(Binary, name) or self._named_binary(key) or self._former_binary(key)
-        if binary is None and self._expected & {key.digest, key.former and key.former.key.digest}:
+        if binary is not None or not self._expected & {key.digest, key.former and key.former.key.digest}:
+            return binary
+        self.local.refresh(name)  # another machine may have just stored it, with the winner
+        binary = load(Binary, self.local, name)
+        if binary is None:
             warn_unreadable(self.local, name, FileNotFoundError("a winner's binary is gone"))
         return binary
 
@@ -256,13 +260,28 @@ class Store:
             return misses.explain(key, self.binary_keys(key.kernel, index.MAX_COMPARED), "binary")
         return misses.explain(key, self._neighbours.alike(key), "winner")
 
-    def lock(self, key: Key, wait: float, *, brief: bool = False) -> Lock:
+    def with_trouble(self, key: Key, reason: str) -> str:
+        """The reason for a winner's or a binary's miss, after whatever may have hidden its entry."""
+        kind = BINARIES if "signature" in key.parts else TUNINGS
+        keys = [key] if key.former is None else [key, key.former.key]
+        wanted = [entries.name_for(kind, each) for each in keys]
+        if kind == BINARIES:  # one with fewer assumptions might have served
+            wanted += [name for layer in self.layers for name in layer.binary_names(key.kernel)]
+        troubles = "; ".join(filter(None, (trouble_with(source, wanted) for source in self._sources)))
+        return f"{log.printable(troubles)}. In the rest of the store, {reason}" if troubles else reason
+
+    @contextlib.contextmanager
+    def lock(self, key: Key, wait: float, *, brief: bool = False) -> Iterator[bool]:
         """`with store.lock(key, wait=seconds) as held:` makes this the one place that works on the key.
 
+        Reads in the block see the tuning and the incidents that the last holder left.
         `brief` says that it is held for no more than a read and a write.
         """
         lease = self.remote.lease(key.digest) if self.remote else None
-        return self.local.lock(key.digest, wait, lease, beats=not brief or self.remote is not None)
+        with self.local.lock(key.digest, wait, lease, beats=not brief or self.remote is not None) as held:
+            self.local.refresh(entries.name_for(TUNINGS, key))
+            self.local.refresh(entries.name_for(INCIDENTS, key))
+            yield held
 
     def binary_keys(self, kernel: str, most: int | None = None) -> Iterator[Key]:
         """Those in the local store and the mounts, at `most` so many from each. A remote has no list."""

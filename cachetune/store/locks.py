@@ -4,6 +4,7 @@ They save repeated work and keep timings apart. No entry's integrity depends on 
 """
 
 import contextlib
+import errno
 import os
 import threading
 import time
@@ -129,6 +130,9 @@ class Lock:
         try:
             locked = lock_descriptor(descriptor, blocking=False)
         except OSError as error:
+            if error.errno == errno.ESTALE:  # Its holder, on another NFS client, has just removed it.
+                self._close()
+                return False
             folder = os.path.dirname(self._path)
             message = f"cannot lock files in {folder} ({files.reason(error)}); processes may repeat work"
             log.once(("unlockable", folder), log.printable(message))

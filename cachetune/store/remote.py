@@ -1,29 +1,24 @@
 """A shared store behind a URL. Every request has a deadline, and a failure ends its use in this process."""
 
+import contextlib
 import os
 import queue
 import re
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from cachetune.core import log
 from cachetune.store import entries
+from cachetune.store.clients import Client, Denied, Trouble
 from cachetune.store.locks import Lease
 
 REDIS_SCHEMES = ("redis", "rediss", "unix", "valkey", "valkeys")
 _READ, _WRITE, _LEASE = "read", "write", "lease"
+_PROBE = f"{entries.LAYOUT}/probe"
 _BRISK = 0.1
 """The share of the timeout that reads may take on average."""
-
-
-class Client(Protocol):
-    """Making one imports its library and sends nothing. Its methods may raise anything, or hang."""
-
-    def get(self, name: str) -> bytes | None: ...
-    def put(self, name: str, data: bytes) -> None: ...
-    def lease(self, name: str) -> Lease | None: ...
 
 
 def _scheme(url: str) -> str:
@@ -44,16 +39,12 @@ def redact(url: str) -> str:
     return log.printable(f"{scheme}://{host}{slash}{path}")
 
 
-class _Trouble(Exception):
-    """Has a message that is free of secrets, which a library's may not be."""
-
-
-class _NoAnswer(_Trouble):
+class _NoAnswer(Trouble):
     pass
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, _Trouble):
+    if isinstance(error, Trouble):
         return str(error)
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno)
@@ -62,7 +53,7 @@ def _describe(error: Exception) -> str:
 
 def _make_client(url: str, timeout: float) -> Client:
     if not (scheme := _scheme(url)):
-        raise _Trouble("it needs a scheme, such as redis:// or s3://")
+        raise Trouble("it needs a scheme, such as redis:// or s3://")
     try:
         if scheme in REDIS_SCHEMES:
             from cachetune.store.redis_client import RedisClient
@@ -73,9 +64,9 @@ def _make_client(url: str, timeout: float) -> Client:
         return FsspecClient(url, scheme)
     except ImportError:
         extra = "[redis]" if scheme in REDIS_SCHEMES else f"[fsspec] and its {scheme} driver"
-        raise _Trouble(f"it needs cachetune{extra}") from None
+        raise Trouble(f"it needs cachetune{extra}") from None
     except ValueError:
-        raise _Trouble("its scheme is unknown or its URL is malformed") from None
+        raise Trouble("its scheme is unknown or its URL is malformed") from None
 
 
 def _within(seconds: float, request: Callable[[], Any]) -> Any:
@@ -109,18 +100,27 @@ class Remote:
         self._clients: dict[int, Client] = {}  # By process: connections do not survive a fork.
         self._newer: set[str] = set()
         self._delay = 0.0
+        self._failure: str | None = None
+        self._has_denied = self._has_served = self._tells_misses = False
 
     @property
     def writable(self) -> bool:
         return _WRITE in self._abilities
 
+    def trouble(self) -> str | None:
+        if self._failure is None and self._has_denied and not self._has_served:
+            return f"the remote {self.label} denied the read, as S3 also does for a missing entry"
+        return self._failure
+
+    def _give_up(self, failure: str) -> None:
+        self._abilities, self._failure = set(), failure
+        log.once(("remote", self._url), f"{failure}; going on without it")
+
     def _note_read(self, seconds: float) -> None:
         """A search reads once for each config, so slow answers add up although none times out."""
         self._delay = max(0.0, self._delay + seconds - _BRISK * self._timeout)
         if self._delay > self._timeout:
-            self._abilities = set()
-            message = f"the remote {self.label} is too slow for remote_timeout={self._timeout:g}"
-            log.once(("remote", self._url), f"{message}; going on without it")
+            self._give_up(f"the remote {self.label} is too slow for remote_timeout={self._timeout:g}")
 
     def _client(self) -> Client:
         pid = os.getpid()
@@ -135,18 +135,32 @@ class Remote:
             started = time.monotonic()
             answer = _within(self._timeout, lambda: request(client))
         except Exception as error:
-            # One that only refuses writes or leases, as with read-only credentials, is still worth reading.
-            gone = ability == _READ or isinstance(error, _NoAnswer)
-            self._abilities = set() if gone else self._abilities - {ability}
-            message = f"a {ability} failed on the remote {self.label} ({_describe(error)})"
-            log.once(("remote", self._url), f"{message}; going on without {'it' if gone else ability + 's'}")
+            failure = f"a {ability} failed on the remote {self.label} ({_describe(error)})"
+            if ability == _READ or isinstance(error, _NoAnswer):
+                self._give_up(failure)
+            else:  # One that only refuses writes or leases, as with read-only credentials, is worth reading.
+                self._abilities = self._abilities - {ability}
+                log.once(("remote", self._url), f"{failure}; going on without {ability}s")
             return None
         if ability == _READ:
             self._note_read(time.monotonic() - started)
         return answer
 
+    def _get(self, client: Client, name: str) -> bytes | None:
+        """A denial is a miss, unless this remote has shown that it has another answer for those."""
+        try:
+            data = client.get(f"{entries.LAYOUT}/{name}")
+        except Denied:
+            if self._tells_misses:
+                raise
+            self._has_denied = True
+            return None
+        self._has_served |= data is not None
+        self._tells_misses |= data is None
+        return data
+
     def read(self, name: str) -> bytes | None:
-        data = self._ask(_READ, lambda client: client.get(f"{entries.LAYOUT}/{name}"))
+        data = self._ask(_READ, lambda client: self._get(client, name))
         if data is not None and entries.is_newer(data):
             self._newer.add(name)
         return data
@@ -160,11 +174,34 @@ class Remote:
         lease = self._ask(_LEASE, lambda client: client.lease(f"{entries.LAYOUT}/leases/{digest}"))
         return None if lease is None else _BoundedLease(self, lease)
 
-    def probe(self) -> str | None:
-        """Try one read, and return what went wrong, if anything did."""
+    def _may_write_probe(self, client: Client) -> bool:
+        if self.read_only:
+            return False
         try:
-            client = self._client()
-            _within(self._timeout, lambda: client.get(f"{entries.LAYOUT}/probe"))
+            _within(self._timeout, lambda: client.put(_PROBE, b""))
+        except Denied:
+            return False
+        return True
+
+    def _probe(self, client: Client) -> None:
+        """Only a key that exists can show whether credentials that may not list may read."""
+        with contextlib.suppress(Denied):
+            _within(self._timeout, lambda: client.get(_PROBE))
+            return
+        if self._may_write_probe(client):
+            _within(self._timeout, lambda: client.get(_PROBE))
+            return
+        doubt = (
+            f"cannot tell whether the credentials for {self.label} lack s3:GetObject or only s3:ListBucket"
+        )
+        log.once(("probe", self._url), f"{doubt}; run doctor once with credentials that may write")
+
+    def probe(self) -> str | None:
+        """Try a read, and return what went wrong, if anything did."""
+        try:
+            self._probe(self._client())
+        except Denied:
+            return "the credentials may write but not read"
         except Exception as error:
             return _describe(error)
         return None

@@ -138,7 +138,8 @@ def _note_miss(problem: Problem, known: Tuning | None) -> None:
     if known is None and not (now.strict or passed_over):
         problem.store.note_unknown(problem.key)
         return
-    reason = "; ".join(filter(None, [passed_over, _miss_reason(problem, known)]))
+    missed = _miss_reason(problem, known)
+    reason = "; ".join(filter(None, [passed_over, problem.store.with_trouble(problem.key, missed)]))
     problem.store.note_miss(problem.key, reason)
     if now.strict:
         raise CacheMissError(f"{now.mode} mode: {problem.key.kernel} has no stored winner: {reason}")

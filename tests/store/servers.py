@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -53,6 +54,15 @@ def valkey(folder):
     options = ["--bind", "127.0.0.1", "--port", str(port), "--save", "", "--requirepass", SECRET]
     with running([program("valkey-server"), *options], folder, port) as process:
         yield process, f"redis://:{SECRET}@127.0.0.1:{port}/0"
+
+
+@contextlib.contextmanager
+def sftp(folder):
+    """Gives the process and its URL."""
+    (port,) = free_ports(1)
+    command = [sys.executable, str(ROOT / "tests/store/sftp_server.py"), str(folder), str(port), SECRET]
+    with running(command, folder, port) as process:
+        yield process, f"sftp://user:{SECRET}@127.0.0.1:{port}"
 
 
 @contextlib.contextmanager

@@ -44,6 +44,7 @@ def holder(store, spawn):
 def test_processes_and_threads_take_turns_and_leave_no_file(store, spawn, tmp_path):
     code = """
 import threading
+import concurrent.futures.thread  # as torch does: too late for filelock 3.30 once the main thread ends
 store, counter = make_store(sys.argv[1]), Path(sys.argv[2])
 def work():
     for _ in range(20):

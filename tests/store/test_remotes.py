@@ -1,4 +1,7 @@
+import contextlib
 import dataclasses
+import functools
+import http.server
 import os
 import signal
 import sys
@@ -6,12 +9,14 @@ import types
 
 import pytest
 
-from cachetune.store import entries, remote
+from cachetune.core import log
+from cachetune.store import entries, locks, remote
 from cachetune.store.remote import redact
-from tests.store import servers
+from tests.store import proxies, servers
 from tests.store.samples import STAGES, as_newer, binary, binary_key, fill, make_store, tuning, winner_key
 from tests.store.servers import SECRET
 from tests.store.test_locks import is_free
+from tests.watching import together, wait_until
 
 TUNING = entries.name_of(tuning())
 
@@ -60,10 +65,30 @@ def s3(tmp_path_factory):
         s3fs.S3FileSystem.clear_instance_cache()
 
 
-@pytest.fixture(params=["valkey", "s3"])
+@pytest.fixture
+def with_rights(s3, monkeypatch):
+    """`with_rights("GetObject", ...)` limits the S3 clients that are made after it."""
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    with contextlib.ExitStack() as stack:
+        yield lambda *rights: monkeypatch.setenv(
+            "AWS_ENDPOINT_URL", stack.enter_context(proxies.s3_policy(endpoint, rights))
+        )
+
+
+@pytest.fixture
+def sftp(tmp_path, monkeypatch):
+    pytest.importorskip("fsspec")
+    pytest.importorskip("paramiko")
+    monkeypatch.setenv("HOME", str(tmp_path))  # paramiko would offer the user's own keys
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    with servers.sftp(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture(params=["valkey", "s3", "sftp"])
 def server(request, tmp_path):
     process, url = request.getfixturevalue(request.param)
-    return process, f"{url}/{tmp_path.name}" if request.param == "s3" else url
+    return process, f"{url}/{tmp_path.name}" if request.param != "valkey" else url
 
 
 @pytest.fixture
@@ -119,6 +144,38 @@ def test_a_silent_remote_costs_one_wait_and_one_warning(server, machine, said, m
     finally:
         process.send_signal(signal.SIGCONT)
     assert len(said) == 1 and "no answer in 0.3 s" in said[0] and SECRET not in said[0]
+
+
+def test_a_remote_that_falls_silent_costs_one_wait_and_lets_the_process_end(server, spawn, tmp_path):
+    code = """
+store = fill(make_store(sys.argv[1], remote=sys.argv[2], remote_timeout=30))
+store.remote._timeout = 0.3
+print("connected", flush=True)
+sys.stdin.readline()
+print(store.get_tuning(winner_key(5)), store.remote.trouble())
+"""
+    client = spawn(code, tmp_path / "a", server[1])
+    assert client.stdout.readline() == "connected\n"
+    server[0].send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server[0].pid, os.WSTOPPED)
+    try:
+        printed = client.communicate("\n", timeout=45)[0]
+    finally:
+        server[0].send_signal(signal.SIGCONT)
+    assert printed.startswith("None a read failed") and "no answer in 0.3 s" in printed
+
+
+def test_threads_share_a_remote(server, machine, said):
+    shared = machine("a", server[1]).remote
+
+    def write_and_read(number):
+        for turn in range(3):
+            data = bytes([number, turn]) * 50_000
+            shared.write(f"threads/{number}", data)
+            assert shared.read(f"threads/{number}") == data
+
+    together(4, write_and_read)
+    assert said == []
 
 
 @pytest.mark.parametrize(("seconds", "asked"), [(4.0, 2), (0.4, 50)])
@@ -195,8 +252,79 @@ def test_requests_to_s3(s3, machine, monkeypatch):
     assert calls == miss + winner_stages_and_binary + signatures + hit
 
 
+def test_without_the_right_to_list_a_missing_key_is_a_miss(with_rights, machine, said):
+    with_rights("GetObject", "PutObject")
+    first, second = (machine(name, "s3://cache/unlisted") for name in "ab")
+    assert first.get_tuning(winner_key()) is second.get_tuning(winner_key()) is None
+    assert "denied the read" in second.remote.trouble()
+    fill(first)
+    assert second.get_tuning(winner_key()) == tuning() and second.get_binary(binary_key()) == binary()
+    assert second.signatures.of("add") and second.remote.trouble() is None and said == []
+
+
+def test_with_the_right_to_list_a_denied_read_is_no_miss(with_rights, machine, said):
+    with_rights("ListBucket", "PutObject")
+    fill(machine("a", "s3://cache/unreadable"))
+    store = machine("b", "s3://cache/unreadable")
+    assert store.get_tuning(winner_key(5)) is store.get_tuning(winner_key()) is None
+    assert len(said) == 1 and "a read failed" in said[0] and "access is denied" in said[0]
+
+
+def test_a_probe_tells_the_right_to_read_from_the_right_to_list(with_rights, machine, said):
+    def probe(*rights, **settings):
+        with_rights(*rights)
+        said.clear()
+        log._said.clear()
+        return machine("a", "s3://cache/probed", **settings).remote.probe(), len(said)
+
+    assert probe("GetObject", "PutObject", remote_read_only=True) == (None, 1)
+    assert probe("GetObject") == (None, 1) and "cannot tell" in said[0]
+    assert probe("PutObject") == ("the credentials may write but not read", 0)
+    assert probe("GetObject", "PutObject") == probe("GetObject") == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"), [("ACCESS_KEY_ID", "access key is unknown"), ("SECRET_ACCESS_KEY", "key is wrong")]
+)
+def test_wrong_s3_credentials_are_named(with_rights, machine, monkeypatch, said, variable, cause):
+    with_rights("GetObject", "PutObject")
+    monkeypatch.setenv(f"AWS_{variable}", "mistaken")
+    store = machine("a", "s3://cache/refused")
+    assert cause in store.remote.probe() and store.get_tuning(winner_key()) is None
+    assert len(said) == 1 and cause in said[0] and "mistaken" not in said[0]
+
+
+def test_a_missing_bucket_is_named_and_never_made(s3, machine, said):
+    """SeaweedFS makes a bucket that an administrator writes to."""
+    store = machine("a", "s3://absent/prefix")
+    assert store.remote.probe() == "its bucket does not exist"
+    fill(store)
+    assert len(said) == 1 and "its bucket does not exist" in said[0]
+    assert pytest.importorskip("s3fs").S3FileSystem().ls("", refresh=True) == ["cache"]
+
+
+def test_machines_that_make_one_folder_at_once_both_write(sftp, machine, monkeypatch, said):
+    client = pytest.importorskip("paramiko").SFTPClient
+    mkdir = client.mkdir
+
+    def after_another_machine(*arguments):
+        mkdir(*arguments)
+        mkdir(*arguments)
+
+    monkeypatch.setattr(client, "mkdir", after_another_machine)
+    fill(machine("a", f"{sftp[1]}/shared"))
+    assert machine("b", f"{sftp[1]}/shared").get_tuning(winner_key()) == tuning() and said == []
+
+
+def test_a_wrong_sftp_password_is_told_without_secrets(sftp, machine, said):
+    store = fill(machine("a", sftp[1].replace(SECRET, SECRET + "x") + "/shared"))
+    assert store.remote.probe() == "AuthenticationException"
+    assert len(said) == 1 and SECRET not in said[0]
+
+
 @pytest.fixture
-def start_holder(valkey, spawn, tmp_path):
+def start_holder(valkey, spawn, tmp_path, monkeypatch):
+    """This process gets the holder's times, but for a heartbeat that is slower, which leaves it slack."""
     code = """
 from cachetune.store import locks
 locks.HEARTBEAT_SECONDS, locks.SILENCE_SECONDS = 0.05, float(sys.argv[3])
@@ -205,8 +333,10 @@ with make_store(sys.argv[1], remote=sys.argv[2]).lock(winner_key(), wait=5) as h
     sys.stdin.readline()
 """
 
-    def start(silence):
-        holder = spawn(code, tmp_path / "holder", valkey[1], silence)
+    def start(silence, url=valkey[1]):
+        monkeypatch.setattr(locks, "HEARTBEAT_SECONDS", 0.6)
+        monkeypatch.setattr(locks, "SILENCE_SECONDS", silence)
+        holder = spawn(code, tmp_path / "holder", url, silence)
         assert holder.stdout.readline() == "True\n"
         return holder
 
@@ -234,10 +364,58 @@ def test_a_lease_lasts_while_renewed_and_no_longer(valkey, admin, machine, start
     assert is_free(store, wait=30) and said == []
 
 
-def test_a_folder_can_be_a_remote(machine, tmp_path):
+def test_a_holder_that_can_no_longer_listen_keeps_its_lease_while_it_renews(
+    valkey, admin, machine, start_holder
+):
+    holder, store = start_holder(silence=3600), machine("b", valkey[1])
+    admin.execute_command("ACL", "SETUSER", "default", "-subscribe")
+    assert admin.client_kill_filter(_type="pubsub") == 1
+    assert not is_free(store, wait=2)
+    holder.kill()
+    assert is_free(store, wait=30)
+
+
+def test_a_holder_whose_connections_are_dropped_listens_again(valkey, admin, machine, start_holder):
+    with proxies.balancer(valkey[1]) as (url, forget):
+        holder, store = start_holder(silence=3600, url=url), machine("b", valkey[1])
+        forget()
+        assert not is_free(store, wait=1)
+        wait_until(admin.pubsub_channels, 30)
+        holder.send_signal(signal.SIGSTOP)  # as in a long pause, which now only its listening outlasts
+        assert not is_free(store, wait=2)
+        holder.send_signal(signal.SIGCONT)
+        holder.communicate("\n")
+        assert admin.keys() == []
+
+
+def test_a_connection_that_was_dropped_while_idle_is_made_again(valkey, machine, said):
+    with proxies.balancer(valkey[1]) as (url, forget):
+        store = fill(machine("a", url))
+        forget()
+        assert store.remote.read(TUNING) == entries.encode(tuning()) and said == []
+
+
+@pytest.mark.parametrize("scheme", ["file", "memory"])
+def test_a_folder_can_be_a_remote(machine, tmp_path, scheme):
     pytest.importorskip("fsspec")
-    fill(machine("a", f"file://{tmp_path}/shared"))
-    assert machine("b", f"file://{tmp_path}/shared").get_tuning(winner_key()) == tuning()
+    fill(machine("a", f"{scheme}://{tmp_path}/shared"))
+    assert machine("b", f"{scheme}://{tmp_path}/shared").get_tuning(winner_key()) == tuning()
+
+
+def test_a_web_server_can_be_a_read_only_remote(machine, tmp_path, said):
+    pytest.importorskip("fsspec")
+    pytest.importorskip("aiohttp")
+    fill(make_store(tmp_path / "site"))
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with proxies.serving(handler) as port:
+        store = machine("b", f"http://127.0.0.1:{port}/site", remote_read_only=True)
+        assert store.get_tuning(winner_key(5)) is None
+        assert store.get_tuning(winner_key()) == tuning() and said == []
+
+
+@pytest.mark.parametrize("url", ["s3://", "s3:///cache"])
+def test_an_s3_url_without_a_bucket_is_refused(s3, machine, url):
+    assert machine("a", url).remote.probe() == "it names no bucket"
 
 
 @pytest.mark.parametrize(
