@@ -124,6 +124,7 @@ def withdraw(digest: str, winner: str) -> None:
 
 def wait(timeout: float | None) -> bool:
     """Whether every manifest's compiles were queued within `timeout` seconds."""
+    started = time.monotonic()
     for thread in _running():
-        thread.join(timeout)
+        thread.join(None if timeout is None else started + timeout - time.monotonic())
     return not _running()

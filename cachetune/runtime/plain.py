@@ -90,9 +90,7 @@ def _error_of(variant: Variant, failure: Failure) -> BaseException:
 
 def _compiled(build: Build) -> CompiledKernel:
     """Wait for it. As in Triton, a kernel that is too big raises only when it is loaded."""
-    build.wait()
-    outcome = build.outcome
-    assert outcome is not None
+    outcome = build.wait()
     if isinstance(outcome, Binary):
         return build.as_kernel(outcome)
     raise _error_of(build.variant, outcome)
