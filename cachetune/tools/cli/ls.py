@@ -10,6 +10,8 @@ from cachetune.core.records import TableChoice
 from cachetune.store import manage, open_store, versions
 from cachetune.store.versions import History
 from cachetune.tools.cli import output
+from cachetune.tools.observe import contrast
+from cachetune.tools.observe.groups import grouped
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,25 +47,35 @@ def _origin(winner: dict[str, Any]) -> str:
     return f"table {winner['table']}" if winner["from"] == "table" else str(winner["from"])
 
 
+def _targets(kernel: dict[str, Any]) -> str:
+    return ", ".join(f"{target} ({count})" for target, count in kernel["binaries"].items())
+
+
+def _config(winner: dict[str, Any]) -> str:
+    return str(winner["config"]) + " (provisional)" * winner["provisional"]
+
+
+def _versions_without_winners(kernel: dict[str, Any]) -> list[str]:
+    shown = set(map(versions.label, kernel["winners"]))
+    return [label for label in map(versions.label, kernel["versions"]) if label not in shown]
+
+
 def _rows(kernel: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    targets = ", ".join(f"{target} ({count})" for target, count in kernel["binaries"].items())
-    start = {"BINARIES": targets or None, "SIZE": output.size_text(kernel["bytes"])}
+    start = {"BINARIES": _targets(kernel) or None, "SIZE": output.size_text(kernel["bytes"])}
     rows = []
     for winner in kernel["winners"]:
         key = with_distinction(output.key_text(winner["key"]) or "", winner["variant"])
         row = {"GPU": winner["gpu"], "KEY": key or None, "TIME (us)": output.microseconds(winner["ms"])}
-        row["WINNER"] = winner["config"] + (" (provisional)" if winner["provisional"] else "")
+        row["WINNER"] = _config(winner)
         rows.append({**row, "VERSION": versions.label(winner), "FROM": _origin(winner)})
-    shown = {row["VERSION"] for row in rows}
-    for label in map(versions.label, kernel["versions"]):
-        if label not in shown:
-            rows.append({"VERSION": label, "WINNER": "(plain)" if kernel["plain"] else None})
+    for label in _versions_without_winners(kernel):
+        rows.append({"VERSION": label, "WINNER": "(plain)" if kernel["plain"] else None})
     for row in rows:
         yield {"KERNEL": kernel["kernel"], **start, **row}
         start = dict.fromkeys(start, "")
 
 
-def _print(kernels: list[dict[str, Any]]) -> None:
+def _table(kernels: list[dict[str, Any]]) -> list[str]:
     """Versions and origins are shown only where they differ from the usual."""
     header = ["KERNEL", "BINARIES", "SIZE", "GPU", "KEY", "TIME (us)", "WINNER"]
     if any(len(kernel["versions"]) > 1 for kernel in kernels):
@@ -71,7 +83,49 @@ def _print(kernels: list[dict[str, Any]]) -> None:
     if any(winner["from"] == "table" for kernel in kernels for winner in kernel["winners"]):
         header.append("FROM")
     rows = [row for kernel in kernels for row in _rows(kernel)]
-    output.print_table(header, [[row.get(name) for name in header] for row in rows])
+    return output.table_lines(header, [[row.get(name) for name in header] for row in rows])
+
+
+def _short_rows(labelled: list[tuple[dict[str, Any], str]]) -> Iterator[list[str]]:
+    times = ["-" if each["ms"] is None else f"{output.microseconds(each['ms'])} us" for each, _ in labelled]
+    longest = max(map(len, times))
+    for (winner, label), time in zip(labelled, times, strict=True):
+        origin = f" ({_origin(winner)})" if winner["from"] == "table" else ""
+        yield [*filter(None, [label]), time.rjust(longest), _config(winner) + origin]
+
+
+def _print_block(kernel: dict[str, Any], width: int) -> None:
+    """Says once what the kernel's winners share, so that each row has room for what tells it apart."""
+    facts = ["plain" * kernel["plain"], _targets(kernel), output.size_text(kernel["bytes"])]
+    output.print_wrapped([[f"{kernel['kernel']}: {', '.join(filter(None, facts))}"]], width)
+    winners = kernel["winners"]
+    keys = [contrast.values(winner["key"].items()) for winner in winners]
+    gpus = [contrast.facts(gpu=winner["gpu"]) for winner in winners]
+    shared = "; ".join(filter(None, [contrast.of(gpus).shared, contrast.of(keys).shared]))
+    if shared:
+        output.print_wrapped([[shared]], width, 2)
+    labelled = zip(winners, contrast.of(keys).own, strict=True)
+    entries = grouped(labelled, lambda pair: tuple(pair[0]["setting"].items()))
+    headings = contrast.of(list(map(dict, entries))).own
+    for heading, pairs in zip(headings, entries.values(), strict=True):
+        if heading:
+            mark = " (superseded)" * pairs[0][0]["superseded"]
+            output.print_wrapped([[f"[{heading}]{mark}"]], width, 2)
+        output.print_wrapped(_short_rows(pairs), width, 4)
+    if len(kernel["versions"]) > 1:
+        output.print_wrapped([[label] for label in _versions_without_winners(kernel)], width, 2)
+
+
+def _print(kernels: list[dict[str, Any]]) -> None:
+    """One line a winner, unless that is too wide for the terminal."""
+    lines, width = _table(kernels), output.terminal_width()
+    if width is None or max(map(len, lines)) <= width:
+        print(*lines, sep="\n")
+        return
+    for place, kernel in enumerate(kernels):
+        if place:
+            print()
+        _print_block(kernel, width)
 
 
 class _Listing:
@@ -113,6 +167,7 @@ class _Listing:
         variants = distinctions(shown)
         for key, winner in self._winners:
             winner["variant"] = variants[key]
+            winner["setting"] = contrast.setting_of(key)
 
     def kernels(self) -> list[dict[str, Any]]:
         for kernel in self._kernels.values():

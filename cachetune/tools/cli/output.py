@@ -5,6 +5,8 @@ import dataclasses
 import json
 import math
 import re
+import shutil
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -59,10 +61,31 @@ def warn(message: str) -> None:
     to_stderr(f"cachetune: {printable(message)}\n")
 
 
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
+    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
+    return columns(cells, indent)
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """One line a row, never wrapped or cut, so that it can be searched."""
-    cells = [["-" if cell is None else printable(str(cell)) for cell in row] for row in (header, *rows)]
-    print(*columns(cells, indent), sep="\n")
+    print(*table_lines(header, rows, indent), sep="\n")
+
+
+def terminal_width() -> int | None:
+    """`None` where the output goes to a pipe or a file."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+
+
+def print_wrapped(rows: Iterable[Sequence[str]], width: int, indent: int = 0) -> None:
+    """A table whose cells go on in the next line where the width requires it. Nothing is cut."""
+    from rich import console, table, text
+
+    grid = table.Table.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*(text.Text(printable(cell), overflow="fold") for cell in row))
+    screen = console.Console()
+    for line in screen.render_lines(grid, screen.options.update_width(width - indent)):
+        print((" " * indent + "".join(segment.text for segment in line)).rstrip())
 
 
 def size_text(size: float) -> str:
