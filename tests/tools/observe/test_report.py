@@ -1,5 +1,4 @@
 import dataclasses
-import shutil
 import sys
 
 import pytest
@@ -9,74 +8,19 @@ from cachetune.store import open_store
 from cachetune.tools.cli.main import main
 from cachetune.tools.observe.report import content
 from tests.store.samples import binary, winner_key
+from tests.tools.manifest.conftest import command
+from tests.tools.observe.pages import address, browser, choose, click, report, rows, texts, traces
+from tests.tools.observe.searches import LARGE, SMALL, search
+
+__all__ = ["browser", "command", "report"]
 
 MARKUP = '</script><!--<img src=x onerror="window.injected=1"><a href="x">a</a><b>&amp; %{y} $style'
 
 
-def trial(block, warps, ms):
-    name, params = f"BLOCK={block}, num_warps={warps}", {"BLOCK": block, "num_warps": warps}
-    if ms is None:
-        return Trial(
-            name, params, failure=Failure(FailureKind.RESOURCES, "needs 300000 bytes of shared memory")
-        )
-    spills = 12 if block == 1024 else 0
-    return Trial(name, params, ms, 0.9 * ms, 1.2 * ms, 9, compile_ms=250.0, registers=40, spills=spills)
-
-
-def search(n, times, **parts):
-    """`times` are those of BLOCK 64, 128 and 1024, each with 4 warps and then 8."""
-    trials = tuple(map(trial, [64, 64, 128, 128, 1024, 1024], [4, 8] * 3, times))
-    winner = min((each for each in trials if each.ms), key=lambda each: each.ms).config
-    return Tuning(winner_key(n, **parts), winner, trials, {"list": winner}, 1000.0, False, 3.0, 0.5)
-
-
-SMALL = search(512, [0.010, 0.011, 0.012, 0.015, 0.030, None])
-LARGE = search(4096, [0.080, 0.060, 0.040, 0.050, 0.100, None])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs Playwright: pip install playwright")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium: run .ci/install-browser")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def report(browser, tmp_path):
-    """`report(tunings)` stores them and opens their report. Any script error or request fails the test."""
-    pytest.importorskip("plotly")
-    page, path, problems = browser.new_page(offline=True), tmp_path / "report.html", []
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("request", lambda request: request.url != path.as_uri() and problems.append(request.url))
-
-    def show(tunings, *patterns):
-        for tuning in tunings:
-            open_store().put_tuning(tuning)
-        assert main(["report", "-o", str(path), *patterns]) == 0
-        page.goto(path.as_uri())
-        return page
-
-    yield show
-    page.close()
-    assert problems == []
-
-
-def rows(page, section):
-    return [row.locator("td").all_text_contents() for row in page.locator(f"#{section} tbody tr").all()]
-
-
-def traces(page, section):
-    page.wait_for_selector(f"#{section} .main-svg")
-    return page.eval_on_selector(f"#{section} .js-plotly-plot", "plot => plot.data")
-
-
 def test_a_key_shows_times_spread_resources_and_failures(report):
     page = report([LARGE, SMALL])
-    first = ["BLOCK=64, num_warps=4", "10.0 µs", "9.00 µs – 12.0 µs", "1.00×", "9", "40", "0"]  # noqa: RUF001
-    assert rows(page, "configs")[0][:7] == first
+    first = ["BLOCK=64, num_warps=4", "10.0 µs", "1.00×", "0", "40", "", "9.00 µs – 12.0 µs", "9"]  # noqa: RUF001
+    assert rows(page, "configs")[0][:8] == first
     assert rows(page, "failures") == [
         ["BLOCK=1024, num_warps=8", "resources", "needs 300000 bytes of shared memory"]
     ]
@@ -85,7 +29,7 @@ def test_a_key_shows_times_spread_resources_and_failures(report):
     assert spilling["error_y"]["array"] == pytest.approx([6])
     assert spilling["error_y"]["arrayminus"] == pytest.approx([3])
     assert page.locator("#times .point").count() == 5
-    page.get_by_label("Key").select_option("n=4096")
+    choose(page, "Key", "n=4096")
     assert "BLOCK=128, num_warps=4" in page.inner_text("#winner")
     assert traces(page, "times")[2]["y"] == [40]
 
@@ -93,21 +37,19 @@ def test_a_key_shows_times_spread_resources_and_failures(report):
 def test_the_heat_map_follows_the_chosen_parameters(report):
     page = report([SMALL])
     assert traces(page, "heat")[0]["text"] == [
-        ["★ 10.0 µs", "12.0 µs", "30.0 µs"],
+        ["★ 10.0 µs", "12.0 µs", "30.0 µs†"],
         ["11.0 µs", "15.0 µs", ""],
     ]
     assert page.locator("#heat .xtick").all_text_contents()[-3:] == ["64", "128", "1024"]
-    page.get_by_label("Across").select_option("num_warps")
+    choose(page, "Across", "num_warps")
     assert traces(page, "heat")[0]["text"] == [["★ 10.0 µs", ""], ["", "11.0 µs"]]
 
 
 def test_winners_costs_and_losers_across_shapes(report):
     page = report([LARGE, SMALL])
-    assert traces(page, "winners")[0]["z"] == [pytest.approx([1, 2]), pytest.approx([1.2, 1])]
-    assert [(bars["name"], bars["x"]) for bars in traces(page, "cost")] == [
-        ("compiling", [3, 3]),
-        ("timing", [0.5, 0.5]),
-    ]
+    assert rows(page, "winners", "thead") == [["BLOCK", "64", "128"]]
+    assert rows(page, "winners") == [["n=512", "10.0 µs", "★", "1.20×"], ["n=4096", "40.0 µs", "2.00×", "★"]]  # noqa: RUF001
+    assert [row[1:4] for row in rows(page, "cost")] == [["3.00 s", "500 ms", "3.50 s"]] * 2
     assert [(row[0], row[1][:4], row[3]) for row in rows(page, "never")] == [
         ("BLOCK=1024, num_warps=8", "", "2"),
         ("BLOCK=1024, num_warps=4", "2.50", "0"),
@@ -116,24 +58,104 @@ def test_winners_costs_and_losers_across_shapes(report):
     ]
 
 
-def test_markup_stays_text(report):
+def test_a_winner_that_spills_is_marked_wherever_it_shows(report):
+    page = report([search(1, [3, 3, 3, 3, 1, None]), SMALL])
+    _, spilling, winner = traces(page, "times")
+    assert (winner["name"], winner["marker"]["color"]) == ("winner, spills", spilling["marker"]["color"])
+    assert texts(page, "#winner .spills") == ["12 spills"]
+    assert traces(page, "heat")[0]["text"][0][2] == "★ 1.00 ms†"
+    assert [row[2][-2:] for row in rows(page, "winners")] == ["★†", "×†"]  # noqa: RUF001
+    choose(page, "Key", "n=512")
+    _, spilling, winner = traces(page, "times")
+    assert winner["name"] == "winner" and winner["marker"]["color"] != spilling["marker"]["color"]
+    assert texts(page, "#winner .spills") == []
+    click(page, "#views a")
+    assert rows(page, "kernels")[0][:4] == ["add", "1", "2", "1"]
+
+
+def test_the_heat_map_marks_a_winner_that_is_not_the_fastest_in_its_cell(report):
+    page = report(
+        [dataclasses.replace(SMALL, winner="BLOCK=64, num_warps=8")], at="#kernel=add&x=BLOCK&y=BLOCK"
+    )
+    assert traces(page, "heat")[0]["text"][0][0] == "★ 11.0 µs"
+
+
+def test_winners_with_equal_parameters_are_told_apart(report):
+    trials = [Trial(f"BLOCK=64, pre_hook={hook}", {"BLOCK": 64}, 1.0) for hook in ("zero", "fill")]
+    page = report([Tuning(winner_key(n), trials[n].config, tuple(trials), {}, 1.0) for n in (0, 1)])
+    assert rows(page, "winners", "thead") == [["config", *(each.config for each in trials)]]
+
+
+def test_one_of_a_thing_is_singular(report, capsys):
+    page = report([SMALL])
+    assert texts(page, "main > .figures > span")[:4] == ["6 configs", "1 key", "5 timings", "1 failure"]
+    assert capsys.readouterr().out.endswith(": 1 kernel, 1 key\n")
+    click(page, "#views a")
+    assert texts(page, "main > .figures > span")[:2] == ["1 kernel", "1 key"]
+
+
+def test_the_trimmed_list_is_that_of_table_trim(report, command):
+    close = search(1, [1.02, 2, 1, 2, 2, None])
+    too_far = search(2, [1.04, 1, 1.04, 2, 2, None], dtypes="fp16")
+    superseded = search(3, [2, 2, 2, 2, 1, None], source="s0", created=1.0)
+    page = report([SMALL, close, too_far, superseded])
+    printed = command("table", "trim").out
+    assert page.text_content("#trimmed pre") == printed[printed.index("configs = [") :].strip()
+    assert "2 of 6 configs, at most 2.0% slower on 3 keys" in printed
+    assert texts(page, "#trimmed .figures > span")[:2] == ["2 of 6 configs", "2% slower at most, on 3 keys"]
+
+
+def test_the_dark_theme_reaches_the_plots(report):
+    def lightness():
+        read = "([selector, name]) => getComputedStyle(document.querySelector(selector))[name]"
+        grounds = [
+            ("body", "backgroundColor"),
+            *((f"#{x} .main-svg", "backgroundColor") for x in ("times", "heat")),
+        ]
+        inks = [("h1", "color"), ("#times .xtick text", "fill"), ("#times .legendtext", "fill")]
+        colors = [page.evaluate(read, list(each)) for each in grounds + inks]
+        return [int(color.split(",")[1]) > 128 for color in colors]
+
+    page = report([SMALL])
+    assert lightness() == [True] * 3 + [False] * 3
+    page.evaluate("document.querySelector('h1').id = 'stale'")
+    page.emulate_media(color_scheme="dark")
+    page.wait_for_selector("h1:not(#stale)")
+    assert lightness() == [False] * 3 + [True] * 3
+
+
+def test_markup_stays_text(report, tmp_path, command):
     trials = (
         Trial(MARKUP, {MARKUP: MARKUP, "__proto__": 1}, 0.5, 0.4, 0.6, 3),
         Trial("plain\udc80", {MARKUP: "<i>2</i>", "__proto__": 2}, 0.7, 0.6, 0.8, 3),
         Trial("failing", {}, failure=Failure(FailureKind.COMPILE, MARKUP)),
     )
-    key = winner_key(MARKUP, kernel=MARKUP, gpu=MARKUP, dtypes=MARKUP, options=MARKUP)
-    page = report([Tuning(key, MARKUP, trials, {}, 1000.0, False, 1.0, 1.0), SMALL])
+    odd = f"{MARKUP}#&key.n=1+%41\udc80"
+    for value, dtypes in [("1", "fp32"), (odd, "fp32"), ("1", MARKUP), ("2", MARKUP), ("3", MARKUP)]:
+        key = winner_key(value, kernel=MARKUP, gpu=MARKUP, dtypes=dtypes, options=MARKUP)
+        open_store().put_tuning(Tuning(key, MARKUP, trials, {}, 1000.0, False, 1.0, 1.0, name=MARKUP))
+    command("export", tmp_path / "<i>.zip")
+    page = report([SMALL], "--before", tmp_path / "<i>.zip")
     foreign = "img, i, svg a, svg tspan[style*=bold]"
-    assert MARKUP[:30] in "".join(page.locator("#cost .ytick").all_text_contents())
-    assert page.locator(foreign).count() == 0
-    page.locator("nav a").first.click()
-    page.wait_for_selector("#winners .main-svg")
+    assert rows(page, "kernels")[0][0] == MARKUP
+    click(page, "nav a")
+    click(page, "#entries tbody tr:last-child a")
+    click(page, "#winners tbody tr:last-child a")
+    chosen = address(page)
+    page.reload()
+    assert (address(page), page.locator("#notice").count()) == (chosen, 0)
+    assert page.text_content("#key :checked").startswith(f"n={odd[:-1]}")
     assert page.text_content("h1") == rows(page, "configs")[0][0] == rows(page, "failures")[0][2] == MARKUP
     assert page.text_content("#heat .xtitle") == MARKUP
-    assert "<i>2</i>" in page.locator("#heat .xtick").all_text_contents()
+    assert "<i>2</i>" in texts(page, "#heat .xtick")
     page.locator("#times .point").last.hover(force=True)
     assert MARKUP in page.text_content("#times .hovertext")
+    assert page.locator(foreign).count() == 0
+    click(page, "#views > a")
+    page.locator("#shifts .point").last.hover(force=True)
+    assert MARKUP in page.text_content("#shifts .hovertext")
+    page.get_by_label("Filter kernels").fill("<i>nothing")
+    assert "<i>nothing" in page.text_content("main .empty")
     assert page.locator(foreign).count() == 0
     assert page.evaluate("window.injected") is None
 
@@ -142,13 +164,13 @@ def test_300_kernels_draw_only_the_one_on_show(report, tmp_path):
     page = report(
         [search(n, [1, 2, 3, 4, 5, None], kernel=f"kernel_{i}") for i in range(300) for n in (1, 2)]
     )
-    assert (page.locator("nav a").count(), page.locator(".js-plotly-plot").count()) == (300, 1)
+    assert (page.locator("nav a").count(), page.locator(".js-plotly-plot").count()) == (300, 0)
     page.get_by_label("Filter kernels").fill("KERNEL_29")
     assert page.locator("nav a:visible").count() == 11
     for name in ("kernel_297", "kernel_299"):
         page.locator("nav a", has_text=name).click()
         page.locator("h1", has_text=name).wait_for()
-        assert page.locator(".js-plotly-plot").count() == 4
+        assert page.locator(".js-plotly-plot").count() == 2
     assert (tmp_path / "report.html").stat().st_size < 7e6
 
 
@@ -169,11 +191,11 @@ def test_plain_kernels_are_listed_with_or_without_searches(report):
 
 
 def test_a_config_that_wins_elsewhere_is_not_offered_for_deletion():
-    other_dtype = search(512, [2, 1, 2, 2, 2, None], dtypes="fp16")
+    other_gpu = search(512, [2, 1, 2, 2, 2, None], gpu="A100")
     other_list = dataclasses.replace(SMALL, decisions={"shorter list": "BLOCK=128, num_warps=8"})
     other_source = search(512, [2, 2, 1, 2, 2, None], source="s2")
-    kernels = content.kernels([other_list, other_dtype, other_source])
-    ours = next(kernel for kernel in kernels if (kernel["dtypes"], kernel["source"]) == ("fp32", "s1"))
+    [kernel] = content.kernels([other_list, other_gpu, other_source], [])
+    [ours] = [entry for entry in kernel["entries"] if entry["label"] == "H100; source s1"]
     assert {row["config"] for row in ours["never"]} == {
         "BLOCK=128, num_warps=4",
         "BLOCK=1024, num_warps=4",

@@ -1,18 +1,25 @@
 """What the report says, as JSON values. The page's script only draws it."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
-from cachetune.core import Binary, Trial, Tuning
+from cachetune.core import Binary, Trial, Tuning, names
+from cachetune.store import versions
+from cachetune.store.versions import History
+from cachetune.tools.observe import contrast
+from cachetune.tools.observe.groups import grouped
 from cachetune.tools.observe.inspection.catalog import ID_LENGTH
+from cachetune.tools.observe.report import changes
+from cachetune.tools.tables import trims
+
+TRIM_WITHIN = 0.03
+"""How much slower than the best a key may get with the trimmed list, as a share."""
 
 
-def _grouped(tunings: Iterable[Tuning], by: Callable[[Tuning], Hashable]) -> dict[Hashable, list[Tuning]]:
-    groups = collections.defaultdict(list)
-    for tuning in tunings:
-        groups[by(tuning)].append(tuning)
-    return groups
+def _kernel_id(tuning: Tuning) -> str:
+    """What addresses call it. Without a module, only its source tells a kernel from its namesakes."""
+    return tuning.name or f"{tuning.key.kernel}@{versions.source_of(tuning.key)[: versions.SHOWN_LENGTH]}"
 
 
 def _source(tuning: Tuning) -> Hashable:
@@ -67,10 +74,11 @@ def _trial(trial: Trial, config: int) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _key(tuning: Tuning, numbers: dict[str, int]) -> dict[str, Any]:
+def _key(tuning: Tuning, label: str, numbers: dict[str, int]) -> dict[str, Any]:
     trials = sorted(tuning.trials, key=lambda t: (t.config != tuning.winner, t.ms is None, t.ms))
     return {
-        "label": ", ".join(f"{name}={value}" for name, value in tuning.key.values.items()) or "every call",
+        "label": label,
+        "values": list(tuning.key.values.items()),
         "winner": numbers[tuning.winner],
         "ms": _rounded(tuning.winner_ms),
         "provisional": tuning.provisional,
@@ -91,35 +99,70 @@ def _parameters(configs: Sequence[dict[str, str]]) -> list[dict[str, Any]]:
     return parameters
 
 
-def _family(tunings: list[Tuning], kin: list[Tuning]) -> dict[str, Any]:
+def _entry(tunings: list[Tuning], kin: list[Tuning]) -> dict[str, Any]:
+    """For keys that differ only in their values. `kin` are all searches of their source."""
     configs: dict[str, dict[str, str]] = {}
     for tuning in tunings:
         configs |= {t.config: {name: str(value) for name, value in t.params.items()} for t in tuning.trials}
         configs.setdefault(tuning.winner, {})
     numbers = {name: number for number, name in enumerate(configs)}
-    parts = tunings[0].key.parts
+    key = tunings[0].key
     tunings = sorted(tunings, key=lambda tuning: list(map(_natural, tuning.key.values.values())))
+    shared, labels = contrast.of([contrast.values(tuning.key.values.items()) for tuning in tunings])
     return {
-        "name": parts["kernel"],
-        **{name: parts.get(name, "") for name in ("gpu", "dtypes", "options", "toolchain", "environment")},
-        "source": parts.get("source", "")[:ID_LENGTH],
+        "id": key.family[:ID_LENGTH],
+        "gpu": key.parts.get("gpu", ""),
         "configs": list(configs),
         "parameters": _parameters(list(configs.values())),
-        "keys": [_key(tuning, numbers) for tuning in tunings],
+        "shared": shared,
+        "keys": [_key(tuning, label, numbers) for tuning, label in zip(tunings, labels, strict=True)],
         "searches": len(kin),
         "never": [row for row in never_winning(kin) if row["config"] in numbers],
     }
 
 
-def kernels(tunings: Sequence[Tuning]) -> list[dict[str, Any]]:
-    """One item for each set of keys that differ only in their values.
+def _trimmed(name: str, tunings: list[Tuning]) -> dict[str, Any] | None:
+    timed = [tuning for tuning in tunings if any(trial.ms for trial in tuning.trials)]
+    if not timed:
+        return None
+    trimmed = trims.trim(name, timed, TRIM_WITHIN)
+    return vars(trimmed) | {"configs": list(map(trims.as_code, trimmed.configs)), "within": TRIM_WITHIN}
+
+
+def _kernel(tunings: list[Tuning], kin: dict[Hashable, list[Tuning]]) -> dict[str, Any]:
+    history, first = History(tunings), tunings[0]
+    families = list(grouped(tunings, lambda tuning: tuning.key.family).values())
+    shared, labels = contrast.of([contrast.setting_of(family[0].key) for family in families])
+    entries = []
+    for family, label in zip(families, labels, strict=True):
+        about = {"label": label, "superseded": history.supersedes(family[0])}
+        entries.append(_entry(family, kin[_source(family[0])]) | about)
+    entries.sort(key=lambda entry: (entry["superseded"], -len(entry["keys"]), entry["label"]))
+    source = contrast.version_of(first.key).get("source", "")
+    return {
+        "name": first.key.kernel,
+        "qualified": first.name or first.key.kernel,
+        "origin": first.name.removesuffix(names.bare(first.name)).rstrip(".") if first.name else source,
+        "shared": shared,
+        "entries": entries,
+        "versions": changes.across_versions(tunings),
+    }
+
+
+def kernels(tunings: Sequence[Tuning], standing: Iterable[Tuning]) -> list[dict[str, Any]]:
+    """One item for each kernel. `standing` are the searches that `table trim` goes by.
 
     A config that wins for the same source on another GPU or with other dtypes cannot be deleted.
     """
-    kin = _grouped(tunings, _source)
-    families = _grouped(tunings, lambda tuning: tuning.key.family).values()
-    items = [_family(family, kin[_source(family[0])]) for family in families]
-    return sorted(items, key=lambda item: (item["name"], item["gpu"], item["dtypes"], item["source"]))
+    kin = grouped(tunings, _source)
+    to_trim = grouped(standing, _kernel_id)
+    items = []
+    for name, own in grouped(tunings, _kernel_id).items():
+        items.append(_kernel(own, kin) | {"id": name, "trimmed": _trimmed(name, to_trim.get(name, []))})
+    bearers = collections.Counter(item["name"] for item in items)
+    for item in items:
+        item["has_namesake"] = bearers[item["name"]] > 1
+    return sorted(items, key=lambda item: (item["name"], item["id"]))
 
 
 def plain_kernels(binaries: Iterable[Binary]) -> list[dict[str, Any]]:

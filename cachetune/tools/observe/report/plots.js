@@ -1,138 +1,114 @@
-"use strict";
 // Each function here gives a Plotly figure. Axes are numeric with labels attached, so that no name
 // is taken for a number or a date, and every label passes through `literal`.
 
-const BLUE = "#2166ac", ORANGE = "#e08214", RED = "#b2182b";
-const MAX_TICKS = 24, MAX_CELL_LABELS = 200, SLOWEST_COLOR = 2;
+const MAX_TICKS = 16, PLOT_HEIGHT = 280;
+const LABELLED_CELL = {width: 68, height: 15};
 
+const color = name => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const literal = text => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const clipped = (text, length) => text.length > length ? text.slice(0, length - 1) + "…" : text;
-const digits = value => value >= 1000 ? value.toFixed(0) : value.toPrecision(3);
-const duration = ms => ms == null ? "" : ms < 1 ? `${digits(ms * 1000)} µs`
-  : ms < 1000 ? `${digits(ms)} ms` : `${digits(ms / 1000)} s`;
-const times = ratio => ratio == null ? "" : `${ratio.toFixed(2)}×`;
-const hover = (...lines) => lines.map(line => literal(clipped(line, 160))).join("<br>");
-const slowdown = (key, trial) => trial?.ms && key.ms ? trial.ms / key.ms : null;
+const hover = (...lines) => lines.flatMap(line => line.split(/(?<=[,;] )/).reduce(filled, [""]))
+  .map(literal).join("<br>");
 
-function labelledAxis(labels, extra = {}, length = 44) {
-  const step = Math.ceil(labels.length / MAX_TICKS);
-  const tickvals = [...labels.keys()].filter(place => place % step === 0);
-  const ticktext = tickvals.map(place => literal(clipped(labels[place], length)));
-  return {tickvals, ticktext, automargin: true, showgrid: false, zeroline: false, ...extra};
+function filled(lines, term) {
+  const fits = !lines.at(-1) || lines.at(-1).length + term.length <= 60;
+  return fits ? [...lines.slice(0, -1), lines.at(-1) + term] : [...lines, term];
 }
 
-// Values alone, for labels of the form "NAME=VALUE, NAME=VALUE" that all have the same names.
-function abbreviated(labels) {
-  const pairs = labels.map(label => label.split(", ").map(term => term.split(/=(.*)/s)));
-  const names = new Set(pairs.map(terms => terms.map(term => term[0]).join(" · ")));
-  if (names.size > 1 || pairs.flat().some(term => term.length < 2)) return {labels, title: {}};
-  return {
-    labels: pairs.map(terms => terms.map(term => term[1]).join(" · ")), names: [...names][0],
-    title: {text: literal(clipped([...names][0], 90)), font: {size: 11}},
-  };
+function parameterAxis({name, values}) {
+  const step = Math.ceil(values.length / MAX_TICKS);
+  const tickvals = [...values.keys()].filter(place => place % step === 0);
+  const shortened = text => text.length > 24 ? `${text.slice(0, 10)}…${text.slice(-13)}` : text;
+  const ticktext = tickvals.map(place => literal(shortened(values[place])));
+  return {tickvals, ticktext, title: {text: literal(name)}, showgrid: false};
 }
 
-function configLabels(kernel, configs) {
-  const term = (parameter, config) => `${parameter.name}=${parameter.values[parameter.places[config]]}`;
-  return configs.map(config => kernel.parameters.map(p => term(p, config)).join(", ") || kernel.configs[config]);
-}
-
-// `cells[row][column]` is {ratio, label, hover}, or null where nothing was timed.
-function ratioMap(cells) {
-  const each = pick => cells.map(row => row.map(cell => cell ? pick(cell) : null));
-  return {
-    type: "heatmap", z: each(cell => Math.min(cell.ratio, SLOWEST_COLOR)), zmin: 1, zmax: SLOWEST_COLOR,
-    x: [...cells[0].keys()], y: [...cells.keys()], xgap: cells[0].length > 60 ? 0 : 2, ygap: 2,
-    colorscale: [[0, BLUE], [0.05, "#67a9cf"], [0.2, "#d1e5f0"], [0.5, "#fddbc7"], [1, "#ef8a62"]],
-    showscale: false, hoverongaps: false, hoverinfo: "text", hovertext: each(cell => cell.hover),
-    text: cells.map(row => row.map(cell => cell?.label ?? "")), textfont: {size: 11},
-    texttemplate: cells.flat().length <= MAX_CELL_LABELS ? "%{text}" : "",
-  };
-}
-
-function timesFigure(kernel, key) {
+function timesFigure(entry, key) {
   const ranked = key.trials.filter(trial => trial.ms).map((trial, place) => ({...trial, rank: place + 1}));
-  const trace = (name, color, size, trials) => ({
-    name, type: "scatter", mode: "markers", marker: {color, size, symbol: name === "winner" ? "star" : "circle"},
+  const trace = (name, marker, trials) => ({
+    name, type: "scatter", mode: "markers", marker,
     x: trials.map(trial => trial.rank), y: trials.map(trial => 1000 * trial.ms),
     error_y: {
       array: trials.map(trial => 1000 * ((trial.high ?? trial.ms) - trial.ms)),
       arrayminus: trials.map(trial => 1000 * (trial.ms - (trial.low ?? trial.ms))),
-      color, thickness: 1, width: ranked.length > 80 ? 0 : 3,
+      color: marker.color, thickness: 1, width: ranked.length > 80 ? 0 : 3,
     },
     hoverinfo: "text",
     hovertext: trials.map(trial => hover(
-      kernel.configs[trial.config], `${duration(trial.ms)}, ${times(slowdown(key, trial))} the winner`,
-      `${trial.registers ?? "?"} registers, ${trial.spills ?? "?"} spills`)),
+      entry.configs[trial.config], `${duration(trial.ms)}, ${times(slowdown(key, trial))} the winner`,
+      `${counted(trial.registers ?? "?", "register")}, ${counted(trial.spills ?? "?", "spill")}`)),
   });
-  const losers = ranked.filter(trial => trial.config !== key.winner), size = ranked.length > 80 ? 4 : 8;
-  const wide = ranked.at(-1).ms > 5 * ranked[0].ms;
+  const [winner, ...losers] = ranked, size = ranked.length > 80 ? 4 : 8;
+  const wide = ranked.at(-1).ms > 5 * winner.ms;
+  const star = {symbol: "star", size: 15, color: color(winner.spills ? "red" : "orange")};
   return {
     data: [
-      trace("no spills", BLUE, size, losers.filter(trial => !trial.spills)),
-      trace("spills", RED, size, losers.filter(trial => trial.spills)),
-      trace("winner", ORANGE, 14, ranked.filter(trial => trial.config === key.winner)),
+      trace("no spills", {color: color("blue"), size}, losers.filter(trial => !trial.spills)),
+      trace("spills", {color: color("red"), size, symbol: "diamond"}, losers.filter(trial => trial.spills)),
+      trace(winner.spills ? "winner, spills" : "winner", star, [winner]),
     ],
-    layout: {
-      xaxis: {title: {text: "rank"}, zeroline: false, dtick: ranked.length < 12 ? 1 : undefined},
-      yaxis: {title: {text: "µs"}, type: wide ? "log" : "linear", dtick: wide ? "D2" : undefined, minorloglabels: "complete"},
-    },
+    xaxis: {title: {text: "rank"}, dtick: ranked.length < 12 ? 1 : undefined},
+    yaxis: {title: {text: "µs"}, ...(wide ? {type: "log", dtick: "D2", minorloglabels: "complete"} : {})},
   };
 }
 
-function heatFigure(kernel, key, across, up) {
+// Where the cells are too small for their times, only the winner's is marked.
+function heatFigure(entry, key, [across, up], width) {
   const cells = up.values.map(() => across.values.map(() => null));
-  for (const trial of key.trials.filter(trial => slowdown(key, trial))) {
-    const ratio = slowdown(key, trial), row = cells[up.places[trial.config]], column = across.places[trial.config];
-    if (!row[column] || ratio < row[column].ratio) {
-      const label = (trial.config === key.winner ? "★ " : "") + duration(trial.ms);
-      row[column] = {ratio, label, hover: hover(kernel.configs[trial.config], `${times(ratio)} the winner`)};
-    }
+  for (const trial of key.trials.filter(trial => trial.ms)) {  // the winner, and then the fastest first
+    cells[up.places[trial.config]][across.places[trial.config]] ??= trial;
   }
-  const axis = parameter => labelledAxis(parameter.values, {title: {text: literal(parameter.name)}}, 16);
-  return {data: [ratioMap(cells)], layout: {xaxis: axis(across), yaxis: axis(up)}};
-}
-
-function winnersFigure(kernel) {
-  const winners = [...new Set(kernel.keys.map(key => key.winner))];
-  const trials = kernel.keys.map(key => new Map(key.trials.map(trial => [trial.config, trial])));
-  const cells = winners.map(config => kernel.keys.map((key, column) => {
-    const won = config === key.winner, trial = trials[column].get(config), ratio = won ? 1 : slowdown(key, trial);
-    return ratio && {
-      ratio, label: won ? "★" : times(ratio), hover: hover(key.label, kernel.configs[config], duration(trial?.ms)),
-    };
-  }));
-  const keys = abbreviated(kernel.keys.map(key => key.label)), configs = abbreviated(configLabels(kernel, winners));
-  const xaxis = labelledAxis(keys.labels, {tickfont: {size: 11}}, 60);
-  xaxis.ticktext = xaxis.ticktext.map(text => text.replaceAll(" · ", "<br>"));
-  return {
-    data: [ratioMap(cells)], rows: winners.length, rowNames: configs.names, columnNames: keys.names,
-    layout: {xaxis, yaxis: labelledAxis(configs.labels, {autorange: "reversed", tickfont: {size: 11}})},
+  const each = pick => cells.map(row => row.map(trial => trial && pick(trial, trial.config === key.winner)));
+  const roomy = (width - 80) / across.values.length >= LABELLED_CELL.width
+    && (PLOT_HEIGHT - 80) / up.values.length >= LABELLED_CELL.height;
+  const label = (trial, won) => roomy ? marked((won ? "★ " : "") + duration(trial.ms), trial)
+    : won ? marked("★", trial) : "";
+  const last = BAND_LIMITS.length;
+  const map = {
+    type: "heatmap", z: each((trial, won) => band(slowdown(key, trial), won)), zmin: 0, zmax: last,
+    colorscale: [0, ...BAND_LIMITS].map((_, place) => [place / last, color(`band${place}`)]),
+    showscale: false,
+    x: [...across.values.keys()], y: [...up.values.keys()], xgap: roomy ? 2 : 1, ygap: roomy ? 2 : 1,
+    text: each(label).map(row => row.map(text => text ?? "")), texttemplate: "%{text}", textfont: {size: 11},
+    hoverongaps: false, hoverinfo: "text",
+    hovertext: each(trial => hover(
+      entry.configs[trial.config], `${duration(trial.ms)}, ${times(slowdown(key, trial))} the winner`)),
   };
+  return {data: [map], xaxis: parameterAxis(across), yaxis: parameterAxis(up)};
 }
 
-// `rows` have a label, compile_seconds and timing_seconds.
-function costFigure(rows) {
-  const bars = (name, color, field) => ({
-    name, type: "bar", orientation: "h", marker: {color}, y: [...rows.keys()], x: rows.map(row => row[field]),
-    hoverinfo: "text", hovertext: rows.map(row => hover(row.label, `${name}: ${duration(1000 * row[field])}`)),
+// `rows` have a `name` for their kernel, and a time on both sides.
+function changesFigure(rows) {
+  const trace = (name, marker, members) => ({
+    name, type: "scatter", mode: "markers", marker: {size: 8, opacity: 0.8, ...marker}, hoverinfo: "text",
+    x: members.map(row => row.before.us), y: members.map(row => 100 * row.change),
+    hovertext: members.map(row => hover(
+      bareName(row.name), row.label, `${timeOf(row.before)} → ${timeOf(row.after)}`)),
   });
-  const {labels, title} = abbreviated(rows.map(row => row.label));
+  const isChanged = row => row.kind === "changed";
   return {
-    data: [bars("compiling", BLUE, "compile_seconds"), bars("timing", ORANGE, "timing_seconds")],
-    layout: {
-      barmode: "stack", xaxis: {title: {text: "seconds"}, rangemode: "nonnegative"},
-      yaxis: labelledAxis(labels, {title, autorange: "reversed"}),
-    },
+    data: [
+      trace("same config", {color: color("blue")}, rows.filter(row => !isChanged(row))),
+      trace("another config", {color: color("orange"), symbol: "diamond"}, rows.filter(isChanged)),
+    ],
+    xaxis: {title: {text: "µs before"}, type: "log", dtick: "D2", minorloglabels: "complete"},
+    yaxis: {title: {text: "change in time"}, ticksuffix: "%", zeroline: true, zerolinecolor: color("faint")},
   };
 }
 
-function draw(target, {data, layout}, height = 280) {
-  const shared = {
-    height, margin: {t: 28, r: 8, b: 40, l: 56}, font: {family: "system-ui, sans-serif", size: 12},
-    legend: {orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal"}, hoverlabel: {align: "left"},
+function draw(parent, {data, xaxis, yaxis}) {
+  const axis = own => ({automargin: true, zeroline: false, gridcolor: color("line"), ...own});
+  const layout = {
+    height: PLOT_HEIGHT, margin: {t: 28, r: 8, b: 40, l: 56}, xaxis: axis(xaxis), yaxis: axis(yaxis),
+    font: {family: "system-ui, sans-serif", size: 12, color: color("ink")},
+    paper_bgcolor: color("card"), plot_bgcolor: color("card"),
+    modebar: {bgcolor: color("card"), color: color("faint"), activecolor: color("accent")},
+    legend: {orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal"},
+    hoverlabel: {
+      align: "left", bgcolor: color("card"), bordercolor: color("faint"), font: {color: color("ink")},
+    },
   };
   const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
-  target.style.height = `${height}px`;
-  Plotly.react(target, data, {...shared, ...layout}, {responsive: true, displaylogo: false, modeBarButtons});
+  const target = add(parent, "div", {});
+  target.style.height = `${PLOT_HEIGHT}px`;
+  Plotly.newPlot(target, data, layout, {responsive: true, displaylogo: false, modeBarButtons});
 }
