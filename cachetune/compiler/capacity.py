@@ -27,7 +27,7 @@ class _Ranks(NamedTuple):
     """The one by which a launcher such as torchrun gave their number, if any did."""
 
     @property
-    def count(self) -> int:
+    def total(self) -> int:
         return self.tasks * self.per_task
 
 
@@ -130,23 +130,23 @@ def _shares(root: Path, ranks: _Ranks) -> Iterator[float]:
     """The workers that each limit allows, divided by the ranks that are under it."""
     own_cpus = set(os.sched_getaffinity(0))
     yield len(own_cpus)
-    yield (os.cpu_count() or 1) / ranks.count
+    yield (os.cpu_count() or 1) / ranks.total
     if ranks.per_task > 1:  # ranks inherit their launcher's CPUs, or are each bound to a part of them
         launcher_cpus = _launcher_cpus(root, ranks.variable)
         if own_cpus <= launcher_cpus:
             yield len(launcher_cpus) / ranks.per_task
     if ranks.tasks > 1 and (step_cpus := _variable("SLURM_CPUS_ON_NODE")):
-        yield step_cpus / ranks.count
+        yield step_cpus / ranks.total
 
     for group in _groups(root):
         is_tasks_own = any(re.fullmatch(r"task_\d+", name) for name in group.parts)
-        sharers = ranks.per_task if is_tasks_own else ranks.count
+        sharers = ranks.per_task if is_tasks_own else ranks.total
         yield from (workers / sharers for workers in _workers_within(group))
     # Version 1 also tells of the groups above a container's mount.
     if inherited := _field(root / "sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit"):
-        yield inherited / 2 / WORKER_BYTES / ranks.count
+        yield inherited / 2 / WORKER_BYTES / ranks.total
     if (available_kib := _field(root / "proc/meminfo", "MemAvailable")) is not None:
-        yield available_kib * 1024 / WORKER_BYTES / ranks.count
+        yield available_kib * 1024 / WORKER_BYTES / ranks.total
 
 
 def default_jobs(root: Path = Path("/")) -> int:
