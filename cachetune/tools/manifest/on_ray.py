@@ -8,13 +8,16 @@ import logging
 import socket
 import sys
 import tempfile
+import time
 import urllib.parse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from cachetune._triton.kernel import Variant
-from cachetune.core import CachetuneError, Failure, FailureKind, Settings
+from cachetune.core import CachetuneError, Failure, FailureKind, Settings, log
 from cachetune.store import manage, open_store, transfer
 from cachetune.tools.manifest import tasks
 from cachetune.tools.manifest.precompile import Finished, Order
@@ -26,15 +29,25 @@ except ImportError:
     raise CachetuneError("--ray needs Ray: pip install 'cachetune[ray]'") from None
 
 _CONNECT_SECONDS = 10
+_NODE_SECONDS = 30 * 60
+"""How long tasks wait while the cluster has no node for them: a machine has to start and fetch its image."""
+
+_POLL_SECONDS = 1.0
 _RETRIES = 3
 _CONFIGS_PER_TASK = 4
 """Neighbouring configs usually share one run of the front end."""
 
 _TASKS_PER_SLOT = 3
+_FIRST_SLOTS = 4
+"""An autoscaler adds nodes for the tasks that are queued, so an empty cluster gets those of this many."""
 
 
 def _slots(resource: str) -> int:
     return int(ray.cluster_resources().get(resource, 0))
+
+
+def _room(resource: str) -> int:
+    return _TASKS_PER_SLOT * (_slots(resource) or _FIRST_SLOTS)
 
 
 def resource_for(now: Settings) -> str:
@@ -42,9 +55,22 @@ def resource_for(now: Settings) -> str:
     return "CPU" if now.backend == "interpreter" else "GPU"
 
 
+def _may_grow() -> bool:
+    """A cluster that this program's own `ray.init()` started has no autoscaler."""
+    node = ray._private.worker._global_node
+    return node is None or not node.head
+
+
 def is_driver_of(resource: str) -> bool:
-    """Whether the cluster has some, and this is not one of its tasks, which would wait for its own GPU."""
-    return ray.get_runtime_context().get_task_id() is None and _slots(resource) > 0
+    """Whether work that needs `resource` should go to the cluster.
+
+    Not from one of its tasks, which would wait for its own GPU. A program with a GPU waits for no node.
+    """
+    if ray.get_runtime_context().get_task_id() is not None:
+        return False
+    if _slots(resource):
+        return True
+    return _may_grow() and not (resource == "GPU" and torch.cuda.is_available())
 
 
 def _knock(address: str) -> None:
@@ -56,7 +82,7 @@ def _knock(address: str) -> None:
 
 @contextlib.contextmanager
 def connect(address: str, resource: str) -> Iterator[None]:
-    """Refuses a cluster that has no `resource`, where tasks would wait for ever."""
+    """A cluster that has no `resource` yet may get some once tasks are queued, unless it is a new one."""
     with contextlib.redirect_stdout(sys.stderr):  # Ray passes on what its workers print
         try:
             _knock(address)
@@ -64,7 +90,7 @@ def connect(address: str, resource: str) -> Iterator[None]:
         except Exception as error:  # Ray raises several kinds, from several libraries
             raise CachetuneError(f"cannot reach Ray at {address}: {error}") from None
         try:
-            if not _slots(resource):
+            if not (_slots(resource) or _may_grow()):
                 raise CachetuneError(f"the Ray cluster at {address} has no {resource}")
             yield
         finally:
@@ -77,10 +103,25 @@ def _reason(error: Exception) -> str:
 
 
 def _next_finished(running: dict[Any, Any], resource: str) -> Any:
-    while not (ready := ray.wait(list(running), timeout=60)[0]):
-        if not _slots(resource):
-            raise CachetuneError(f"the Ray cluster has no {resource} left; what was finished is stored")
+    deadline = None
+    while not (ready := ray.wait(list(running), timeout=_POLL_SECONDS)[0]):
+        lack, minutes = f"the Ray cluster has no {resource}", f"{_NODE_SECONDS / 60:g} minutes"
+        if _slots(resource):
+            deadline = None
+        elif deadline is None:
+            deadline = time.monotonic() + _NODE_SECONDS
+            log.say(logging.WARNING, f"{lack}: waiting up to {minutes} for it to add a node")
+        elif time.monotonic() > deadline:
+            raise CachetuneError(
+                f"{lack}, and added none in {minutes}: see `ray status`. What was finished is stored"
+            )
     return ready[0]
+
+
+def _cancel(running: dict[Any, Any]) -> None:
+    """Tasks that stay queued would make an autoscaler start nodes for nobody."""
+    for task in running:
+        ray.cancel(task)
 
 
 class RayBuilder:
@@ -88,7 +129,7 @@ class RayBuilder:
         self._arguments = (folders, tasks.shared_settings(now))
         self._store = open_store(now)
         self._build = ray.remote(num_cpus=1, max_retries=_RETRIES)(tasks.build)
-        self._room = _TASKS_PER_SLOT * _slots("CPU")
+        self._room = _room("CPU")
         self._batch: list[Order] = []
         self._running: dict[Any, list[Order]] = {}
 
@@ -125,11 +166,10 @@ class RayBuilder:
             self._send()
         while len(self._running) > (0 if everything else self._room):
             yield from self._results(_next_finished(self._running, "CPU"))
-            self._room = _TASKS_PER_SLOT * max(1, _slots("CPU"))
+            self._room = _room("CPU")
 
     def close(self) -> None:
-        for task in self._running:
-            ray.cancel(task)
+        _cancel(self._running)
 
 
 def spread(jobs: Sequence[object], work: Work, now: Settings) -> Iterator[Outcome]:
@@ -148,13 +188,18 @@ def spread(jobs: Sequence[object], work: Work, now: Settings) -> Iterator[Outcom
     waiting = [(job, 1) for job in reversed(jobs)]
     running: dict[Any, tuple[object, int]] = {}
     while waiting or running:
-        while waiting and len(running) <= _TASKS_PER_SLOT * _slots(resource):
+        while waiting and len(running) <= _room(resource):
             job, attempt = waiting.pop()
             kernels = work.kernels(job)
             incidents = [each for kernel in kernels for each in manage.incidents_of(store, kernel)]
             task = search.remote(job, work, shared, known(kernels), incidents)
             running[task] = job, attempt
-        job, attempt = running.pop(task := _next_finished(running, resource))
+        try:
+            task = _next_finished(running, resource)
+        except BaseException:
+            _cancel(running)
+            raise
+        job, attempt = running.pop(task)
         try:
             gains, outcomes = ray.get(task)
         except ray.exceptions.RayError as error:
