@@ -2,9 +2,9 @@
 
 import collections
 import dataclasses
-import functools
+import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from cachetune.core import process
@@ -45,11 +45,15 @@ class _Totals:
     """A fork starts it again in place, because routes keep their tickers."""
 
     def __init__(self) -> None:
+        self.ticks: dict[str, Iterator[int]] = {}
+        """Advancing one needs no lock, even without the GIL. Reading one advances it too."""
         self.start()
 
     def start(self) -> None:
         self._counts = collections.defaultdict[str, float](int)
         self._lock = threading.RLock()  # a signal's handler may launch too
+        for name, ticks in self.ticks.items():
+            self._counts[name] = -next(ticks) - 1
 
     def add(self, name: str, amount: float) -> None:
         with self._lock:  # without the GIL, two threads would read the same total
@@ -57,7 +61,11 @@ class _Totals:
 
     def read(self) -> dict[str, Any]:
         with self._lock:
-            return dict(self._counts)
+            totals = self._counts.copy()
+            for name, ticks in self.ticks.copy().items():
+                totals[name] += next(ticks)
+                self._counts[name] -= 1
+            return totals
 
 
 _own = _Totals()
@@ -72,7 +80,7 @@ def add(name: str, amount: float = 1) -> None:
 
 def ticker(name: str) -> Callable[[], object]:
     """A quicker `add(name)`, for launches."""
-    return functools.partial(_totals().add, name, 1)
+    return _totals().ticks.setdefault(name, itertools.count()).__next__
 
 
 def stats() -> Stats:

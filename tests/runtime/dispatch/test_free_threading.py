@@ -61,7 +61,7 @@ class Interleaving(float):
 
 
 def test_no_count_is_lost_between_threads(counted):
-    other = threading.Thread(target=counters.ticker("compile_seconds"))
+    other = threading.Thread(target=counters.add, args=("compile_seconds",))
 
     def let_the_other_count():
         other.start()
@@ -79,7 +79,7 @@ def test_a_child_forked_while_another_thread_counts_starts_from_zero(fork):
 
     def child():
         tick()
-        assert counters.stats().fallback_launches == 1
+        assert [counters.stats().fallback_launches for _ in range(2)] == [1, 1]
 
     tick()
     other.start()
