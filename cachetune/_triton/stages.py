@@ -113,6 +113,8 @@ def _compile(job: Job, has_twin: Callable[[str], bool]) -> Output | None:
     target = GPUTarget(job.target.backend, job.target.arch, job.target.warp_size)
     backend = make_backend(target)
     options = backend.parse_options(dict(job.options))
+    if "ptx_options" in job.options:  # for `None`, Triton takes PTXAS_OPTIONS as this process found it
+        vars(options)["ptx_options"] = job.options["ptx_options"]
     context = new_context(backend)
     metadata = {"hash": job.digest, "target": target, **vars(options), **get_cache_invalidating_env_vars()}
     metadata["triton_version"] = triton.__version__

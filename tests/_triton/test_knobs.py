@@ -149,3 +149,22 @@ def test_another_libdevice_is_another_binary(monkeypatch, tmp_path):
     (tmp_path / "libdevice.bc").write_text("other")
     monkeypatch.setenv("TRITON_LIBDEVICE_PATH", str(tmp_path / "libdevice.bc"))
     assert key().differences(before) == ["options"]
+
+
+def test_a_worker_adds_no_ptxas_options_of_its_own(script):
+    """Triton makes the variable an option's default when it is imported, as a worker does later."""
+    program = """
+        import os
+        import cachetune
+        from cachetune.compiler import builds
+        from cachetune.core import settings
+        from tests import kernels
+        from tests._triton.test_compiles import F32, variant
+
+        os.environ["PTXAS_OPTIONS"] = "--no-such-option"
+        builds.submit(variant(kernels.add, F32, F32, F32, 7, 64), "config", settings.current()).wait()
+        del os.environ["PTXAS_OPTIONS"]
+        build = builds.submit(variant(kernels.add, F32, F32, F32, 7, 128), "config", settings.current())
+        print(build.binary().metadata["ptx_options"])
+    """
+    assert script(program).stdout == "None\n"
