@@ -13,6 +13,7 @@ import torch
 import triton
 
 import cachetune
+from cachetune.core import devices
 
 Launches = Mapping[str, Callable[[], Any]]
 
@@ -21,8 +22,8 @@ class Judge:
     """Uses the profiler's kernel times. `method` says so if it ever had to fall back on events."""
 
     def __init__(self) -> None:
-        l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
-        self._flush = torch.empty(l2_bytes, dtype=torch.int16, device="cuda")
+        cache_bytes = devices.current_facts().last_cache_bytes
+        self._flush = torch.empty(cache_bytes, dtype=torch.int16, device="cuda")
         self.method = "profiler"
 
     def microseconds(self, launches: Launches, rounds: int = 21) -> dict[str, float]:

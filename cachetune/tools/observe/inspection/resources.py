@@ -27,7 +27,8 @@ def _round_up(value: int, unit: int) -> int:
 
 def occupancy(arch: int, warps: int, registers: int, shared: int, tensor_columns: int = 0) -> Occupancy:
     """By NVIDIA's allocation rules, with as much of L1 given to shared memory as can be."""
-    facts = devices.facts_for(Target("cuda", arch))
+    target = Target("cuda", arch)
+    facts = devices.facts_for(target)
     slots = facts.threads_per_sm // 32
     # Each scheduler has its own quarter of the registers, and a warp cannot straddle two.
     per_scheduler = facts.registers_per_sm // _SCHEDULERS // _round_up(32 * registers or 1, _REGISTER_UNIT)
@@ -39,7 +40,7 @@ def occupancy(arch: int, warps: int, registers: int, shared: int, tensor_columns
         "shared memory": facts.shared_per_sm // _round_up(shared + reserved or 1, 128 if arch >= 80 else 256),
     }
     if tensor_columns:
-        limits["tensor memory"] = devices.TENSOR_MEMORY_COLUMNS // tensor_columns
+        limits["tensor memory"] = devices.tensor_memory_columns(target) // tensor_columns
     limit = min(limits, key=limits.__getitem__)
     return Occupancy(limits[limit], limits[limit] * warps / slots, limit)
 
