@@ -13,6 +13,12 @@ from cachetune.core.guards import Guard, watch, watch_length
 
 _LAUNCH_HOOKS = ("launch_enter_hook", "launch_exit_hook")
 _INJECTED = ("instrumentation_mode", "fpsan_homomorphic_casts")
+_OWN_COMPILER_SWITCHES = {
+    "override": "TRITON_KERNEL_OVERRIDE",
+    "dump_ir": "TRITON_KERNEL_DUMP",
+    "always_compile": "TRITON_ALWAYS_COMPILE",
+    "use_ir_loc": "USE_IR_LOC",
+}
 
 language_lock = process.Part(threading.RLock)
 """The interpreter patches `triton.language` for the whole process, so it takes turns with the front end.
@@ -83,13 +89,23 @@ def profiling() -> bool:
     return instrumented() or _proton_flag("profiling_on")
 
 
+def own_compiler_reason() -> str | None:
+    """Why a compile must go through `triton.compile` in this process, or `None`."""
+    if not toolchain.is_known():
+        return "this Triton is newer than any that cachetune knows"
+    if instrumented():
+        return "instrumentation, such as Proton's, is on"
+    if getattr(knobs.runtime, "add_stages_inspection_hook", None):
+        return "Triton's add_stages_inspection_hook is set"
+    for knob, variable in _OWN_COMPILER_SWITCHES.items():
+        if getattr(knobs.compilation, knob):
+            return f"{variable} is set"
+    return None
+
+
 def needs_own_compiler() -> bool:
     """Whether a compile must go through `triton.compile` in this process, and stay out of the store."""
-    if not toolchain.is_known():
-        return True
-    switches = knobs.compilation
-    hooked = instrumented() or getattr(knobs.runtime, "add_stages_inspection_hook", None)
-    return any((hooked, switches.override, switches.dump_ir, switches.always_compile, switches.use_ir_loc))
+    return own_compiler_reason() is not None
 
 
 def interprets() -> bool:

@@ -19,7 +19,7 @@ from triton.runtime.errors import OutOfResources
 from cachetune._triton import hooks
 from cachetune._triton.failures import shortage
 from cachetune._triton.kernel import Kind, compiler_backend
-from cachetune.core import Binary, ConfigFailure, Target
+from cachetune.core import Binary, ConfigFailure, Target, process
 
 __all__ = ["CompiledKernel", "StoredKernel", "set_allocator"]
 
@@ -29,6 +29,9 @@ LaunchHooks = tuple[Any, Callable[[Any], None] | None, Callable[[Any], None] | N
 
 announced = threading.local()
 """Its `kernel` is that of the launch which cachetune announced last, and which is thus not Triton's."""
+
+_launcher_lock = process.Part(threading.RLock)
+"""Up to Triton 3.6 all launchers are modules of one name, so threads could get each other's."""
 
 
 @functools.cache
@@ -89,7 +92,8 @@ class StoredKernel(CompiledKernel):
         if self.module is None:
             self._init_handles()
         if self._run is None:
-            self._run = driver.active.launcher_cls(self.src, self.metadata)
+            with _launcher_lock():
+                self._run = driver.active.launcher_cls(self.src, self.metadata)
         return self._run
 
     def __del__(self) -> None:
@@ -115,7 +119,8 @@ def build_launcher(kernel: CompiledKernel) -> None:
 def load_with_triton(kernel: CompiledKernel) -> None:
     """Have Triton's driver load a `CompiledKernel` on the current device. Raises `ConfigFailure`."""
     try:
-        kernel._init_handles()
+        with _launcher_lock():
+            kernel._init_handles()
     except OutOfResources as error:
         raise ConfigFailure.of(shortage(error.name, error.required, error.limit)) from error
 

@@ -52,9 +52,10 @@ def watch_length(items: list[Any]) -> Guard:
 
 
 def _contents(container: Iterable[Any]) -> tuple[Any, ...]:
+    """Unpacking into a list is one step, also without the GIL. Another thread's edit would end a loop."""
     if isinstance(container, dict):
-        return tuple(itertools.chain.from_iterable(dict.items(container)))
-    return tuple(container)
+        return tuple(itertools.chain.from_iterable([*dict.items(container)]))
+    return (*container,)
 
 
 def watch_contents(container: list[Any] | dict[Any, Any] | set[Any]) -> Guard:
@@ -97,7 +98,10 @@ def _test(guard: Guard, name_of: Callable[[object], str]) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _code(expression: str) -> types.CodeType:
-    return eval(f"lambda: {expression}").__code__
+    """Another thread may take an item away after its container has been measured."""
+    namespace: dict[str, Any] = {}
+    exec(f"def hold():\n try: return {expression}\n except LookupError: return False", namespace)
+    return namespace["hold"].__code__
 
 
 def checker(guards: Iterable[Guard]) -> Callable[[], bool]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cachetune._torch import hide_from_dynamo
-from cachetune._triton import autotuner, hooks, toolchain
+from cachetune._triton import autotuner, hooks
 from cachetune._triton.loaded import StoredKernel
 from cachetune.core import ConfigFailure, Guard, counters, events, guards
 from cachetune.core.errors import CompileVetoed
@@ -70,9 +70,7 @@ def _why_without_function(program: Program) -> str:
         return "it runs in Triton's interpreter"
     if isinstance(program.compiled, StoredKernel):
         return program.spec.obstacle or "Triton has loaded it"
-    if not toolchain.is_known():
-        return "this Triton is newer than any that cachetune knows"
-    return "Triton compiled it, for Proton, a hook on its stages, or a switch like TRITON_ALWAYS_COMPILE"
+    return hooks.own_compiler_reason() or "a stage of Triton's compiler is patched"
 
 
 def _count_miss(launcher: Launcher) -> None:

@@ -92,8 +92,10 @@ def _compiler() -> Finding:
     target = devices.current_facts().target
     with tempfile.TemporaryDirectory() as folder:
         builds.submit(probe.variant(target), "probe", settings.Settings(dir=Path(folder))).binary()
-    if hooks.needs_own_compiler():
-        return "note", f"built a kernel for {target.name} in this process; binaries are not stored"
+    reason = hooks.own_compiler_reason()
+    if reason is not None:
+        text = f"built a kernel for {target.name} in this process, because {reason}"
+        return "note", f"{text}; binaries are not stored, and Triton launches them"
     workers = output.counted(capacity.worker_count(settings.current()), "worker")
     return "ok", f"built a kernel for {target.name}; up to {workers}"
 

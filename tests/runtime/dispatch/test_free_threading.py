@@ -1,12 +1,16 @@
 """Without the GIL the extension stays out, and launches are still right. Any Python can run these."""
 
+import sys
 import sysconfig
 import threading
 import time
+import types
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cachetune.core import counters
+from cachetune._triton import loaded
+from cachetune.core import counters, guards
 
 _FOUR_THREADS = """
     import sys
@@ -88,3 +92,45 @@ def test_a_child_forked_while_another_thread_counts_starts_from_zero(fork):
     forked.set()
     process.join(30)
     assert process.exitcode == 0
+
+
+def holds_if_emptied_at(moment, container):
+    """The container loses its items before that instruction, as it could to another thread."""
+    hold, steps = guards.checker([guards.watch_contents(container)]), iter(range(moment))
+
+    def trace(frame, event, argument):
+        frame.f_trace_opcodes = True
+        if next(steps, None) is None:
+            container.clear()
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        return hold()
+    finally:
+        sys.settrace(before)
+
+
+@pytest.mark.parametrize("container", [[1, 2], {"a": 1, "b": 2}])
+def test_a_container_that_empties_during_the_check_raises_nothing(container):
+    assert {holds_if_emptied_at(moment, container.copy()) for moment in range(80)} == {False, True}
+
+
+def test_tritons_launchers_are_built_one_at_a_time(monkeypatch):
+    module = types.SimpleNamespace()
+
+    def launcher_cls(source, metadata):
+        module.launch = source
+        time.sleep(0.05)
+        return module.launch
+
+    def launcher_of(source):
+        kernel = object.__new__(loaded.StoredKernel)
+        vars(kernel).update(module=1, _run=None, src=source, metadata=None)
+        return kernel.run
+
+    active = types.SimpleNamespace(launcher_cls=launcher_cls)
+    monkeypatch.setattr(loaded, "driver", types.SimpleNamespace(active=active))
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(launcher_of, range(4))) == [0, 1, 2, 3]

@@ -114,6 +114,13 @@ def test_a_torch_whose_tensors_c_cannot_read(driver, doctor, monkeypatch):
     assert status == "note" and "C extension is loaded, but is slower" in detail and "each tensor" in detail
 
 
+def test_a_switch_of_tritons_is_named_without_a_gpu_too(doctor, monkeypatch):
+    cachetune.configure(backend="interpreter")
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    status, detail = doctor()["compiler"]
+    assert status == "note" and "because TRITON_ALWAYS_COMPILE is set" in detail
+
+
 def test_rocm(driver, doctor, monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.0")
     status, detail = doctor()["dispatcher"]
