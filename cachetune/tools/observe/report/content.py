@@ -133,7 +133,7 @@ def _kernel(tunings: list[Tuning], kin: dict[Hashable, list[Tuning]]) -> dict[st
     history, first = History(tunings), tunings[0]
     families = list(grouped(tunings, lambda tuning: tuning.key.family).values())
     shared, labels = contrast.of([contrast.setting_of(family[0].key) for family in families])
-    entries = []
+    entries: list[dict[str, Any]] = []
     for family, label in zip(families, labels, strict=True):
         about = {"label": label, "superseded": history.supersedes(family[0])}
         entries.append(_entry(family, kin[_source(family[0])]) | about)
