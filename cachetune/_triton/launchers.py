@@ -5,7 +5,7 @@ import sys
 _METHODS = (
     ("triton.backends.nvidia.driver", "CudaLauncher", "__call__"),
     ("triton.backends.amd.driver", "HIPLauncher", "__call__"),
-    ("triton.runtime.interpreter", "InterpretedFunction", "run"),
+    ("triton.runtime.interpreter", "GridExecutor", "__call__"),
 )
 
 

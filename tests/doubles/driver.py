@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from cachetune import _torch
 from cachetune.runtime.backends import selection
 from cachetune.runtime.backends.base import Backend
 from cachetune.runtime.backends.driver import Driver
@@ -87,5 +88,6 @@ class DriverGpu(NvidiaGpu):
         """Undo it with `native.extension.disconnect()`."""
         patch(selection, "select", lambda kernel, wanted: self)
         patch(selection, "current_gpu", lambda: self)
+        patch(_torch, "stream_access", lambda: 0)  # a CUDA build of torch would ask the real driver
         native.connect(library(), {0: CURRENT_STREAM}.get)
         return self
