@@ -11,6 +11,9 @@ from cachetune.store.tables.entry import Entry
 from cachetune.store.tables.text import Contents
 from cachetune.tools.tables import exports
 
+WITHIN = 0.05
+"""By default, times of one config that differ by no more than this share are the same."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Difference:

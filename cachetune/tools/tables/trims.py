@@ -9,6 +9,9 @@ from cachetune.core.names import CONFIG_OPTIONS
 from cachetune.store.tables import entry as entries
 from cachetune.tools.tables import covers
 
+WITHIN = 0.03
+"""By default, how much slower than the best a key may get, as a share."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Trimmed:

@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("before", type=Path, help="a table, a folder of them, a store or a bundle")
     parser.add_argument("after", type=Path, help="another")
     meaning = "times of one config that differ by no more are the same (default: 5%%)"
-    parser.add_argument("--within", type=output.share, default=0.05, metavar="PERCENT", help=meaning)
+    parser.add_argument(
+        "--within", type=output.share, default=differences.WITHIN, metavar="PERCENT", help=meaning
+    )
 
 
 def _both(difference: Difference) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from cachetune.tools.tables.trims import Trimmed
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_kernels(parser)
     meaning = "how much slower than the best a key may get (default: 3%%)"
-    parser.add_argument("--within", type=output.share, default=0.03, metavar="PERCENT", help=meaning)
+    parser.add_argument("--within", type=output.share, default=trims.WITHIN, metavar="PERCENT", help=meaning)
     versions.add_arguments(parser)
 
 

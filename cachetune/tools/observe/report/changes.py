@@ -12,9 +12,6 @@ from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 from cachetune.tools.tables import differences, exports
 from cachetune.tools.tables.differences import Difference
 
-WITHIN = 0.05
-"""Times of one config that differ by no more than this share are the same."""
-
 
 def _terms(entry: Entry) -> contrast.Terms:
     facts = contrast.facts(gpu=entry.gpu, device=entry.device, options=entry.options)
@@ -30,7 +27,7 @@ def _side(entry: Entry | None, other: Entry | None) -> dict[str, Any] | None:
 
 
 def _direction(change: float | None) -> str:
-    if change is None or abs(change) <= WITHIN:
+    if change is None or abs(change) <= differences.WITHIN:
         return "same"
     return "slower" if change > 0 else "faster"
 
@@ -40,7 +37,7 @@ def _row(difference: Difference, label: str) -> dict[str, Any]:
     shapes = {side.shapes for side in (before, after) if side and side.shapes}
     return {
         "label": label,
-        "kind": difference.kind(WITHIN),
+        "kind": difference.kind(differences.WITHIN),
         "before": _side(before, after),
         "after": _side(after, before),
         "change": difference.change,

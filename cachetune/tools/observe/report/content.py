@@ -13,9 +13,6 @@ from cachetune.tools.observe.inspection.catalog import ID_LENGTH
 from cachetune.tools.observe.report import changes
 from cachetune.tools.tables import trims
 
-TRIM_WITHIN = 0.03
-"""How much slower than the best a key may get with the trimmed list, as a share."""
-
 
 def _kernel_id(tuning: Tuning) -> str:
     """What addresses call it. Without a module, only its source tells a kernel from its namesakes."""
@@ -125,8 +122,8 @@ def _trimmed(name: str, tunings: list[Tuning]) -> dict[str, Any] | None:
     timed = [tuning for tuning in tunings if any(trial.ms for trial in tuning.trials)]
     if not timed:
         return None
-    trimmed = trims.trim(name, timed, TRIM_WITHIN)
-    return vars(trimmed) | {"configs": list(map(trims.as_code, trimmed.configs)), "within": TRIM_WITHIN}
+    trimmed = trims.trim(name, timed, trims.WITHIN)
+    return vars(trimmed) | {"configs": list(map(trims.as_code, trimmed.configs)), "within": trims.WITHIN}
 
 
 def _kernel(tunings: list[Tuning], kin: dict[Hashable, list[Tuning]]) -> dict[str, Any]:
