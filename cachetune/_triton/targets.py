@@ -14,7 +14,10 @@ from cachetune.core.records import Target
 
 _PROBE_SECONDS = 120
 _PROBE = """
-import ast, pathlib, resource, sys, triton
+import ast, pathlib, resource, sys
+
+sys.path[:] = ast.literal_eval(sys.argv[3])
+import triton
 from triton.backends.compiler import GPUTarget
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -26,13 +29,8 @@ for mark, target in ast.literal_eval(sys.argv[2]).items():
     (folder / mark).touch()
 """
 
-_trusted = {device.target for device in devices.KNOWN_DEVICES}
-"""Every supported release compiles for the table's devices."""
-
-
-def trust(target: Target) -> None:
-    """The target of a GPU that is here is no slip, and its stored binaries need no compiler."""
-    _trusted.add(target)
+_COMMON = {device.target for device in devices.KNOWN_DEVICES}
+"""Every supported release compiles for these."""
 
 
 @functools.cache
@@ -40,15 +38,16 @@ def _objection(target: Target) -> str | None:
     """Why an empty kernel does not compile, in a child process: LLVM aborts on a target that it lacks.
 
     A common target goes first, so that a compiler which does not work at all is not held against this one.
+    The child is isolated, or `cachetune run` would attach to it too.
     """
     common = ("cuda", 90, 32) if target.backend == "cuda" else ("hip", "gfx942", 64)
     order = {"common": common, "asked": (target.backend, target.arch, target.warp_size)}
     try:
         with tempfile.TemporaryDirectory() as folder:
-            search = os.pathsep.join([str(toolchain.ROOT.parent), *filter(None, [os.getenv("PYTHONPATH")])])
+            search = [str(toolchain.ROOT.parent), *map(str, sys.path)]
             done = subprocess.run(
-                [sys.executable, "-c", _PROBE, folder, repr(order)],
-                env={**os.environ, "PYTHONPATH": search, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
+                [sys.executable, "-I", "-c", _PROBE, folder, repr(order), repr(search)],
+                env={**os.environ, "TRITON_CACHE_DIR": folder, "TMPDIR": folder},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_PROBE_SECONDS,
@@ -63,7 +62,7 @@ def _objection(target: Target) -> str | None:
 
 def require(target: Target) -> None:
     """Raises `ValueError` for a target that is mistyped, or that needs another release of Triton."""
-    objection = None if target in _trusted else _objection(target)
+    objection = None if target in _COMMON or target in devices.targets_here else _objection(target)
     if objection is not None:
         raise ValueError(
             f"unknown compute capability or target {target.name}: Triton {triton.__version__} cannot compile "

@@ -43,7 +43,6 @@ LISTED_KNOBS = (
 
 UNLISTED_KNOBS = (
     ("compilation", "enable_experimental_consan"),
-    ("nvidia", "ptxas_options"),
     ("amd", "buffer_ops_analyze_small_tensor_range"),
     ("amd", "scalarize_packed_fops"),
     ("amd", "swap_mir_enable_misched"),

@@ -259,6 +259,10 @@ def _read_gpu(index: int) -> DeviceFacts:
     return facts_from_properties(torch.cuda.get_device_properties(index), hip=bool(torch.version.hip))
 
 
+targets_here: set[Target] = set()
+"""Of the GPUs that `current_facts` has read. They exist, and their stored binaries need no compiler."""
+
+
 def current_facts(index: int | None = None) -> DeviceFacts:
     """The GPU with this index (by default the current one), or `DEFAULT_FACTS` where there is none."""
     import torch
@@ -267,4 +271,6 @@ def current_facts(index: int | None = None) -> DeviceFacts:
         return DEFAULT_FACTS
     if index is None or not 0 <= index < torch.cuda.device_count():
         index = torch.cuda.current_device()
-    return _read_gpu(index)
+    facts = _read_gpu(index)
+    targets_here.add(facts.target)
+    return facts

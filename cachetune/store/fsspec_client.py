@@ -13,6 +13,8 @@ from cachetune.core import process
 from cachetune.store.clients import Denied, Trouble
 
 _S3_SCHEMES = ("s3", "s3a")
+_ONE_CONNECTION = ("sftp", "ssh", "ftp")
+"""These drivers have one connection, which threads cannot share."""
 _S3_FAULTS = {
     "NoSuchBucket": "its bucket does not exist",
     "InvalidAccessKeyId": "the credentials' access key is unknown",
@@ -60,6 +62,7 @@ class FsspecClient:
             raise Trouble("it names no bucket")  # s3fs would take the next part of the path for one.
         self._location: tuple[Any, str] | None = None
         self._turn = threading.Lock()
+        self._takes_turns = scheme in _ONE_CONNECTION
         self._has_bucket = False
 
     def _locate(self) -> tuple[Any, str]:
@@ -75,12 +78,11 @@ class FsspecClient:
         """Gives the file system and the entry's path.
 
         Some drivers connect as they are made, so that waits for the first request and its deadline.
-        Those that are not asynchronous may have one connection, which threads cannot share.
         """
         with self._turn:
             self._location = self._location or self._locate()
         filesystem, root = self._location
-        with contextlib.nullcontext() if filesystem.async_impl else self._turn:
+        with self._turn if self._takes_turns else contextlib.nullcontext():
             yield filesystem, f"{root}/{name}"
 
     def get(self, name: str) -> bytes | None:

@@ -101,6 +101,8 @@ class Remote:
         self._newer: set[str] = set()
         self._delay = 0.0
         self._failure: str | None = None
+        self.doubt: str | None = None
+        """What `probe` could not find out."""
         self._has_denied = self._has_served = self._tells_misses = False
 
     @property
@@ -191,13 +193,12 @@ class Remote:
         if self._may_write_probe(client):
             _within(self._timeout, lambda: client.get(_PROBE))
             return
-        doubt = (
-            f"cannot tell whether the credentials for {self.label} lack s3:GetObject or only s3:ListBucket"
-        )
-        log.once(("probe", self._url), f"{doubt}; run doctor once with credentials that may write")
+        doubt = "cannot tell whether the credentials lack s3:GetObject or only s3:ListBucket"
+        self.doubt = f"{doubt}; run doctor once with credentials that may write"
 
     def probe(self) -> str | None:
         """Try a read, and return what went wrong, if anything did."""
+        self.doubt = None
         try:
             self._probe(self._client())
         except Denied:

@@ -18,7 +18,7 @@ GROUPS = ("compilation", "language", "nvidia", "amd", "runtime")
 SWITCHES = {name for _, name in (*toolchain.LISTED_KNOBS, *toolchain.UNLISTED_KNOBS)}
 SWITCHES |= {"fp32_default", "default_fp_fusion"}
 FILES = {"ptxas", "ptxas_blackwell", "codegen_path", "swap_mir"}
-IN_OPTIONS = {"libdevice_path", "fpsan_homomorphic_casts", "instrumentation_mode", "debug"}
+IN_OPTIONS = {"libdevice_path", "ptxas_options", "fpsan_homomorphic_casts", "instrumentation_mode", "debug"}
 NOT_STORED = {"override", "dump_ir", "always_compile", "use_ir_loc"}
 NO_CODE = {
     *("allow_non_constexpr_globals", "front_end_debugging", "store_binary_only", "mock_ptx_version"),
@@ -35,7 +35,7 @@ PRESENT = {
     for name, value in vars(type(getattr(knobs, group))).items()
     if not name.startswith("_") and not inspect.isfunction(value)
 }
-TEXTS = {"fp32_default": "tf32x3", "override_arch": "sm80", "ptxas_options": "-O1", "dump_mir": "folder"}
+TEXTS = {"fp32_default": "tf32x3", "override_arch": "sm80", "dump_mir": "folder"}
 
 
 def present(names):

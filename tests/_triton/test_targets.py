@@ -3,12 +3,12 @@
 import subprocess
 
 import pytest
+import torch
 
 import cachetune
 from cachetune._triton import targets, toolchain
 from cachetune.compiler import builds
 from cachetune.core import Target, devices, settings
-from cachetune.runtime.backends.gpu import Gpu
 from cachetune.store import open_store
 from tests import kernels
 from tests._triton.test_compiles import F16, F32, variant
@@ -59,10 +59,19 @@ def test_a_compiler_that_does_not_work_is_not_held_against_the_target(monkeypatc
     assert targets._objection.__wrapped__(Target("cuda", 87)) is None
 
 
+def test_the_question_is_asked_without_the_programs_start_up_hooks(monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "sm_99" in targets._objection.__wrapped__(Target("cuda", 99))
+    assert not (tmp_path / "ran").exists()
+
+
 def test_common_targets_and_the_gpu_that_is_here_start_no_process(monkeypatch):
     here = devices.facts_for(Target("cuda", 131))
-    monkeypatch.setattr(devices, "current_facts", lambda index: here)
-    monkeypatch.setattr(targets, "_trusted", set(targets._trusted))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_read_gpu", lambda index: here)
+    monkeypatch.setattr(devices, "targets_here", set())
     monkeypatch.setattr(subprocess, "run", lambda *args, **options: pytest.fail("Triton was asked"))
-    for target in (Gpu(0).target, Target("cuda", 90), Target("hip", "gfx942", 64)):
+    for target in (devices.current_facts(0).target, Target("cuda", 90), Target("hip", "gfx942", 64)):
         targets.require(target)

@@ -5,13 +5,15 @@ import http.server
 import os
 import signal
 import sys
+import threading
 import types
 
 import pytest
 
-from cachetune.core import log
+from cachetune.core import settings
 from cachetune.store import entries, locks, remote
 from cachetune.store.remote import redact
+from cachetune.tools.cli import doctor
 from tests.store import proxies, servers
 from tests.store.samples import STAGES, as_newer, binary, binary_key, fill, make_store, tuning, winner_key
 from tests.store.servers import SECRET
@@ -270,17 +272,26 @@ def test_with_the_right_to_list_a_denied_read_is_no_miss(with_rights, machine, s
     assert len(said) == 1 and "a read failed" in said[0] and "access is denied" in said[0]
 
 
-def test_a_probe_tells_the_right_to_read_from_the_right_to_list(with_rights, machine, said):
-    def probe(*rights, **settings):
+def test_doctor_tells_the_right_to_read_from_the_right_to_list(with_rights, tmp_path):
+    def finding(*rights, **given):
         with_rights(*rights)
-        said.clear()
-        log._said.clear()
-        return machine("a", "s3://cache/probed", **settings).remote.probe(), len(said)
+        folder = tmp_path / "-".join([*rights, *given])
+        with settings.configure(dir=folder, remote="s3://cache/probed", **given):
+            return doctor._remote()
 
-    assert probe("GetObject", "PutObject", remote_read_only=True) == (None, 1)
-    assert probe("GetObject") == (None, 1) and "cannot tell" in said[0]
-    assert probe("PutObject") == ("the credentials may write but not read", 0)
-    assert probe("GetObject", "PutObject") == probe("GetObject") == (None, 0)
+    for status, detail in (finding("GetObject", "PutObject", remote_read_only=True), finding("GetObject")):
+        assert status == "note" and "cannot tell" in detail
+    assert finding("PutObject") == ("fail", "s3://cache/probed: the credentials may write but not read")
+    assert finding("GetObject", "PutObject") == finding("GetObject") == ("ok", "s3://cache/probed answers")
+
+
+def test_threads_read_side_by_side_from_a_driver_that_blocks(machine, monkeypatch):
+    memory = pytest.importorskip("fsspec.implementations.memory")
+    meeting, answers = threading.Barrier(4), set()
+    monkeypatch.setattr(memory.MemoryFileSystem, "cat_file", lambda *args: b"%d" % meeting.wait(20))
+    shared = machine("a", "memory://side-by-side", remote_timeout=300).remote
+    together(4, lambda number: answers.add(shared.read(f"threads/{number}")))
+    assert answers == {b"0", b"1", b"2", b"3"}
 
 
 @pytest.mark.parametrize(

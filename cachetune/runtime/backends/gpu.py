@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cachetune._torch import raw_stream
-from cachetune._triton import hooks, loaded, stages, targets
+from cachetune._triton import hooks, loaded, stages
 from cachetune._triton.failures import shortage
 from cachetune._triton.loaded import CompiledKernel, StoredKernel
 from cachetune.compiler.builds import Build
@@ -89,7 +89,6 @@ class Gpu(Backend):
         self.index, self.name, self.target = index, self._facts.name, self._facts.target
         self.sm_count = self._facts.sm_count
         self.device = torch.device("cuda", index)
-        targets.trust(self.target)
 
     def _can_reach(self, tensor: torch.Tensor) -> bool:
         return bool(tensor.is_cuda or tensor.is_pinned())

@@ -183,6 +183,8 @@ def _remote() -> Finding:
     trouble = remote.probe()
     if trouble is not None:
         return "fail", f"{remote.label}: {trouble}"
+    if remote.doubt is not None:
+        return "note", f"{remote.label}: {remote.doubt}"
     return "ok", f"{remote.label} answers" + (" (read-only)" if remote.read_only else "")
 
 

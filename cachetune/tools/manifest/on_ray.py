@@ -110,7 +110,8 @@ def _next_finished(running: dict[Any, Any], resource: str) -> Any:
             deadline = None
         elif deadline is None:
             deadline = time.monotonic() + _NODE_SECONDS
-            log.say(logging.WARNING, f"{lack}: waiting up to {minutes} for it to add a node")
+            way_out = "; the backend setting 'interpreter' would use its CPUs" if resource == "GPU" else ""
+            log.say(logging.WARNING, f"{lack}: waiting up to {minutes} for it to add a node{way_out}")
         elif time.monotonic() > deadline:
             raise CachetuneError(
                 f"{lack}, and added none in {minutes}: see `ray status`. What was finished is stored"
