@@ -34,7 +34,10 @@ class Layer(Readable, Listable, Protocol):
 
 class _MountedFolder(Folder):
     def trouble(self) -> str | None:
-        return None if os.path.isdir(self.root) else f"the mount {self.label} is neither a store nor a bundle"
+        if os.path.isdir(self.root):
+            return None
+        fault = "is neither a store nor a bundle" if os.path.exists(self.root) else "does not exist"
+        return f"the mount {self.label} {fault}"
 
 
 def mount(path: Path) -> Layer:

@@ -103,6 +103,11 @@ def check_versions(store: Store, sources: Collection[str], tritons: Collection[s
         raise ValueError(f"{store.local.label} has nothing of {min(unseen)}; `cachetune ls` shows versions")
 
 
+def no_such_kernel(store: Store, patterns: Collection[str]) -> ValueError:
+    hint = "; to read a bundle, name it in CACHETUNE_MOUNTS" if any(map(os.path.isfile, patterns)) else ""
+    return ValueError(f"no kernel in {store.local.label} matches {' or '.join(patterns)}{hint}")
+
+
 def check_filters(store: Store, kernels: Collection[str], targets: Collection[str] = ()) -> None:
     """Raises `ValueError` for a pattern or a target that fits nothing, as a misspelt one does."""
     if not (kernels or targets):
@@ -111,7 +116,7 @@ def check_filters(store: Store, kernels: Collection[str], targets: Collection[st
     keys = {(key.kernel, key.parts.get("target")): key for key in listed}
     for pattern in kernels:
         if not any(matches(key, [pattern]) for key in keys.values()):
-            raise ValueError(f"no kernel in {store.local.label} matches {pattern}")
+            raise no_such_kernel(store, [pattern])
     if absent := set(targets) - {target for _, target in keys}:
         raise ValueError(f"{store.local.label} has no binary for {min(absent)} that fits")
 
@@ -163,11 +168,11 @@ def _is_damage(error: Exception) -> bool:
     return not isinstance(error, OSError) or error.errno in (errno.EFBIG, errno.EINVAL)
 
 
-def verify(store: Store, *, repair: bool = False) -> Verified:
+def verify(store: Store, *, repair: bool = False, mounts_only: bool = False) -> Verified:
     """Check every entry of the local store and the mounts. `repair` removes the damaged local ones."""
     intact = newer = 0
     problems = []
-    for layer in store.layers:
+    for layer in store.layers[1:] if mounts_only else store.layers:
         if reason := _why_unusable(store, layer):
             problems.append(Fault(layer.label, "", reason))
             continue

@@ -28,6 +28,8 @@ class Transferred:
     binaries: int = 0
     stages: int = 0
     unchanged: int = 0
+    left_out: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The kernels that have binaries, of which an export of winners took none."""
 
 
 def matches(key: Key, kernels: Collection[str]) -> bool:
@@ -69,10 +71,11 @@ def _select(
     targets: Collection[str],
     winners_only: bool,
     copies: Mapping[str, str],
-) -> list[str]:
-    """Names to export. Only names and small facts are held, so memory does not follow the store's bytes."""
+) -> tuple[list[str], tuple[str, ...]]:
+    """Names to export, and kernels left out. Only small facts are held, not the store's bytes."""
     binaries: dict[str, tuple[str, str, bool]] = {}  # By digest: source, config, and whether the target fits.
     shared: dict[str, tuple[str, str, bool]] = {}  # Those of other kernels that wanted ones may have used.
+    kernels: dict[str, str] = {}  # By the digest of a wanted binary whose target fits.
     winning_configs: set[tuple[str, str]] = set()
     renamed = _renamed_sources(store, copies) if winners_only else {}
 
@@ -88,6 +91,8 @@ def _select(
         facts = (source_of(binary.key), binary.config, fits)
         if wanted(binary.key):
             binaries[binary.key.digest] = facts
+            if fits:
+                kernels[binary.key.digest] = binary.key.kernel
             if binary.needs_no_winner:
                 winning_configs.add((source_of(binary.key), binary.config))
         elif NAMELESS in binary.key.parts:
@@ -111,7 +116,8 @@ def _select(
             names += [entries.digest_name(BINARIES, digest), entries.digest_name(STAGES, digest)]
         elif fits and ((source, config) in winning_configs or digest in winning_digests):
             names.append(entries.digest_name(BINARIES, digest))
-    return sorted(names)
+    taken = {kernels.get(os.path.basename(name)) for name in names}
+    return sorted(names), tuple(sorted(set(kernels.values()) - taken))
 
 
 def export_bundle(
@@ -130,11 +136,11 @@ def export_bundle(
     is left alone. Raises `BundleError`.
     """
     copies = moves.copies(store.layers)
-    names = _select(
+    names, left_out = _select(
         store, lambda key: matches(key, kernels) and versions.takes(key), targets, winners_only, copies
     )
     if not names:
-        return Transferred()
+        return Transferred(left_out=left_out)
     counts: collections.Counter[str] = collections.Counter()
 
     def contents() -> Iterator[tuple[str, str, bytes]]:
@@ -150,7 +156,7 @@ def export_bundle(
             bundle.write(file, contents())
     except OSError as error:
         raise BundleError(log.printable(f"cannot write {path}: {files.reason(error)}")) from None
-    return Transferred(**counts)
+    return Transferred(counts[TUNINGS], counts[BINARIES], counts[STAGES], left_out=left_out)
 
 
 def _import_entry(folder: Folder, name: str, data: bytes) -> bool:
@@ -201,4 +207,4 @@ def import_bundle(store: Store, path: str | os.PathLike[str]) -> Transferred:
                 eviction.trim(store.local, store.max_size)
     except (OSError, ValueError) as error:
         raise BundleError(log.printable(f"{failure}: {files.reason(error)}")) from None
-    return Transferred(**counts)
+    return Transferred(counts[TUNINGS], counts[BINARIES], counts[STAGES], counts["unchanged"])

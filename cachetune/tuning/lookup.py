@@ -177,6 +177,21 @@ def passed_over(problem: Problem) -> str:
     return log.printable(f"{entry.place} has [{as_text(entry.config)}], which {cause}")
 
 
+def nearest_in_tables(problem: Problem) -> str:
+    """After a miss for which no table has an entry: what the closest entry is for, if there is one."""
+    question = problem.question
+    entry = next(question.nearby(fitting=True), None)
+    if entry is not None:
+        return log.printable(f"the nearest table entry, {entry.place}, is for {as_text(entry.key)}")
+    entry = next(question.nearby(fitting=False), None)
+    if entry is None:
+        return ""
+    facts = ", ".join(filter(None, (entry.gpu, entry.device, as_text(entry.dtypes), entry.options)))
+    return log.printable(
+        f"the nearest table entry, {entry.place}, is for another GPU, dtype or option: {facts}"
+    )
+
+
 def _in_tables(problem: Problem) -> Answer:
     for entry, name in tables.matched(problem.question.serving(), problem.candidates):
         if not _is_barred(entry, name, problem):

@@ -139,7 +139,8 @@ def _note_miss(problem: Problem, known: Tuning | None) -> None:
         problem.store.note_unknown(problem.key)
         return
     missed = _miss_reason(problem, known)
-    reason = "; ".join(filter(None, [passed_over, problem.store.with_trouble(problem.key, missed)]))
+    in_tables = passed_over or lookup.nearest_in_tables(problem)
+    reason = "; ".join(filter(None, [in_tables, problem.store.with_trouble(problem.key, missed)]))
     problem.store.note_miss(problem.key, reason)
     if now.strict:
         raise CacheMissError(f"{now.mode} mode: {problem.key.kernel} has no stored winner: {reason}")

@@ -66,7 +66,7 @@ def test_a_bad_mount_and_a_dead_remote_are_named(driver, tmp_path, call, mode):
     settings = {"mounts": [tmp_path / "absent", junk], "remote": f"redis://:{servers.SECRET}@{address}"}
     for _ in range(2):  # the warnings are given only once
         message = refusal(call, mode, **settings)
-        assert "absent is neither a store nor a bundle" in message and "junk.zip cannot be read" in message
+        assert "absent does not exist" in message and "junk.zip cannot be read" in message
         assert f"failed on the remote redis://{address}" in message and servers.SECRET not in message
 
 

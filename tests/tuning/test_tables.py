@@ -224,3 +224,13 @@ def test_equal_numbers_of_two_types_are_two_configs(table):
     table(entry(1.0))
     ran(kernel)
     assert type(kernel.best_config.kwargs["BLOCK"]) is float
+
+
+def test_a_strict_miss_names_the_nearest_entry(table):
+    cachetune.configure(mode="strict")
+    near = pytest.raises(cachetune.CacheMissError, match=r"entry, \S*table.json, line 3, is for n=512; no")
+    with table(entry(64, n=8), entry(32, n=512)), near:
+        ran(n=400)
+    other = pytest.raises(cachetune.CacheMissError, match="another GPU, dtype or option: out=fp32")
+    with table(entry(64, dtypes={"out": "fp32"})), other:
+        ran(dtype=torch.int32)

@@ -1,6 +1,7 @@
 """The backend that `torch.compile` finds by its entry point, and the `inductor` setting."""
 
 import contextlib
+import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,9 +16,14 @@ from cachetune.runtime import head_start
 
 
 def _take(kernel: Offered) -> object | None:
+    taken: object | None = None
     if kernel.decorator in generated.GENERATORS:
-        return generated.take(kernel)
-    return users.take(kernel) if kernel.decorator == "user_autotune" else None
+        taken = generated.take(kernel)
+    elif kernel.decorator == "user_autotune":
+        taken = users.take(kernel)
+    fate = "stays with Inductor" if taken is None else "is taken from Inductor"
+    log.say(logging.DEBUG, f"torch.compile: {kernel.name} ({kernel.decorator}) {fate}")
+    return taken
 
 
 def _warn_of_unknown_torch() -> None:

@@ -13,7 +13,7 @@ _FAILURES_SHOWN = 10
 def add_manifests(parser: argparse.ArgumentParser, alternative: str = "") -> None:
     meaning = "from `cachetune run --record`" + alternative
     parser.add_argument("manifests", nargs="+", metavar="MANIFEST", help=meaning)
-    meaning = "also look here for the kernels' code"
+    meaning = "look here first for the kernels' code, before installed packages"
     parser.add_argument("--path", action="append", default=[], metavar="FOLDER", help=meaning)
     parser.add_argument("-j", "--jobs", type=int, help="compile workers (default: all that fit)")
     output.add_json(parser)

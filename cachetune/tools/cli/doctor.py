@@ -12,7 +12,7 @@ from pathlib import Path
 from cachetune import __version__
 from cachetune.core import counters, devices, settings
 from cachetune.core.errors import TritonMissingError
-from cachetune.store import bundle, entries, files, manage, open_store
+from cachetune.store import entries, manage, open_store
 from cachetune.store.tables import text
 from cachetune.tools.cli import attach, output
 
@@ -155,14 +155,12 @@ def _store() -> Finding:
 
 
 def _mounts() -> Finding:
-    for path in (mounts := settings.current().mounts):
-        try:
-            if path.is_dir() and entries.LAYOUT not in os.listdir(path):
-                return "fail", f"{path} is neither a store nor a bundle"
-            if not path.is_dir():
-                bundle.Reader(path).close()
-        except OSError as error:
-            return "fail", f"{path}: {files.reason(error)}"
+    mounts = settings.current().mounts
+    for problem in manage.verify(open_store(), mounts_only=True).problems:
+        return "fail", ": ".join(filter(None, (problem.location, problem.name, problem.reason)))
+    for path in mounts:
+        if path.is_dir() and entries.LAYOUT not in os.listdir(path):
+            return "fail", f"{path} is neither a store nor a bundle"
     return "ok", ", ".join(map(str, mounts)) or "none"
 
 

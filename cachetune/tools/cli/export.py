@@ -31,9 +31,13 @@ def run(args: argparse.Namespace) -> int:
         winners_only=args.winners_only,
         versions=wanted,
     )
+    if done.left_out:
+        output.warn(f"no binary of {', '.join(done.left_out)} is a winner's: run `cachetune tune` first")
     if not (done.tunings or done.binaries):
-        cause = "has nothing that fits" if wanted else "is empty"
+        cause = "has nothing that fits" if wanted or done.left_out else "is empty"
         raise ValueError(f"{args.bundle} is not written: {store.local.label} {cause}")
+    if args.bundle.endswith(".json"):
+        output.warn(f"{args.bundle} is a zip file. For a table, run `cachetune table export`")
     if args.json:
         output.print_json({"winners": done.tunings, "binaries": done.binaries})
     else:

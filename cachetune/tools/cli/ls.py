@@ -197,5 +197,5 @@ def run(args: argparse.Namespace) -> int:
     elif not args.kernels:
         output.print_line(f"{store.local.label} is empty")
     if args.kernels and not kernels:
-        raise ValueError(f"no kernel in {store.local.label} matches {' or '.join(args.kernels)}")
+        raise manage.no_such_kernel(store, args.kernels)
     return 0

@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
             about = {"kernel": record.key.kernel, "key": record.key.values}
             incidents += [{**about, "config": name, "failure": why} for name, why in record.failures.items()]
     if not (searches or binaries or incidents):
-        raise ValueError(f"no kernel in {store.local.label} matches {' or '.join(args.kernels)}")
+        raise manage.no_such_kernel(store, args.kernels)
     searches.sort(key=lambda search: (search["kernel"], ls.winner_order(search)))
     binaries.sort(key=lambda binary: (binary["kernel"], str(binary["target"]), binary["config"]))
     if args.json:

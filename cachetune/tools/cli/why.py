@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     store = open_store()
     misses = _latest(store, args.kernels)
     if args.kernels and not misses and not any(manage.list_entries(store, args.kernels)):
-        raise ValueError(f"no kernel in {store.local.label} matches {' or '.join(args.kernels)}")
+        raise manage.no_such_kernel(store, args.kernels)
     if args.json:
         output.print_json(list(map(_facts, misses)))
     elif misses:

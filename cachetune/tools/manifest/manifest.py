@@ -96,6 +96,10 @@ def _parse(path: str, number: int, text: str) -> Line:
 
 def read(path: str | os.PathLike[str]) -> Iterator[Line]:
     """Every line that is not blank, one at a time."""
+    if os.path.isdir(path):
+        raise ValueError(
+            f"{os.fspath(path)} is a folder, not a manifest: `cachetune run --record` writes one"
+        )
     with open(path, "rb") as raw:
         if raw.peek(2)[:2] == b"PK":
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Collection, Generator, Sequence
 
 from cachetune._triton.assumptions import relaxed
@@ -17,7 +18,8 @@ from cachetune.tuning.tuner import Tuner
 
 
 def search_folders(manifests: Sequence[str], extra: Sequence[str]) -> list[str]:
-    """Where kernels that are not installed are looked for."""
+    """Where kernels that are not installed are looked for. From now on, `extra` beat installed ones too."""
+    sys.path[:0] = map(os.path.abspath, extra)
     folders = [*extra, ".", *map(os.path.dirname, manifests)]
     return list(dict.fromkeys(map(os.path.abspath, folders)))
 

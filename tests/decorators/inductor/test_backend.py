@@ -218,3 +218,13 @@ def test_its_kernels_are_recorded_precompiled_and_shipped_in_a_table(
     with cachetune.configure(dir=tmp_path / "node", tables=[tmp_path / "table.json"]):
         torch.testing.assert_close(compiled(lambda x: (x * 5).sum(-1))(x), (x * 5).sum(-1))
     assert (counted.searches, counted.table_hits > 0) == (0, True)
+
+
+def test_the_debug_log_names_each_kernel_that_is_taken_or_left(left_to_inductor, device, caplog):
+    with cachetune.configure(log="debug"):
+        compiled(lambda x: x * 2)(torch.randn(300, device=device))
+        compiled(lambda x: x * 3, options={"triton.autotune_pointwise": False})(
+            torch.randn(300, device=device)
+        )
+    assert caplog.text.count("(pointwise) is taken from Inductor") == 1
+    assert caplog.text.count("(pointwise) stays with Inductor") == 1

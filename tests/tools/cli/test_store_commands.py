@@ -1,4 +1,5 @@
 import errno
+import shutil
 
 import pytest
 
@@ -6,6 +7,7 @@ import cachetune
 from cachetune.core.keys import Key
 from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Trial, Tuning, pack_stages
 from cachetune.store import open_store
+from cachetune.tools.cli import doctor
 from tests.store import samples
 
 
@@ -170,3 +172,29 @@ def test_doctor_compiles_and_reports_what_is_broken(command, tmp_path, monkeypat
     assert [statuses(broken)[check] for check in ("store", "mounts", "settings")] == ["fail", "fail", "note"]
     with cachetune.configure(mounts=[tmp_path]):
         assert statuses(command("doctor", "--json"))["mounts"] == "fail"
+
+
+def test_an_export_of_winners_names_the_kernels_that_have_none(command, tmp_path, fresh_store):
+    fill("add"), fill("mul")
+    shutil.rmtree(next(fresh_store.glob("v1/tunings/mul*")))
+    done = command("export", tmp_path / "warm.zip", "--winners-only", "--kernel", "add")
+    assert (done.code, done.err) == (0, "")
+    done = command("export", tmp_path / "none.zip", "--winners-only", "--kernel", "mul")
+    assert done.code == 1 and "no binary of mul is a winner's" in done.err and "empty" not in done.err
+    assert command("export", tmp_path / "all.zip").err == ""
+
+
+def test_slips_get_a_hint(command, tmp_path):
+    fill("add")
+    assert "cachetune table export" in command("export", tmp_path / "t.json").err
+    assert "CACHETUNE_MOUNTS" in command("ls", tmp_path / "t.json").err
+    assert "is a folder, not a manifest" in command("tune", tmp_path).err
+
+
+def test_doctor_finds_damage_within_a_mount(command, tmp_path, fresh_store):
+    fill("add")
+    (damaged := next(fresh_store.glob("v1/binaries/*/*"))).write_bytes(b"junk")
+    assert doctor._mounts() == ("ok", "none")
+    with cachetune.configure(dir=tmp_path / "node", mounts=[fresh_store]):
+        status, detail = doctor._mounts()
+    assert status == "fail" and damaged.name in detail

@@ -14,6 +14,7 @@ from cachetune.core.devices import parse_target
 from cachetune.store import open_store
 from cachetune.tools.manifest import precompile
 from cachetune.tools.manifest.kernels import tuner_in
+from tests import tables
 from tests.conftest import ROOT, has_gpu
 from tests.tools.manifest import kernels
 from tests.tools.manifest.conftest import calls_in
@@ -268,3 +269,14 @@ def test_gluon_layouts_and_reinterpreted_tensors_get_the_keys_of_a_real_call(wor
     resolved = binder.resolve(binder.bind(arguments, {}, (1,)), module.count.configs[0])
     key, _ = frontend.binary_key(binder.variant(parse_target(90), resolved))
     assert open_store().has_binary(key)
+
+
+def test_path_comes_before_an_installed_copy(library, work, command):
+    checkout = library(tables.LIBRARY)
+    cachetune.Manifest(work).add(checkout.kernel, torch.float32, 5)
+    library(tables.EDITED)
+    del sys.modules["fleet_library"]
+    assert "has changed" in command("precompile", work, "--target", "sm_90").err
+    del sys.modules["fleet_library"]
+    folder = Path(checkout.__file__).parent
+    assert command("precompile", work, "--target", "sm_90", "--path", folder).code == 0

@@ -13,7 +13,7 @@ import cachetune
 from cachetune.store import manage, open_store
 from cachetune.tools.tables import covers
 from tests.kernels import blocks
-from tests.tables import entries_in, entry, favouring, ran, tuner, write
+from tests.tables import EDITED, LIBRARY, entries_in, entry, favouring, ran, tuner, write
 
 
 def test_export_says_what_was_measured_and_repeats_itself(simulated, command, tmp_path):
@@ -183,3 +183,20 @@ def test_update_keeps_an_edit_that_has_served_and_names_one_that_it_replaces(sim
     assert command("table", "export", path, "--update").code == 0
     assert entries_in(path) == [edited]
     assert command("table", "export", path, "--kernel", "other.mark").code == 1
+
+
+def test_export_says_that_a_table_served_an_edited_kernel(simulated, library, command, tmp_path):
+    path = tmp_path / "t.json"
+    with cachetune.configure(dir=tmp_path / "first"):
+        library(LIBRARY).ran()
+        command("table", "export", path)
+    with cachetune.configure(tables=path):
+        library(LIBRARY).ran()
+        assert "Tables chose instead" in command("table", "export", path, "--update").err
+        ran()
+        assert command("table", "export", path, "--update").err == ""
+        library(EDITED).ran()
+    assert (
+        "kernel has been edited since it was timed for 1 entry"
+        in command("table", "export", path, "--update").err
+    )

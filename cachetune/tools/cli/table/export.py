@@ -4,13 +4,17 @@ import argparse
 import dataclasses
 from pathlib import Path
 
+from cachetune.core import names
 from cachetune.core.records import TableChoice
 from cachetune.store import manage, open_store
 from cachetune.store.tables import text
 from cachetune.store.tables.entry import Entry, as_text
+from cachetune.store.versions import source_of
 from cachetune.tools.cli import output, versions
 from cachetune.tools.tables import exports
 from cachetune.tools.tables.exports import Searches
+
+_AGAIN = "`cachetune tune MANIFEST --force` searches again"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +49,16 @@ def _merged(path: Path, found: Searches, choices: list[TableChoice]) -> tuple[li
     return fresh, [entry for entry in contents.entries if entry.slot not in replaced]
 
 
+def _warn_of_edits(kept: list[Entry], choices: list[TableChoice]) -> None:
+    """A table serves an edited kernel too, so running the program again has searched nothing."""
+    sources = {choice.key.kernel: source_of(choice.key) for choice in reversed(choices)}
+    for kernel, source in sources.items():
+        count = sum(names.bare(each.kernel) == kernel and not source.startswith(each.source) for each in kept)
+        if count:
+            entries = output.counted(count, "entry", "entries")
+            output.warn(f"{kernel} has been edited since it was timed for {entries}: {_AGAIN}")
+
+
 def run(args: argparse.Namespace) -> int:
     store = open_store()
     manage.check_filters(store, args.kernel)
@@ -52,16 +66,17 @@ def run(args: argparse.Namespace) -> int:
     for tuning in found.noisy:
         key = output.key_text(tuning.key.values)
         output.warn(f"{tuning.key.kernel} ({key}) is left out: its timings were noisy, so tune it again")
-    fresh = found.entries
+    fresh, choices = found.entries, manage.table_choices(store, args.kernel)
     if not fresh:
-        raise ValueError(f"{args.table} is not written: {store.local.label} has no search that fits")
-    choices = manage.table_choices(store, args.kernel)
+        advice = f". Tables chose instead: {_AGAIN}" if choices else ""
+        raise ValueError(f"{args.table} is not written: {store.local.label} has no search that fits{advice}")
     fresh, kept = _merged(args.table, found, choices) if args.update and args.table.exists() else (fresh, [])
     searched = {tuning.key for tuning in found.current}
     unsearched = [each for each in choices if each.key not in searched]
     if unsearched and not args.update:
         count = output.counted(len(unsearched), "key")
         output.warn(f"tables have chosen for {count} that the store lacks. --update keeps a file's entries")
+    _warn_of_edits(kept, choices)
     text.write(args.table, [*fresh, *kept])
     counts = {"entries": len(fresh), "kept": len(kept), "superseded": len(found.superseded)}
     if args.json:
