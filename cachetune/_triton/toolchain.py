@@ -12,10 +12,10 @@ import triton
 from triton import knobs
 from triton._C.libtriton import get_cache_invalidating_env_vars
 
+from cachetune._triton import VERSION as VERSION
 from cachetune.core import digest_of
 
 ROOT = Path(triton.__file__).parent
-VERSION = tuple(int(number) for number in re.findall(r"\d+", triton.__version__)[:2])
 NEWEST_KNOWN = (3, 9)
 _TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_PTXAS-BLACKWELL_PATH")
 _PLUGIN_VARIABLES = ("LLVM_PASS_PLUGIN_PATH", "TRITON_PLUGIN_PATHS")

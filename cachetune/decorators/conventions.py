@@ -31,6 +31,10 @@ _ASSERTION = re.compile(r"device_assert|^\s*assert\b", re.MULTILINE)
 def options_in(meta: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: meta[name] for name in OPTION_KEYS if name in meta}
     if meta.get("disable_ftz"):
+        from cachetune._triton import VERSION
+
+        if VERSION < (3, 6):
+            raise ValueError("disable_ftz needs Triton 3.6 or newer: earlier ones always flush denormals")
         options["enable_reflect_ftz"] = False
     return options
 

@@ -72,7 +72,8 @@ def _heuristics(patch: Patch) -> Method:
     def run(layer: Heuristics, /, *args: Any, **kwargs: Any) -> Any:
         if not patch.active:
             return patch.previous(layer, *args, **kwargs)
-        run_heuristics(layer.values, dict(zip(layer.arg_names, args, strict=False), **kwargs), kwargs)
+        named = zip(layer.arg_names, args)  # noqa: B905 (torch 2.9's Dynamo takes any `strict` for true)
+        run_heuristics(layer.values, dict(named, **kwargs), kwargs)
         return layer.fn.run(*args, **kwargs)
 
     return run

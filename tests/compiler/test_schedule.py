@@ -78,7 +78,7 @@ def test_speculation_gives_up_its_worker_and_starts_again_afterwards(slow_ptxas)
     speculative = submit_slow(Priority.SPECULATIVE)
     wait_until((slow_ptxas / "starts").exists)
     needed = submit(1001, Priority.AHEAD)
-    needed.wait(100)
+    needed.wait()
     assert needed.outcome.code and speculative.outcome is None
     wait_until(lambda: (slow_ptxas / "starts").read_text() == "\n\n")
     (slow_ptxas / "go").touch()

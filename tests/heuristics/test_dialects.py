@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import cachetune
+from cachetune._triton import toolchain
 from cachetune.core import devices
 from cachetune.heuristics import grid, persistent_reduction, pointwise, reduction, template
 from cachetune.runtime.batches import Batch
@@ -59,7 +60,14 @@ def test_the_options_in_meta_change_the_code():
     usual = ptx(triton_meta=GATHER_META | {"enable_fp_fusion": True, "disable_ftz": False})
     assert "fma.rn" in usual and ".ftz" in usual
     assert "fma.rn" not in ptx(triton_meta=GATHER_META | {"enable_fp_fusion": False})
-    assert ".ftz" not in ptx(triton_meta=GATHER_META | {"disable_ftz": True})
+    if toolchain.VERSION >= (3, 6):
+        assert ".ftz" not in ptx(triton_meta=GATHER_META | {"disable_ftz": True})
+
+
+def test_a_triton_that_always_flushes_denormals_is_refused(monkeypatch):
+    monkeypatch.setattr("cachetune._triton.VERSION", (3, 5))
+    with pytest.raises(ValueError, match=r"disable_ftz needs Triton 3\.6"):
+        pointwise({"x": 512}, triton_meta=GATHER_META | {"disable_ftz": True})(jitted(GATHER))
 
 
 @pytest.mark.parametrize(

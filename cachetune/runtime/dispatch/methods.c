@@ -11,6 +11,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *target; /* a dispatcher, or anything with a `run` */
     PyObject *grid;
+    char has_dispatcher; /* torch 2.9's Dynamo cannot ask for a kernel's type */
 } Bound;
 
 static vectorcallfunc interpret;
@@ -132,7 +133,7 @@ PyObject *speed_up(PyObject *module, PyObject *args) {
 static PyObject *bound_call(PyObject *self, PyObject *const *args, size_t flags, PyObject *keywords) {
     Bound *bound = (Bound *)self;
     Call call = call_of(args, PyVectorcall_NARGS(flags), keywords, bound->grid);
-    return Py_IS_TYPE(bound->target, &DispatcherType) ? dispatch(bound->target, &call) : run_kernel(bound->target, &call);
+    return bound->has_dispatcher ? dispatch(bound->target, &call) : run_kernel(bound->target, &call);
 }
 
 PyObject *bind_grid(PyObject *target, PyObject *grid) {
@@ -141,6 +142,7 @@ PyObject *bind_grid(PyObject *target, PyObject *grid) {
     bound->vectorcall = bound_call;
     bound->target = Py_NewRef(target);
     bound->grid = Py_NewRef(grid);
+    bound->has_dispatcher = Py_IS_TYPE(target, &DispatcherType);
     PyObject_GC_Track(bound);
     return (PyObject *)bound;
 }
@@ -170,6 +172,7 @@ static PyMethodDef bound_methods[] = {COPY_METHODS, {NULL}};
 static PyMemberDef bound_members[] = {
     {"target", T_OBJECT_EX, offsetof(Bound, target), READONLY},
     {"grid", T_OBJECT_EX, offsetof(Bound, grid), READONLY},
+    {"has_dispatcher", T_BOOL, offsetof(Bound, has_dispatcher), READONLY},
     {NULL},
 };
 

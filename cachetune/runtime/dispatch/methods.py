@@ -42,7 +42,7 @@ class Entry(enum.IntEnum):
 
 def _call_bound(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What Dynamo traces for a `kernel[grid]` that was made outside the compiled function."""
-    if isinstance(self.target, native.extension.Dispatcher):
+    if self.has_dispatcher:
         return self.target.bind(self.grid)(*args, **kwargs)
     return self.target.run(*args, grid=self.grid, warmup=False, **kwargs)
 

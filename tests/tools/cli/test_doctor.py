@@ -37,7 +37,7 @@ def doctor(command):
 
 
 @pytest.fixture
-def adding(driver):
+def adding(driver, monkeypatch):
     """The stand-in driver, with launches that do what the probe kernel does."""
     shape, pointers = [ctypes.c_uint] * 7, ctypes.POINTER(ctypes.c_void_p)
 
@@ -48,6 +48,7 @@ def adding(driver):
         ctypes.c_float.from_address(address).value += ctypes.c_float.from_address(step).value
         return 0
 
+    monkeypatch.setattr(torch.version, "cuda", None)  # it gives the streams, and not torch
     functions = {name: getattr(library(), name) for name in native._DRIVER_FUNCTIONS}
     native.connect(types.SimpleNamespace(**functions | {"cuLaunchKernel": launch}), {0: CURRENT_STREAM}.get)
     yield

@@ -6,7 +6,7 @@ import pytest
 import cachetune
 from cachetune.core.keys import Key
 from cachetune.core.records import Access, Binary, Failure, FailureKind, Incidents, Trial, Tuning, pack_stages
-from cachetune.store import open_store
+from cachetune.store import entries, open_store
 from cachetune.tools.cli import doctor
 from tests.store import samples
 
@@ -176,7 +176,7 @@ def test_doctor_compiles_and_reports_what_is_broken(command, tmp_path, monkeypat
 
 def test_an_export_of_winners_names_the_kernels_that_have_none(command, tmp_path, fresh_store):
     fill("add"), fill("mul")
-    shutil.rmtree(next(fresh_store.glob("v1/tunings/mul*")))
+    shutil.rmtree(fresh_store / "v1/tunings" / entries.kernel_id("mul"))
     done = command("export", tmp_path / "warm.zip", "--winners-only", "--kernel", "add")
     assert (done.code, done.err) == (0, "")
     done = command("export", tmp_path / "none.zip", "--winners-only", "--kernel", "mul")
