@@ -9,6 +9,7 @@ import torch
 import triton.language as tl
 from triton.language.semantic import TritonSemantic
 
+from cachetune._triton import VERSION
 from tests._triton.narrow import KINDS, launcher, same
 
 KERNEL = """
@@ -162,7 +163,12 @@ ARITHMETIC = [
     Case("zeros", "tl.zeros([N], T) + x", lambda x, y, z, q: x),
     Case("zeros_like", "tl.zeros_like(x)", lambda x, y, z, q: torch.zeros(1024)),
     Case("to_tensor", "tl.to_tensor(x)", lambda x, y, z, q: x),
-    Case("expect_zero", "tl.expect_zero(x, x == 0)", lambda x, y, z, q: x),
+    Case(
+        "expect_zero",
+        "tl.expect_zero(x, x == 0)",
+        lambda x, y, z, q: x,
+        kinds=("bf16",) if VERSION == (3, 8) else tuple(KINDS),  # its own check cannot compare fp8
+    ),
     Case("dot", f"tl.dot({X2}, {Y2})", lambda x, y, z, q: square(x) @ square(y), tame=True, close=True),
     Case(
         "dot",
