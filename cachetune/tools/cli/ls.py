@@ -99,12 +99,12 @@ def _print_block(kernel: dict[str, Any], width: int) -> None:
     facts = ["plain" * kernel["plain"], _targets(kernel), output.size_text(kernel["bytes"])]
     output.print_wrapped([[f"{kernel['kernel']}: {', '.join(filter(None, facts))}"]], width)
     winners = kernel["winners"]
-    keys = [contrast.values(winner["key"].items()) for winner in winners]
-    gpus = [contrast.facts(gpu=winner["gpu"]) for winner in winners]
-    shared = "; ".join(filter(None, [contrast.of(gpus).shared, contrast.of(keys).shared]))
+    keys = contrast.of([contrast.values(winner["key"].items()) for winner in winners])
+    gpus = contrast.of([contrast.facts(gpu=winner["gpu"]) for winner in winners])
+    shared = "; ".join(filter(None, [gpus.shared, keys.shared]))
     if shared:
         output.print_wrapped([[shared]], width, 2)
-    labelled = zip(winners, contrast.of(keys).own, strict=True)
+    labelled = zip(winners, keys.own, strict=True)
     entries = grouped(labelled, lambda pair: tuple(pair[0]["setting"].items()))
     headings = contrast.of(list(map(dict, entries))).own
     for heading, pairs in zip(headings, entries.values(), strict=True):

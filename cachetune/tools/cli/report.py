@@ -71,7 +71,7 @@ def _of_the_store(args: argparse.Namespace) -> tuple[str, str]:
     if not (tunings or binaries):
         label = store.local.label
         raise CachetuneError(f"nothing to report: {label} holds no search or plain kernel{_which(args)}")
-    searches = exports.searches(store, args.kernels)
+    searches = exports.among(tunings, args.kernels)
     kernels = content.kernels(tunings, [*searches.current, *searches.noisy])
     comparison = args.before and _comparison(args, searches.entries, store.local.label)
     count = len(kernels) + len({binary.key.kernel for binary in binaries})

@@ -1,7 +1,7 @@
 """From the store's searches to a table's entries."""
 
 import dataclasses
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 
 from cachetune.core import Tuning, names
 from cachetune.store import Store, manage, versions
@@ -54,8 +54,12 @@ class Searches:
 
 
 def searches(store: Store, kernels: Collection[str] = (), wanted: Versions = versions.ALL) -> Searches:
+    return among(manage.tunings(store, kernels), kernels, wanted)
+
+
+def among(stored: Iterable[Tuning], kernels: Collection[str], wanted: Versions = versions.ALL) -> Searches:
     """For each call the latest. Superseded sources stay out, unless they are `wanted` by name."""
-    tunings = [tuning for tuning in manage.tunings(store, kernels) if wanted.takes(tuning.key)]
+    tunings = [tuning for tuning in stored if wanted.takes(tuning.key)]
     if kernels and all("." in each for each in kernels):
         tunings = [
             t for t in tunings if any(names.may_be_one(t.name or t.key.kernel, each) for each in kernels)
